@@ -1,0 +1,3 @@
+from turnstop.cli.main import main
+
+main()

@@ -1,0 +1,92 @@
+"""All that turnstop knows about particular agent programs. A new client is one entry in CLIENTS."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    session_header: str | None = None
+    # A request with this header is a sub-agent's, and `agent_header` tells one sub-agent from another.
+    sub_agent_header: str | None = None
+    agent_header: str | None = None
+    # Set where a sub-agent has a session id of its own and names its parent's here.
+    parent_header: str | None = None
+    # A header that holds a JSON object, its field that changes with each prompt, and its mark of a compaction.
+    metadata_header: str | None = None
+    prompt_field: str | None = None
+    compaction_field: tuple[str, str] | None = None
+    # Openings of user text blocks that the program adds beside whatever a person typed.
+    boilerplate: tuple[str, ...] = ()
+    # Phrases near the top of user text that the program wrote by itself.
+    notices: tuple[str, ...] = ()
+    compactions: tuple[str, ...] = ()
+    # Patterns in tool results that change from call to call and mean nothing. Each starts with a literal, for speed.
+    stamps: tuple[str, ...] = ()
+    # Tools that are called over and over while something else works, and tools that end a sub-agent.
+    waiting_tools: tuple[str, ...] = ()
+    finishing_tools: tuple[str, ...] = ()
+
+
+CLIENTS = (
+    Client(
+        "claude",
+        session_header="x-claude-code-session-id",
+        sub_agent_header="x-claude-code-agent-id",
+        agent_header="x-claude-code-agent-id",
+        boilerplate=("<system-reminder>",),
+        notices=("[SYSTEM NOTIFICATION", "<task-notification>", "This session is being continued from a previous"),
+        compactions=("Your task is to create a detailed summary of", "CRITICAL: Respond with TEXT ONLY"),
+        stamps=(
+            r"<system-reminder>\s*<total_tokens>[^<]*</total_tokens>\s*</system-reminder>",
+            r"<total_tokens>[^<]*</total_tokens>",
+        ),
+        waiting_tools=("TaskOutput", "BashOutput"),
+    ),
+    Client(
+        "codex",
+        session_header="session-id",
+        sub_agent_header="x-openai-subagent",
+        agent_header="thread-id",
+        metadata_header="x-codex-turn-metadata",
+        prompt_field="root_turn_id",
+        compaction_field=("request_kind", "compaction"),
+        boilerplate=("<environment_context>",),
+        stamps=(
+            r"Chunk ID: \w+",
+            r"Wall time:? [0-9.]+ seconds",
+            r'"chunk_id": ?"\w+"',
+            r'"wall_time_seconds": ?[0-9.e-]+',
+        ),
+        waiting_tools=("write_stdin", "wait", "wait_agent", "sleep"),
+    ),
+    Client(
+        "opencode",
+        session_header="x-session-id",
+        sub_agent_header="x-parent-session-id",
+        agent_header="x-session-id",
+        parent_header="x-parent-session-id",
+    ),
+    Client(
+        "gemini",
+        boilerplate=("<session_context>",),
+        stamps=(r"PGID: \d+",),
+        waiting_tools=("read_background_output", "list_background_processes"),
+        finishing_tools=("complete_task",),
+    ),
+)
+
+
+def _all(groups: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(item for group in groups for item in group)
+
+
+# Text is matched whoever sent it, since a gateway in between may have dropped the headers.
+BOILERPLATE = _all(client.boilerplate for client in CLIENTS)
+NOTICES = _all(client.notices for client in CLIENTS)
+COMPACTIONS = _all(client.compactions for client in CLIENTS)
+STAMPS = tuple(map(re.compile, _all(client.stamps for client in CLIENTS)))
+WAITING_TOOLS = _all(client.waiting_tools for client in CLIENTS)
+FINISHING_TOOLS = _all(client.finishing_tools for client in CLIENTS)

@@ -1,0 +1,9 @@
+"""The errors that end a command with a message instead of a traceback."""
+
+
+class SetupError(Exception):
+    """A setting or a file is wrong. The program ends with status 2."""
+
+
+class StoreError(Exception):
+    """The store cannot be used just now. The message names it, without its password."""

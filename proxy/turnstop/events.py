@@ -1,0 +1,81 @@
+"""One record per event. The log prints each as a JSON line, and the metrics count the same record."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Outcome = Literal["ok", "queued", "cut", "blocked", "disconnected", "incomplete", "provider_error", "unreachable"]
+NO_TURN: tuple[Outcome, ...] = ("provider_error", "unreachable")
+
+
+class Event(Struct, tag_field="event", kw_only=True):
+    run: str | None = None
+    session: str | None = None
+
+
+class TurnEvent(Event, tag="turn", kw_only=True):
+    api: str
+    provider: str
+    model: str  # the one that served, where the reply names it
+    requested_model: str
+    outcome: Outcome
+    status: int | None
+    conversation: str | None
+    tokens: dict[str, int]
+    estimated: bool
+    cost_usd: float | None
+    tool_calls: int
+    seconds: float
+    first_byte_seconds: float | None
+    overhead_seconds: float
+
+
+class UsageEvent(Event, tag="usage", kw_only=True):
+    """The real usage of a background turn, which takes the place of its estimate."""
+
+    api: str
+    model: str
+    tokens: dict[str, int]
+    cost_usd: float | None
+
+
+class SteerEvent(Event, tag="steer", kw_only=True):
+    reason: str
+    tool: str | None
+    count: int
+    noted: bool  # false under `notes: false` and in observe mode
+
+
+class StopEvent(Event, tag="stop", kw_only=True):
+    reason: str
+    scope: str
+    mode: str
+    used: float | None
+    allowed: float | None
+
+
+class RefusalEvent(Event, tag="refusal", kw_only=True):
+    reason: str
+
+
+class RunEndEvent(Event, tag="run_end", kw_only=True):
+    state: str
+    stop_reason: str | None
+    would_stop: str | None
+    turns: int
+    estimated_turns: int
+    tool_calls: int
+    steers: int
+    tokens: dict[str, Any]
+    cost_usd: float | None
+    seconds: float
+    models: list[str]
+
+
+class UpstreamErrorEvent(Event, tag="upstream_error", kw_only=True):
+    provider: str
+    kind: Literal["connect", "disconnect", "http_4xx", "http_429", "http_5xx", "stream"]
+
+
+class StoreErrorEvent(Event, tag="store_error", kw_only=True):
+    message: str

@@ -1,0 +1,68 @@
+"""Read settings from a YAML file, lay flags and variables over it, and say plainly what is wrong."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
+
+from turnstop.errors import SetupError
+from turnstop.settings.schema import PRESETS, Settings
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def load_settings(
+    given: Mapping[str, object], file: Path | None = None, defaults: Mapping[str, object] | None = None
+) -> Settings:
+    """`given` (flags and variables) beats the file, which beats the preset, which beats `defaults`."""
+    chosen = {**(read_yaml(file) if file else {}), **given}
+    preset = PRESETS.get(str(chosen.get("preset")), {})
+    return validate(Settings, {**(defaults or {}), **preset, **chosen})
+
+
+def read_yaml(file: Path) -> dict[str, Any]:
+    """Every scalar stays text, so that `off` or `010` means in a file what it means in a flag."""
+    try:
+        content = YAML(typ="base", pure=True).load(file.read_bytes())
+    except OSError as error:
+        raise SetupError(f"cannot read {file}: {error.strerror}") from None
+    except MarkedYAMLError as error:
+        # The library's own message quotes the line and the values, which may be secrets.
+        problem = str(error.problem).partition(" with value")[0]
+        raise SetupError(f"{file}, line {error.problem_mark.line + 1}: {problem}") from None
+    except (YAMLError, RecursionError, TypeError):
+        raise SetupError(f"{file} is not YAML in UTF-8") from None
+    if content and not isinstance(content, dict):
+        raise SetupError(f"{file} must hold `key: value` lines")
+    return content or {}
+
+
+def validate(model: type[Model], data: object) -> Model:
+    """The error names each bad key and never repeats a value, which may be a secret."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise SetupError("; ".join(_explain(model, fault) for fault in error.errors())) from None
+
+
+def _explain(model: type[BaseModel], fault: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] != "extra_forbidden":
+        cause = fault["msg"].removeprefix("Value error, ")
+        return f"{key or 'the content'}: {cause[0].lower()}{cause[1:]}"
+    *parents, unknown = fault["loc"]
+    for step in parents:
+        if field := model.model_fields.get(step):
+            model = _model_within(field.annotation) or model
+    nearest = get_close_matches(str(unknown).lower(), model.model_fields, n=1, cutoff=0)
+    return f"unknown key {key!r}; the nearest valid key is {nearest[0]!r}"
+
+
+def _model_within(annotation: object) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_within, get_args(annotation))), None)

@@ -1,0 +1,152 @@
+"""Every setting, declared once. Flags, variables, `turnstop config` and the control API are derived from this."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, field_validator
+
+from turnstop import clients
+from turnstop.settings import values
+from turnstop.settings.values import Address, or_off, show_duration, without_secrets
+
+Count = Annotated[int, BeforeValidator(values.count)]
+CountLimit = Annotated[int | None, BeforeValidator(or_off(values.count))]
+Duration = Annotated[float, BeforeValidator(values.duration), PlainSerializer(show_duration, when_used="json")]
+TimeLimit = Annotated[
+    float | None, BeforeValidator(or_off(values.duration)), PlainSerializer(show_duration, when_used="json-unless-none")
+]
+Dollars = Annotated[float, BeforeValidator(values.dollars)]
+DollarLimit = Annotated[float | None, BeforeValidator(or_off(values.dollars))]
+Names = Annotated[tuple[str, ...], BeforeValidator(values.names)]
+Listener = Annotated[Address, PlainValidator(values.address), PlainSerializer(str, when_used="json")]
+_masked_url = PlainSerializer(without_secrets, when_used="json-unless-none")
+Id = Annotated[str | None, BeforeValidator(or_off(values.identifier))]
+Word = Annotated[str | None, BeforeValidator(or_off(values.token))]
+Secret = Annotated[Word, PlainSerializer(lambda _: "***", when_used="json-unless-none")]
+
+PUBLIC_URLS = {
+    "openai": "https://api.openai.com/v1",
+    "anthropic": "https://api.anthropic.com",
+    "gemini": "https://generativelanguage.googleapis.com",
+}
+
+PRESETS: dict[str, dict[str, object]] = {
+    "coding": {
+        "max_turns": 200,
+        "max_total_tokens": "10M",
+        "max_duration": "1h",
+        "session_max_turns": 2000,
+        "max_stale_turns": 4,
+        "allow_polling": True,
+        "ignore_tools": clients.WAITING_TOOLS,
+    }
+}
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, defer_build=True)
+
+
+class Provider(Strict):
+    url: Annotated[str, BeforeValidator(values.url), _masked_url]
+    api_key_env: Word = None
+    api_key_file: Annotated[str | None, BeforeValidator(or_off(str))] = None
+
+
+class Price(Strict):
+    """US dollars per million tokens. A cache rate that is left out is the input rate."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: DollarLimit = None
+    cache_write: DollarLimit = None
+
+
+def _setting(default: object, description: str) -> Any:
+    return Field(default, description=description)
+
+
+class RunLimits(Strict):
+    """The settings that one run can be given for itself."""
+
+    max_turns: CountLimit = _setting(50, "Turns per run.")
+    max_total_tokens: CountLimit = _setting("1M", "Tokens per run: each turn's whole prompt and its output.")
+    max_duration: TimeLimit = _setting("10m", "Time per run, from its first turn.")
+    max_cost_usd: DollarLimit = _setting(None, "US dollars per run.")
+    cut_in_flight: bool = _setting(True, "Cut a turn in flight when time is up; false checks between turns only.")
+    max_consecutive_identical_tool_calls: CountLimit = _setting(
+        3, "Steer at this many identical calls in a row, and stop when it happens again."
+    )
+    max_stale_turns: CountLimit = _setting(None, "Steer after N turns that brought nothing new; stop after 2N.")
+    allow_polling: bool = _setting(False, "A repeated call whose result changed starts a new streak.")
+    ignore_tools: Names = _setting((), "Globs of tools that the loop rules skip.")
+    ignore_arguments: Names = _setting((), "Top-level argument names left out when calls are compared.")
+    notes: bool = _setting(True, "Add notes for the model to read; false adds no new ones.")
+    warn_at: Annotated[float | None, BeforeValidator(or_off(values.share))] = _setting(
+        None, "At this share of any run limit, tell the model once what is left."
+    )
+    final_answer: bool = _setting(False, "Make the last turn allowed a summary, with tools forbidden.")
+
+
+class Settings(RunLimits):
+    preset: Annotated[Literal["coding"] | None, BeforeValidator(or_off(str))] = _setting(
+        None, "A set of defaults: coding."
+    )
+    mode: Literal["enforce", "observe"] = _setting("enforce", "enforce, or observe to only report what would stop.")
+    session_deadline: TimeLimit = _setting(None, "Time per session, from its first turn.")
+    session_max_turns: CountLimit = _setting(None, "Turns per session.")
+    session_max_total_tokens: CountLimit = _setting(None, "Tokens per session.")
+    session_max_cost_usd: DollarLimit = _setting(None, "US dollars per session.")
+    window_max_tokens: CountLimit = _setting(None, "Tokens per window, for everything that shares the store.")
+    window_max_cost_usd: DollarLimit = _setting(None, "US dollars per window.")
+    window: Annotated[Duration, Field(gt=0)] = _setting("24h", "Length of a window, aligned to UTC.")
+    force_session: Id = _setting(None, "Put all traffic in this session.")
+    force_run: Id = _setting(None, "Put all traffic in this run.")
+    prompt_gap: TimeLimit = _setting("1m", "Quiet time after which new user text is a new prompt.")
+    model: Word = _setting(None, "Send every turn to this model.")
+    listen: Listener = _setting("127.0.0.1:8787", "Where agents connect.")
+    admin_listen: Listener = _setting("127.0.0.1:9787", "Where health, metrics and control are served.")
+    upstream: Annotated[str | None, BeforeValidator(or_off(values.url)), _masked_url] = _setting(
+        None, "One provider URL for all traffic."
+    )
+    providers: dict[str, Provider] = _setting({}, "Providers by name.")
+    prices: dict[str, Price] = _setting({}, "Prices by model.")
+    store: Annotated[str | None, BeforeValidator(or_off(str)), _masked_url] = _setting(
+        None, "memory, a SQLite file or a redis:// URL; by default a file in the state folder."
+    )
+    retention: Annotated[TimeLimit, Field(gt=0)] = _setting("7d", "Forget runs this long after their last turn.")
+    upstream_retries: Annotated[int, BeforeValidator(lambda value: or_off(values.count)(value) or 0)] = _setting(
+        1, "Further tries when no byte of an answer came."
+    )
+    refusal_status: Annotated[CountLimit, Field(ge=400, le=599)] = _setting(
+        None, "HTTP status of a refusal; by default the one that suits each API."
+    )
+    unmetered: Literal["refuse", "pass"] = _setting("refuse", "refuse or pass routes whose text cannot be counted.")
+    max_request_bytes: Annotated[int | None, BeforeValidator(or_off(values.size))] = _setting(
+        "64MiB", "Largest turn request, after decompression."
+    )
+    admin_token: Secret = _setting(None, "Bearer token for control; by default generated into the state folder.")
+    client_token: Secret = _setting(None, "Token that agents must send as their API key.")
+
+    @field_validator("prices", mode="before")
+    @classmethod
+    def _empty_is_no_entries(cls, given: object) -> object:
+        return or_off(lambda entries: entries)(given) or {}
+
+    @field_validator("providers", mode="before")
+    @classmethod
+    def _merge_over_public_providers(cls, given: object) -> object:
+        given = cls._empty_is_no_entries(given)
+        if not isinstance(given, dict):
+            return given
+        merged: dict[str, object] = {name: {"url": url} for name, url in PUBLIC_URLS.items()}
+        for name, entry in given.items():
+            public = {"url": PUBLIC_URLS[name]} if name in PUBLIC_URLS else {}
+            merged[values.identifier(name)] = public | entry if isinstance(entry, dict) else entry
+        return merged
+
+    @property
+    def enforcing(self) -> bool:
+        return self.mode == "enforce"
+
+
+FILE_ONLY = ("providers", "prices")

@@ -1,0 +1,39 @@
+"""The user's state folder, which holds the default store and the generated admin token."""
+
+import contextlib
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+from turnstop.errors import SetupError
+from turnstop.settings.schema import Settings
+
+
+def store_location(settings: Settings) -> str:
+    return settings.store or str(user_state_path("turnstop") / "store.db")
+
+
+def admin_token(settings: Settings, *, generate: bool) -> str:
+    if settings.admin_token:
+        return settings.admin_token
+    file = user_state_path("turnstop") / "admin_token"
+    try:
+        if generate and not file.exists():
+            _write_once(file, secrets.token_urlsafe(32))
+        token = file.read_text("utf-8-sig", "replace").strip()
+    except OSError as error:
+        raise SetupError(f"admin_token is not set, and {file} cannot be used: {error.strerror}") from None
+    if not token:
+        raise SetupError(f"admin_token is not set, and {file} is empty")
+    return token
+
+
+def _write_once(file: Path, text: str) -> None:
+    """Of two proxies that start together one wins, and neither reads half a token."""
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft, contextlib.suppress(FileExistsError):
+        print(text, file=draft, flush=True)
+        os.link(draft.name, file)

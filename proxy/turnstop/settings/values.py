@@ -1,0 +1,140 @@
+"""How counts, durations and the like are typed. Flags, variables, files and the control API share these readers."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import NamedTuple, TypeVar
+from urllib.parse import urlsplit
+
+T = TypeVar("T")
+
+MAX_COUNT = 2**64 - 1
+ID_RULE = "an id is 1 to 128 of A-Za-z0-9._- and starts with a letter or digit"
+ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+
+_NUMBER = r"(?:[0-9]{1,30}(?:_[0-9]{1,9}){0,9}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:e[+-]?[0-9]{1,2})?"
+_COUNT_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
+_BYTE_UNITS = _COUNT_UNITS | {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_TIME_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": Decimal("0.001")}
+_TIME_PART = re.compile(rf"({_NUMBER}) *(ms|[dhms]) *")
+_SECS_AND_NANOS = re.compile(r'\{\s*(?:"?(?:secs|nanos)"?\s*:\s*[0-9]+\s*,?\s*){1,2}\}')
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _word(value: object) -> str:
+    return str(value).strip().lower()
+
+
+def or_off(read: Callable[[object], T]) -> Callable[[object], T | None]:
+    """Let `off`, `false` and `null` lift a setting. They are never read as 0."""
+    return lambda value: None if _word(value) in ("off", "false", "null", "none", "~", "") else read(value)
+
+
+def _scaled(value: object, units: Mapping[str, int | Decimal], examples: str) -> Decimal:
+    match = re.fullmatch(rf"({_NUMBER}) *([a-z%]*)", _word(value))
+    if not match or match[2] not in units:
+        raise ValueError(f"expected {examples}")
+    return Decimal(match[1]) * units[match[2]]
+
+
+def _whole(number: Decimal) -> int:
+    if number > MAX_COUNT or number != int(number):
+        raise ValueError(f"expected a whole number up to {MAX_COUNT}")
+    return int(number)
+
+
+def count(value: object) -> int:
+    return _whole(_scaled(value, _COUNT_UNITS, "a count such as 50, 1_000_000, 500k or 1M"))
+
+
+def size(value: object) -> int:
+    return _whole(_scaled(value, _BYTE_UNITS, "a size such as 1000000, 500k or 64MiB"))
+
+
+def dollars(value: object) -> float:
+    return float(_scaled(_word(value).removeprefix("$"), {"": 1, "k": 1000}, "US dollars, such as 5 or 0.25"))
+
+
+def share(value: object) -> float:
+    number = _scaled(value, {"": 1, "%": Decimal("0.01")}, "a share such as 0.8 or 80%")
+    if not 0 < number <= 1:
+        raise ValueError("expected a share above 0 and up to 1, such as 0.8 or 80%")
+    return float(number)
+
+
+def duration(value: object) -> float:
+    """In seconds."""
+    if isinstance(value, str) and _SECS_AND_NANOS.fullmatch(value.strip()):
+        value = dict(re.findall(r"(secs|nanos)\D+(\d+)", value))
+    if isinstance(value, dict) and value and value.keys() <= {"secs", "nanos"}:
+        return count(value.get("secs", 0)) + count(value.get("nanos", 0)) / 1e9
+    word = _word(value)
+    if word and not _TIME_PART.sub("", word):
+        return float(sum(Decimal(number) * _TIME_UNITS[unit] for number, unit in _TIME_PART.findall(word)))
+    return float(_scaled(word, {"": 1}, "a duration such as 90, 0.5, 90s, 10m or 1h30m"))
+
+
+def show_duration(seconds: float) -> str:
+    """The short form that `duration` reads back, to the millisecond."""
+    rest, parts = round(seconds, 3), []
+    for unit in "dhm":
+        whole, rest = divmod(rest, float(_TIME_UNITS[unit]))
+        if whole:
+            parts.append(f"{math.floor(whole)}{unit}")
+    if rest or not parts:
+        parts.append(f"{round(rest, 3):g}s")
+    return "".join(parts)
+
+
+def names(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return value
+    listed = or_off(str)(value) or ""
+    return [name.strip() for name in listed.split(",") if name.strip()]
+
+
+def address(value: object) -> Address:
+    match = re.fullmatch(r"(?:(\[[0-9a-f:.]+\]|[a-z0-9._-]*):)?([0-9]{1,5})", _word(value))
+    if not match or int(match[2]) > 65535:
+        raise ValueError("expected HOST:PORT, such as 127.0.0.1:8787")
+    host = "127.0.0.1" if match[1] is None else match[1].strip("[]") or "0.0.0.0"
+    return Address(host, int(match[2]))
+
+
+def url(value: object) -> str:
+    text = str(value).strip()
+    try:
+        parts = urlsplit(text)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not re.fullmatch(r"[!-~]+", text) or parts.fragment or parts.username is not None:
+        raise ValueError("expected an http:// or https:// URL, with no user name or password")
+    return text.rstrip("/")
+
+
+def identifier(value: object) -> str:
+    if not ID.fullmatch(text := str(value).strip()):
+        raise ValueError(ID_RULE)
+    return text
+
+
+def token(value: object) -> str:
+    if not isinstance(value, str | int) or not re.fullmatch(r"[!-~]+", text := str(value).strip()):
+        raise ValueError("expected printable ASCII with no spaces")
+    return text
+
+
+def without_secrets(location: str) -> str:
+    """A URL or path fit to be shown: its password and its query may be secrets."""
+    if "://" not in location:
+        return location
+    return re.sub(r"\?.*", "?***", re.sub(r"://.*@", "://***@", location))
