@@ -2,7 +2,16 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    field_validator,
+)
 
 from turnstop import clients
 from turnstop.settings import values
@@ -98,7 +107,9 @@ class Settings(RunLimits):
     session_max_cost_usd: DollarLimit = _setting(None, "US dollars per session.")
     window_max_tokens: CountLimit = _setting(None, "Tokens per window, for everything that shares the store.")
     window_max_cost_usd: DollarLimit = _setting(None, "US dollars per window.")
-    window: Annotated[Duration, Field(gt=0)] = _setting("24h", "Length of a window, aligned to UTC.")
+    window: Annotated[Duration, AfterValidator(values.above_zero)] = _setting(
+        "24h", "Length of a window, aligned to UTC."
+    )
     force_session: Id = _setting(None, "Put all traffic in this session.")
     force_run: Id = _setting(None, "Put all traffic in this run.")
     prompt_gap: TimeLimit = _setting("1m", "Quiet time after which new user text is a new prompt.")
@@ -113,11 +124,13 @@ class Settings(RunLimits):
     store: Annotated[str | None, BeforeValidator(or_off(str)), _masked_url] = _setting(
         None, "memory, a SQLite file or a redis:// URL; by default a file in the state folder."
     )
-    retention: Annotated[TimeLimit, Field(gt=0)] = _setting("7d", "Forget runs this long after their last turn.")
+    retention: Annotated[TimeLimit, AfterValidator(values.above_zero)] = _setting(
+        "7d", "Forget runs this long after their last turn."
+    )
     upstream_retries: Annotated[int, BeforeValidator(lambda value: or_off(values.count)(value) or 0)] = _setting(
         1, "Further tries when no byte of an answer came."
     )
-    refusal_status: Annotated[CountLimit, Field(ge=400, le=599)] = _setting(
+    refusal_status: Annotated[int | None, BeforeValidator(or_off(values.error_status))] = _setting(
         None, "HTTP status of a refusal; by default the one that suits each API."
     )
     unmetered: Literal["refuse", "pass"] = _setting("refuse", "refuse or pass routes whose text cannot be counted.")

@@ -82,6 +82,18 @@ def duration(value: object) -> float:
     return float(_scaled(word, {"": 1}, "a duration such as 90, 0.5, 90s, 10m or 1h30m"))
 
 
+def above_zero(seconds: float | None) -> float | None:
+    if seconds == 0:
+        raise ValueError("expected a duration above 0")
+    return seconds
+
+
+def error_status(value: object) -> int:
+    if not re.fullmatch("[45][0-9][0-9]", _word(value)):
+        raise ValueError("expected an HTTP status from 400 to 599")
+    return int(_word(value))
+
+
 def show_duration(seconds: float) -> str:
     """The short form that `duration` reads back, to the millisecond."""
     rest, parts = round(seconds, 3), []
