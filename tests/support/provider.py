@@ -1,0 +1,139 @@
+"""A scripted model provider on loopback, which speaks all four APIs well enough for real SDKs and agents.
+
+async with Provider() as provider:
+    provider.script = lambda seen: Say(calls=[("ls", {"path": "."})])
+    ...  # point the proxy at provider.url, then look at provider.turns
+"""
+
+import inspect
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from aiohttp import web
+
+from tests.support.wire import APIS, Say, reply_events, reply_json
+
+__all__ = ["APIS", "Provider", "Say", "Seen", "reply_events", "reply_json"]
+
+ROUTES = {
+    "/chat/completions": "chat",
+    "/responses": "responses",
+    "/messages": "messages",
+    ":generateContent": "gemini",
+    ":streamGenerateContent": "gemini",
+}
+TEXT_DELTA = {
+    "chat": b'"delta": {"content"',
+    "responses": b"output_text.delta",
+    "messages": b"text_delta",
+    "gemini": b'"text"',
+}
+# Serves as a model list and as any API's token count.
+NOT_A_TURN = {"object": "list", "data": [], "models": [], "input_tokens": 100, "totalTokens": 100}
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A request. `api` is None unless it is a turn, `path` is raw and has the query, `body` is decompressed."""
+
+    api: str | None
+    method: str
+    path: str
+    headers: Mapping[str, str]
+    body: bytes
+    json: Any
+
+    @property
+    def streamed(self):
+        return ":streamGenerateContent" in self.path if self.api == "gemini" else bool(self.json.get("stream"))
+
+    @property
+    def model(self):
+        return re.search(r"([^/]*):\w+Content", self.path)[1] if self.api == "gemini" else self.json.get("model")
+
+
+class Provider:
+    """`script` takes a Seen and gives a Say, or an aiohttp response for anything that a Say cannot express.
+
+    `Say.before` is awaited before the headers. `Say.midway` is awaited after the first text delta; with no text,
+    after half of the events; and when not streamed, after half of the body.
+    """
+
+    def __init__(self, script=lambda seen: Say("All done.")):
+        self.script = script
+        self.requests = []
+        self.open_streams = 0
+
+    @property
+    def turns(self):
+        return [seen for seen in self.requests if seen.api]
+
+    async def __aenter__(self):
+        app = web.Application(client_max_size=2**30)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        return self
+
+    async def __aexit__(self, *_):
+        await self._runner.cleanup()
+
+    async def _handle(self, request):
+        seen = _seen(request, await request.read())
+        self.requests.append(seen)
+        if not seen.api:
+            return web.json_response(NOT_A_TURN)
+        self.open_streams += 1
+        try:
+            say = self.script(seen)
+            say = await say if inspect.isawaitable(say) else say
+            return await _send(request, seen, say) if isinstance(say, Say) else say
+        finally:
+            self.open_streams -= 1
+
+
+def _seen(request, body):
+    try:
+        parsed = json.loads(body)
+    except ValueError:
+        parsed = None
+    api = next((api for ending, api in ROUTES.items() if request.path.endswith(ending)), None)
+    is_turn = request.method == "POST" and isinstance(parsed, dict)
+    return Seen(api if is_turn else None, request.method, request.raw_path, request.headers, body, parsed)
+
+
+async def _send(request, seen, say):
+    response = web.StreamResponse(status=say.status, headers={"content-type": "application/json"})
+    if seen.streamed and say.status == 200:
+        include_usage = (seen.json.get("stream_options") or {}).get("include_usage")
+        pieces = reply_events(seen.api, say, seen.model, include_usage)
+        text_deltas = (index for index, piece in enumerate(pieces) if TEXT_DELTA[seen.api] in piece)
+        pause = next(text_deltas, len(pieces) // 2 - 1) + 1
+        if seen.api == "gemini" and "alt=sse" not in seen.path:
+            pieces = _as_json_array(pieces)
+        else:
+            response.content_type = "text/event-stream"
+    else:
+        body = json.dumps(reply_json(seen.api, say, seen.model)).encode()
+        response.content_length = len(body)
+        pieces, pause = [body[: len(body) // 2], body[len(body) // 2 :]], 1
+    if say.before:
+        await say.before.wait()
+    await response.prepare(request)
+    for piece in pieces[:pause]:
+        await response.write(piece)
+    if say.midway:
+        await say.midway.wait()
+    for piece in pieces[pause:]:
+        await response.write(piece)
+    return response
+
+
+def _as_json_array(events):
+    first, *rest = (event.removeprefix(b"data: ").strip() for event in events)
+    return [b"[" + first, *(b",\r\n" + item for item in rest), b"]"]
