@@ -1,0 +1,6 @@
+import subprocess
+
+
+def shell(command: str) -> str:
+    """Run a shell command and return what it printed."""
+    return subprocess.run(command, shell=True, capture_output=True, text=True).stdout
