@@ -1,0 +1,94 @@
+# promtool test rules config/prometheus/alerts.test.yaml
+# Each job is one case, named for what happens in it. A case that is not among the expected samples must stay quiet.
+rule_files:
+  - alerts.yaml
+
+tests:
+  - name: a surge of stops
+    interval: 5m
+    input_series:
+      - {series: 'turnstop_stops_total{job="surge", mode="enforce", reason="max_turns"}', values: 0x81 4 8 12}
+      - {series: 'turnstop_stops_total{job="just-started", mode="enforce", reason="max_turns"}', values: _x81 0 3 6 9}
+      - {series: 'turnstop_stops_total{job="a-few", mode="enforce", reason="max_turns"}', values: 0x81 1 2 3}
+      - {series: 'turnstop_stops_total{job="always-many", mode="enforce", reason="max_turns"}', values: 0+4x84}
+      - {series: 'turnstop_stops_total{job="observing", mode="observe", reason="max_turns"}', values: 0x81 4 8 12}
+      - {series: 'turnstop_stops_total{job="by-hand", mode="enforce", reason="operator"}', values: 0x81 4 8 12}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TurnstopStopSurge", alertstate="firing"})
+        eval_time: 7h
+        exp_samples:
+          - {labels: '{job="surge"}', value: 1}
+          - {labels: '{job="just-started"}', value: 1}
+
+  - name: a window nearly spent
+    interval: 1m
+    input_series:
+      - {series: 'turnstop_window_budget_used_ratio{job="full", instance="a", limit="window_max_tokens"}', values: 0.7 0.85 0}
+      - {series: 'turnstop_window_budget_used_ratio{job="full", instance="b", limit="window_max_tokens"}', values: 0.7 0.85 0}
+      - {series: 'turnstop_window_budget_used_ratio{job="half", instance="a", limit="window_max_tokens"}', values: 0.5x2}
+      - {series: 'turnstop_window_budget_used_ratio{job="half", instance="b", limit="window_max_tokens"}', values: 0.5x2}
+    alert_rule_test:
+      - {alertname: TurnstopWindowNearlySpent, eval_time: 0m, exp_alerts: []}
+      - alertname: TurnstopWindowNearlySpent
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {job: full, limit: window_max_tokens, severity: warning}
+            exp_annotations:
+              summary: full has used 85% of window_max_tokens
+              description: >-
+                At 100% every turn is refused until the next window. Find the big spenders with `turnstop runs` and
+                end them with `turnstop stop ID`, or raise the setting and restart the proxy.
+      - {alertname: TurnstopWindowNearlySpent, eval_time: 2m, exp_alerts: []}
+
+  - name: provider errors
+    interval: 1m
+    input_series:
+      - {series: 'turnstop_upstream_errors_total{job="failing", provider="openai", kind="http_5xx"}', values: 0+3x20}
+      - {series: 'turnstop_upstream_errors_total{job="failing", provider="gemini", kind="http_5xx"}', values: 0x20}
+      - {series: 'turnstop_turns_total{job="failing"}', values: 0+10x20}
+      - {series: 'turnstop_upstream_errors_total{job="busy", provider="openai", kind="http_5xx"}', values: 0+3x20}
+      - {series: 'turnstop_turns_total{job="busy"}', values: 0+100x20}
+      - {series: 'turnstop_upstream_errors_total{job="nearly-idle", provider="openai", kind="connect"}', values: 0+0.5x20}
+      - {series: 'turnstop_turns_total{job="nearly-idle"}', values: 0+1x20}
+      - {series: 'turnstop_upstream_errors_total{job="bad-key", provider="openai", kind="http_4xx"}', values: 0+10x20}
+      - {series: 'turnstop_turns_total{job="bad-key"}', values: 0+10x20}
+      - {series: 'turnstop_upstream_errors_total{job="one-burst", provider="openai", kind="http_429"}', values: 0x17 9 9 9}
+      - {series: 'turnstop_turns_total{job="one-burst"}', values: 0+10x20}
+    promql_expr_test:
+      - expr: count by (job, provider) (ALERTS{alertname="TurnstopProviderErrors", alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{job="failing", provider="openai"}', value: 1}
+
+  - name: store errors
+    interval: 1m
+    input_series:
+      - {series: 'turnstop_store_errors_total{job="first-error"}', values: 0x9 1}
+      - {series: 'turnstop_store_errors_total{job="healthy"}', values: 0x10}
+      - {series: 'turnstop_store_errors_total{job="recovered"}', values: 0 7x9}
+      - {series: 'turnstop_store_errors_total{job="restarted"}', values: 7x8 0 0}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TurnstopStoreErrors", alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{job="first-error"}', value: 1}
+
+  - name: many estimated turns
+    interval: 1m
+    input_series:
+      - {series: 'turnstop_turns_total{job="no-usage", api="chat", outcome="estimated"}', values: 0+2x40}
+      - {series: 'turnstop_turns_total{job="no-usage", api="messages", outcome="ok"}', values: 0+90x40}
+      - {series: 'turnstop_turns_total{job="broken-off", api="chat", outcome="cut"}', values: 0+1x40}
+      - {series: 'turnstop_turns_total{job="broken-off", api="chat", outcome="disconnected"}', values: 0+1x40}
+      - {series: 'turnstop_turns_total{job="broken-off", api="chat", outcome="incomplete"}', values: 0+1x40}
+      - {series: 'turnstop_turns_total{job="broken-off", api="chat", outcome="ok"}', values: 0+9x40}
+      - {series: 'turnstop_turns_total{job="broken-off", api="chat", outcome="provider_error"}', values: 0+50x40}
+      - {series: 'turnstop_turns_total{job="mostly-exact", api="chat", outcome="estimated"}', values: 0+1x40}
+      - {series: 'turnstop_turns_total{job="mostly-exact", api="chat", outcome="ok"}', values: 0+9x40}
+      - {series: 'turnstop_turns_total{job="nearly-idle", api="chat", outcome="estimated"}', values: 0+0.2x40}
+    promql_expr_test:
+      - expr: count by (job, api) (ALERTS{alertname="TurnstopManyEstimatedTurns", alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{job="no-usage", api="chat"}', value: 1}
+          - {labels: '{job="broken-off", api="chat"}', value: 1}

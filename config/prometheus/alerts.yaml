@@ -1,0 +1,74 @@
+groups:
+  - name: turnstop
+    rules:
+      - alert: TurnstopStopSurge
+        # Some stops are the proxy doing its job, so compare with the usual pace: the six hours before hold 24
+        # quarter hours. `unless` lets the alert fire where there is no such history yet.
+        expr: |
+          sum by (job) (increase(turnstop_stops_total{mode="enforce", reason!="operator"}[15m])) >= 5
+          unless
+          sum by (job) (increase(turnstop_stops_total{mode="enforce", reason!="operator"}[15m]))
+            <= 3 * sum by (job) (increase(turnstop_stops_total{mode="enforce", reason!="operator"}[6h] offset 15m)) / 24
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Limits stopped about {{ $value | printf "%.0f" }} runs of {{ $labels.job }} in 15 minutes'
+          description: >-
+            See which setting it was under "Stopped, by setting", and list the runs with `turnstop runs`. If a prompt,
+            tool or model has just changed, roll it back. If the work was sound, raise that limit and
+            `turnstop resume ID`.
+
+      - alert: TurnstopWindowNearlySpent
+        # Replicas that share a store all report the same share.
+        expr: max by (job, limit) (turnstop_window_budget_used_ratio) >= 0.8
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} has used {{ $value | humanizePercentage }} of {{ $labels.limit }}"
+          description: >-
+            At 100% every turn is refused until the next window. Find the big spenders with `turnstop runs` and end
+            them with `turnstop stop ID`, or raise the setting and restart the proxy.
+
+      - alert: TurnstopProviderErrors
+        # http_4xx is left out: it is the client's own bad key or request.
+        expr: |
+          sum by (job, provider) (increase(turnstop_upstream_errors_total{kind!="http_4xx"}[5m]))
+            / on (job) group_left sum by (job) (increase(turnstop_turns_total[5m])) > 0.1
+          and
+          sum by (job, provider) (increase(turnstop_upstream_errors_total{kind!="http_4xx"}[5m])) >= 5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the calls of {{ $labels.job }} fail at {{ $labels.provider }}"
+          description: >-
+            Read the kind under "Provider errors per minute". For http_429, run fewer agents or ask for a higher rate
+            limit. For connect, check the provider's URL, DNS and egress rules. For the rest, see the provider's
+            status page.
+
+      - alert: TurnstopStoreErrors
+        expr: increase(turnstop_store_errors_total[5m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} of {{ $labels.job }} could not use its store"
+          description: >-
+            While this lasts, new turns get 503, or in observe mode pass uncounted. The store_error lines in the log
+            give the cause. Check that the volume has room, or that Valkey is up and takes the password. The proxy
+            needs no restart.
+
+      - alert: TurnstopManyEstimatedTurns
+        expr: |
+          sum by (job, api) (increase(turnstop_turns_total{outcome=~"estimated|cut|disconnected|incomplete"}[30m]))
+            / sum by (job, api) (increase(turnstop_turns_total{outcome!~"provider_error|unreachable"}[30m])) > 0.2
+          and
+          sum by (job, api) (increase(turnstop_turns_total{outcome=~"estimated|cut|disconnected|incomplete"}[30m])) >= 10
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Usage is a guess for {{ $value | humanizePercentage }} of {{ $labels.api }} turns of {{ $labels.job }}"
+          description: >-
+            Token and dollar limits are inexact for these turns. Read the outcome under "Calls per minute, by outcome".
+            For estimated, the host reports no usage, so rely on max_turns. For disconnected, raise the client's
+            timeout. For cut, raise max_duration. For incomplete, look for a gateway that ends long streams.

@@ -1,0 +1,133 @@
+"""Agents and limits: for whoever runs the agents and pays for them."""
+
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from grafana.source.page import page
+from grafana.source.panels import NEAR_A_LIMIT, Panel, bars, figure, graph
+from grafana.source.promql import count, per_minute, range_quantile, rate, select, total
+
+COST, TOKENS = "turnstop_cost_usd_total", "turnstop_tokens_total"
+STOPS, STEERS = "turnstop_stops_total", "turnstop_steers_total"
+ENFORCED, OBSERVED = 'mode="enforce"', 'mode="observe"'
+CACHED, PROMPT = 'kind="cache_read"', 'kind!="output"'
+
+
+def build() -> Dashboard:
+    return page(
+        "turnstop-agents",
+        "Agents and limits",
+        "What agents spend, which are near a limit, and which were steered or stopped.",
+        _figures(),
+        {
+            "Near a limit": _near_a_limit(),
+            "Steers and stops": _steers_and_stops(),
+            "Spending": _spending(),
+            "How large runs get": _run_sizes(),
+        },
+    )
+
+
+def _figures() -> list[Panel]:
+    active = f"sum({select('turnstop_active_runs')})"
+    cached = f"{total(TOKENS, CACHED)} / {total(TOKENS, PROMPT)}"
+    return [
+        figure("Spent", "In the time range. A model with no known price adds nothing.", "currencyUSD", total(COST)),
+        figure("Tokens", "Whole prompts and output in the time range, cached or not.", "short", count(TOKENS)),
+        figure("Cached", "The share of prompt tokens in the time range that came from a cache.", "percentunit", cached),
+        figure("Active runs", "Runs that are going on now.", "short", active),
+        figure("Stops", "Stops enforced in the time range.", "short", count(STOPS, ENFORCED), {1: "orange"}),
+        figure("Would have stopped", "Stops that observe mode only reported.", "short", count(STOPS, OBSERVED)),
+    ]
+
+
+def _near_a_limit() -> list[Panel]:
+    nearest = f"sort_desc(topk(10, max by (run, limit) ({select('turnstop_run_budget_used_ratio')})))"
+    return [
+        bars(
+            "Runs nearest a limit",
+            "The ten fullest allowances of live runs. `turnstop runs ID` tells more, and `turnstop stop ID` ends one.",
+            "percentunit",
+            {"{{run}} · {{limit}}": nearest},
+            NEAR_A_LIMIT,
+        ).max(1),
+        graph(
+            "Window budget used",
+            "At 100% every turn is refused until the next window. Shows the fullest store, and is empty unless "
+            "`window_max_tokens` or `window_max_cost_usd` is set.",
+            "percentunit",
+            {"{{limit}}": f"max by (limit) ({select('turnstop_window_budget_used_ratio')})"},
+        ).axis_soft_max(1),
+    ]
+
+
+def _steers_and_stops() -> list[Panel]:
+    def by_reason(counter: str, *matchers: str) -> dict[str, str]:
+        return {"{{reason}}": f"sort_desc({count(counter, *matchers, by='reason')} > 0)"}
+
+    return [
+        bars("Stopped, by setting", "The setting behind each stop in the range.", "short", by_reason(STOPS, ENFORCED)),
+        bars(
+            "Observe would have stopped",
+            "What `mode: observe` let go on, by setting. Read this before you switch to `enforce`.",
+            "short",
+            by_reason(STOPS, OBSERVED),
+        ),
+        bars(
+            "Steered, by setting",
+            "Loops found in the range. More steers than stops for a rule means that models take the hint.",
+            "short",
+            by_reason(STEERS),
+        ),
+        graph(
+            "Steers, stops and refusals per minute",
+            "A stop counts once. Far more refusals than stops means that a client keeps retrying a stopped run.",
+            "short",
+            {
+                "steers": per_minute(STEERS),
+                "stops": per_minute(STOPS, ENFORCED),
+                "refused requests": per_minute("turnstop_refusals_total"),
+            },
+        ),
+    ]
+
+
+def _spending() -> list[Panel]:
+    return [
+        graph(
+            "Dollars per hour, by model",
+            "What an hour at this pace would cost.",
+            "currencyUSD",
+            {"{{model}}": f"3600 * {rate(COST, by='model')}"},
+            stacked=True,
+        ),
+        graph(
+            "Tokens per minute, by kind",
+            "The four kinds do not overlap: `input` is the part of the prompt that no cache held.",
+            "short",
+            {"{{kind}}": per_minute(TOKENS, by="kind")},
+            stacked=True,
+        ),
+        graph(
+            "Cached share of prompts, by model",
+            "Cache reads over all prompt tokens. A drop means that something changes the start of the prompt.",
+            "percentunit",
+            {"{{model}}": f"{rate(TOKENS, CACHED, by='model')} / {rate(TOKENS, PROMPT, by='model')}"},
+        ).max(1),
+    ]
+
+
+def _run_sizes() -> list[Panel]:
+    shares = {"median": 0.5, "90th percentile": 0.9, "99th percentile": 0.99}
+    return [
+        bars(
+            title,
+            f"Runs that ended in the time range, read off histogram buckets. Compare with `{setting}`.",
+            unit,
+            {name: range_quantile(share, histogram) for name, share in shares.items()},
+        ).height(6)
+        for title, histogram, unit, setting in [
+            ("Turns per run", "turnstop_run_turns", "short", "max_turns"),
+            ("Tokens per run", "turnstop_run_tokens", "short", "max_total_tokens"),
+            ("Time per run", "turnstop_run_duration_seconds", "s", "max_duration"),
+        ]
+    ]

@@ -1,0 +1,56 @@
+"""What the dashboards share: their variables, their links and their grid."""
+
+from collections.abc import Mapping, Sequence
+from itertools import count
+
+from grafana_foundation_sdk.builders import dashboard
+from grafana_foundation_sdk.models import dashboard as model
+
+from grafana.source.panels import DATASOURCE, Panel
+
+GRID_WIDTH = 24
+TAGS = ["turnstop"]
+
+
+def page(
+    uid: str, title: str, description: str, figures: Sequence[Panel], rows: Mapping[str, Sequence[Panel]]
+) -> model.Dashboard:
+    """The figures come first, then each titled row. The panels of a line share its width evenly."""
+    links = dashboard.DashboardLink("turnstop").type(model.DashboardLinkType.DASHBOARDS).tags(TAGS)
+    links.build().placement = None  # the SDK's default hides the link in a menu, and its builder cannot unset that
+    board = (
+        dashboard.Dashboard(f"turnstop: {title}")
+        .uid(uid)
+        .description(description)
+        .tags(TAGS)
+        .time("now-15m", "now")
+        .refresh("10s")
+        .tooltip(model.DashboardCursorSync.CROSSHAIR)
+        .link(links.include_vars(True).keep_time(True))
+        .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
+        .with_variable(_variable("job", "turnstop_build_info"))
+        .with_variable(_variable("instance", 'turnstop_build_info{job=~"$job"}'))
+    )
+    ids = count(1)
+    for heading, panels in {"": figures, **rows}.items():
+        if heading:
+            board.with_row(dashboard.Row(heading).id(next(ids)))
+        for panel in panels:
+            board.with_panel(panel.id(next(ids)).span(GRID_WIDTH // len(panels)))
+    return board.build()
+
+
+def _variable(label: str, series: str) -> dashboard.QueryVariable:
+    return (
+        dashboard.QueryVariable(label)
+        .label(label.capitalize())
+        .datasource(DATASOURCE)
+        .query(f"label_values({series}, {label})")
+        .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .sort(model.VariableSort.ALPHABETICAL_ASC)
+        .multi(True)
+        .include_all(True)
+        # Not the list of values, which grows with every pod and misses those that start after the page loads.
+        .all_value(".+")
+        .current(model.VariableOption(selected=True, text="All", value="$__all"))
+    )
