@@ -17,7 +17,8 @@ def page(
 ) -> model.Dashboard:
     """The figures come first, then each titled row. The panels of a line share its width evenly."""
     links = dashboard.DashboardLink("turnstop").type(model.DashboardLinkType.DASHBOARDS).tags(TAGS)
-    links.build().placement = None  # the SDK's default hides the link in a menu, and its builder cannot unset that
+    # The SDK's default hides the link in a menu, and its builder cannot unset that.
+    links.build().placement = None  # type: ignore[assignment]
     board = (
         dashboard.Dashboard(f"turnstop: {title}")
         .uid(uid)
