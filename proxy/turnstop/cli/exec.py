@@ -1,0 +1,75 @@
+"""`turnstop exec`: read the flags into a plan, and hand it to the supervisor."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import click
+
+from turnstop.cli.options import with_settings
+from turnstop.settings import values
+from turnstop.settings.schema import Settings
+from turnstop.supervisor.contract import load_checks
+from turnstop.supervisor.messages import say
+from turnstop.supervisor.plan import LONGEST_TIMEOUT, Plan, read_task, split_fallback
+from turnstop.supervisor.session import supervise
+
+_FILE = click.Path(path_type=Path, readable=False)
+
+
+def _timeout(text: str) -> float:
+    seconds = values.above_zero(values.or_off(values.duration)(text))
+    if seconds is None or seconds > LONGEST_TIMEOUT:
+        say(f"--timeout is clamped to {values.show_duration(LONGEST_TIMEOUT)}")
+        return LONGEST_TIMEOUT
+    return seconds
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False, "show_default": True})
+@click.option("--task", metavar="TEXT", help="Replaces {prompt} in CMD; with no {prompt}, goes to its standard input.")
+@click.option("--task-file", type=_FILE, metavar="FILE", help="Read the task from a file.")
+@click.option("--check", multiple=True, metavar="CMD", help="A shell command that must exit 0. May be repeated.")
+@click.option("--contract", type=_FILE, metavar="FILE", help="A YAML file of checks and baselines.")
+@click.option(
+    "--repair-invokes", type=values.count, default="2", metavar="N", help="Fresh invocations after red checks."
+)
+@click.option(
+    "--transient-retries", type=values.count, default="1", metavar="N", help="Fresh invocations after CMD died."
+)
+@click.option("--timeout", type=_timeout, default="30m", metavar="D", help="Time per invocation, 1h at most.")
+@click.option("--fallback", multiple=True, metavar="'CMD...'", help="The next agent to try. May be repeated.")
+@click.option("--report", type=_FILE, metavar="FILE", help="Write the outcome and each invocation here, as JSON.")
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- CMD...")
+@with_settings(defaults={"max_duration": "off", "session_deadline": "2h"})
+def exec_command(
+    settings: Settings,
+    command: tuple[str, ...],
+    task: str | None,
+    task_file: Path | None,
+    check: tuple[str, ...],
+    contract: Path | None,
+    repair_invokes: int,
+    transient_retries: int,
+    timeout: float,
+    fallback: tuple[str, ...],
+    report: Path | None,
+) -> None:
+    """Run an agent under limits, check its work and let it repair.
+
+    CMD runs behind a private proxy. The base URL variables point at it, and so does {base_url} in CMD's words.
+    --session-deadline is one clock for every invocation, check and fallback.
+
+    Exit status: 0 passed, 1 failed, 2 wrong usage, 3 stopped by a limit or the deadline, 4 agent unavailable.
+    """
+    checks = load_checks(contract, check)
+    plan = Plan(
+        agents=(command, *map(split_fallback, fallback)),
+        task=read_task(task, task_file),
+        checks=checks,
+        repairs=repair_invokes if checks else 0,
+        retries=transient_retries,
+        timeout=timeout,
+        report=report and report.absolute(),
+    )
+    # Not uvloop, which keeps SIGCHLD for itself.
+    sys.exit(asyncio.run(supervise(plan, settings)))

@@ -1,0 +1,63 @@
+"""Run the baselines once, and the checks as often as asked."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+
+from turnstop.supervisor.contract import Bounds, Check
+from turnstop.supervisor.messages import warn
+from turnstop.supervisor.output import Stream, to_bytes
+from turnstop.supervisor.pipes import collecting
+from turnstop.supervisor.processes import SHELL, Processes
+from turnstop.supervisor.verdicts import Output, Verdict, judge
+
+
+class Checker:
+    def __init__(self, entries: Sequence[Check], processes: Processes, environment: Mapping[str, str]) -> None:
+        self.checks = [entry for entry in entries if not entry.baseline]
+        self.baselines: list[Verdict] = []
+        self._entries, self._processes, self._environment = entries, processes, environment
+
+    async def before_any_work(self) -> None:
+        for entry in self._entries:
+            if entry.baseline and not self._processes.over:
+                self.baselines.append(await self._run(entry))
+                self._warn_of_a_poor_capture(self.baselines[-1])
+        if self.green(await self.run(until_red=True)):
+            warn("every check is already green before any work, so they cannot show that the task was done")
+
+    async def run(self, *, until_red: bool = False) -> list[Verdict]:
+        verdicts: list[Verdict] = []
+        for check in self.checks:
+            if self._processes.over or (until_red and verdicts and not verdicts[-1].passed):
+                break
+            verdicts.append(await self._run(check))
+        return verdicts
+
+    def green(self, verdicts: Sequence[Verdict]) -> bool:
+        """A check that never ran is not green."""
+        return 0 < len(self.checks) == sum(verdict.passed for verdict in verdicts)
+
+    async def _run(self, check: Check) -> Verdict:
+        out, err = Stream(check.output_contains), Stream(check.output_contains)
+        with open(os.devnull, "rb") as nothing, collecting(out.feed) as to_out, collecting(err.feed) as to_err:
+            exit = await self._processes.run(
+                [*SHELL, to_bytes(check.command)],
+                self._environment,
+                {0: nothing.fileno(), 1: to_out, 2: to_err},
+                check.timeout_secs or math.inf,
+            )
+        captures = {baseline.check.name: baseline.output for baseline in self.baselines if baseline.passed}
+        return judge(check, exit, Output.of(out, err), captures)
+
+    def _warn_of_a_poor_capture(self, baseline: Verdict) -> None:
+        name = baseline.check.name
+        uses = [check.differential for check in self.checks if check.differential]
+        if not baseline.passed:
+            warn(f"the baseline `{name}` {baseline.failure}; it leaves no capture, and checks that need it will fail")
+        elif any(use.baseline == name and isinstance(use.expect, Bounds) for use in uses):
+            numbers = baseline.output.numbers()
+            if not numbers:
+                warn(f"the baseline `{name}` printed no number, so checks of its delta will fail")
+            elif len(numbers) > 1:
+                warn(f"the baseline `{name}` printed several numbers; the first one counts, which is {numbers[0]}")

@@ -1,0 +1,66 @@
+"""Where the private proxy sends traffic, and what the agent and the checks find in their environment."""
+
+import re
+from collections.abc import Iterable, Mapping
+from urllib.parse import urlsplit
+
+from turnstop.errors import SetupError
+from turnstop.settings import values
+from turnstop.settings.schema import Settings
+
+BASE_URLS = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL", "gemini": "GOOGLE_GEMINI_BASE_URL"}
+_LOOPBACK = "127.0.0.1"
+
+
+def private_settings(settings: Settings, inherited: Mapping[str, str]) -> Settings:
+    """The agent is not told `client_token`, so this proxy cannot ask for it. Each invocation forces its own ids."""
+    providers = dict(settings.providers)
+    for name, url in _inherited_urls(settings, inherited).items():
+        providers[name] = providers[name].model_copy(update={"url": url})
+    unset = dict.fromkeys(("client_token", "force_session", "force_run"))
+    return settings.model_copy(update={"listen": values.Address(_LOOPBACK, 0), "providers": providers, **unset})
+
+
+def without_secrets(inherited: Mapping[str, str], settings: Settings, key_variables: Iterable[str]) -> dict[str, str]:
+    """A secret is known by its value too, since CI often exports one key under two names."""
+    names = {*key_variables, "TURNSTOP_ADMIN_TOKEN", "TURNSTOP_CLIENT_TOKEN"}
+    store = inherited.get("TURNSTOP_STORE", "")
+    if values.without_secrets(store) != store:
+        names.add("TURNSTOP_STORE")
+    secrets = {inherited.get(name, "").strip() for name in names} | {settings.admin_token, settings.client_token}
+    secrets.discard("")
+    return {name: value for name, value in inherited.items() if name not in names and value.strip() not in secrets}
+
+
+def pointing_at(proxy_url: str, settings: Settings, inherited: Mapping[str, str]) -> dict[str, str]:
+    """The variables that send an agent through the proxy."""
+    # `/p/` would win over `upstream`.
+    urls = {name: proxy_url if settings.upstream else f"{proxy_url}/p/{name}" for name in BASE_URLS}
+    urls["openai"] += _openai_version(settings, inherited)
+    variables = {BASE_URLS[name]: url for name, url in urls.items()} | {"TURNSTOP_BASE_URL": proxy_url}
+    if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in inherited):
+        # Or the agent would ask the company's proxy for our loopback port.
+        for name, other in ("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy"):
+            direct = inherited.get(name) or inherited.get(other)
+            variables[name] = direct if direct == "*" else ",".join(filter(None, (direct, _LOOPBACK)))
+    return variables
+
+
+def _openai_version(settings: Settings, inherited: Mapping[str, str]) -> str:
+    """OpenAI's clients expect the version in the base URL, where the other two add it themselves."""
+    own = _inherited_urls(settings, inherited).get("openai")
+    path = urlsplit(own or settings.upstream or settings.providers["openai"].url).path
+    # A URL that the agent used before, or that has a version of its own (`/api/paas/v4`), must gain nothing.
+    complete = own or re.search(r"/v[0-9]+((alpha|beta)[0-9]*)?(/|$)", path)
+    return "/v1" if path.endswith("/v1") or not complete else ""
+
+
+def _inherited_urls(settings: Settings, inherited: Mapping[str, str]) -> dict[str, str]:
+    urls = {}
+    for name, variable in BASE_URLS.items():
+        if not settings.upstream and inherited.get(variable, "").strip():
+            try:
+                urls[name] = values.url(inherited[variable])
+            except ValueError as error:
+                raise SetupError(f"{variable}: {error}") from None
+    return urls

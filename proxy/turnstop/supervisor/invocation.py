@@ -1,0 +1,58 @@
+"""The record of one invocation, and how it is to be read."""
+
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from turnstop.limits.attempts import Ending, Invoke
+from turnstop.supervisor.exits import Exit
+from turnstop.supervisor.traffic import Traffic
+from turnstop.supervisor.verdicts import Verdict
+
+_SHELL_STATUS_FOR_SIGPIPE = 128 + signal.SIGPIPE
+
+
+@dataclass
+class Invocation:
+    step: Invoke
+    program: str
+    timeout: float
+    exit: Exit
+    unread_input: bool
+    traffic: Traffic
+    run: dict[str, Any]
+    checks: Sequence[Verdict] = ()
+
+    @property
+    def failures(self) -> list[Verdict]:
+        return [verdict for verdict in self.checks if not verdict.passed]
+
+    @property
+    def stop_reason(self) -> str | None:
+        """A spent window marks no run as stopped, and yet an agent that it turned away has not finished."""
+        refusal = self.traffic.refusal
+        return self.run["stop_reason"] or (refusal if refusal not in ("unmetered", "unpriced") else None)
+
+    @property
+    def death(self) -> str | None:
+        if self.exit.cut_by or self.exit.signal:
+            return str(self.exit)
+        if self.exit.status and self.traffic.provider_fault:
+            return f"{self.exit} after a provider fault"
+        if self.exit.status == _SHELL_STATUS_FOR_SIGPIPE or (self.exit.status and self.unread_input):
+            return f"{self.exit} after a broken pipe"
+        return None
+
+    @property
+    def ending(self) -> Ending:
+        if self.exit.error:
+            return "not_started"
+        # A stop comes before a death: an agent that is refused may well crash, or retry until its timeout.
+        if reason := self.stop_reason:
+            return "halted" if reason == "operator" or reason.startswith("session_") else "stopped"
+        return "died" if self.death else "exited"
+
+    def __str__(self) -> str:
+        how = f"was stopped by {self.stop_reason}" if self.stop_reason else self.death or self.exit
+        return f"{self.program} {how}"

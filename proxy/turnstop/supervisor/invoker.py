@@ -1,0 +1,84 @@
+"""Invoke an agent once, as one run of the private proxy."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import secrets
+import time
+from typing import Any
+
+from turnstop.errors import StoreError
+from turnstop.limits.attempts import Invoke
+from turnstop.server.proxy import Proxy
+from turnstop.settings.schema import RunLimits, Settings
+from turnstop.supervisor.environment import pointing_at, private_settings, without_secrets
+from turnstop.supervisor.invocation import Invocation
+from turnstop.supervisor.messages import warn
+from turnstop.supervisor.output import to_bytes
+from turnstop.supervisor.pipes import Feeder
+from turnstop.supervisor.processes import Processes
+from turnstop.supervisor.prompts import Words, fill, takes_prompt
+from turnstop.supervisor.terminal import Terminal
+from turnstop.supervisor.traffic import Traffic
+
+_SETTLING_SECONDS = 5
+
+
+class Invoker:
+    def __init__(self, settings: Settings, processes: Processes) -> None:
+        self._settings, self._processes = settings, processes
+        self._traffic = Traffic()
+        self.proxy = Proxy(
+            private_settings(settings, os.environ), sinks=[lambda event: self._traffic.see(event)], admin=False
+        )
+        unique = secrets.token_hex(6)
+        self.session = settings.force_session or f"exec-{unique}"
+        # A run's name is for one use, and a session that the user named may have seen other invocations.
+        stem = [settings.force_run and settings.force_run[:100], settings.force_session and unique]
+        self._names = ("-".join(filter(None, [*stem, str(number)])) for number in itertools.count(1))
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The checks get it as it is: what they ask of a model is not the agent's work."""
+        return without_secrets(os.environ, self._settings, self.proxy.keys.secret_variables)
+
+    async def invoke(self, step: Invoke, words: Words, prompt: str, timeout: float) -> Invocation:
+        name = next(self._names)
+        self.proxy.force(session=self.session, run=name)
+        self._traffic = Traffic()
+        timeout = min(timeout, self._processes.deadline - time.monotonic())
+        feeder = Feeder(to_bytes(prompt)) if prompt and not takes_prompt(words) else None
+        exit = await self._processes.run(
+            fill(words, prompt, self.proxy.url),
+            self.environment | pointing_at(self.proxy.url, self._settings, os.environ),
+            {0: feeder.descriptor} if feeder else {},
+            timeout,
+            Terminal(),
+        )
+        if feeder:
+            feeder.close()
+        run = await self._settled_run(f"{self.session}:{name}")
+        if exit.cut_by == "deadline" and not run["stop_reason"]:
+            # The proxy's own clock began later, at the first turn.
+            run |= {"state": "stopped", "stop_reason": "session_deadline"}
+        return Invocation(step, words[0], timeout, exit, bool(feeder and feeder.broken), self._traffic, run)
+
+    async def _settled_run(self, run_id: str) -> dict[str, Any]:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.proxy.ledger.idle(), _SETTLING_SECONDS)
+        try:
+            if run := await self.proxy.ledger.run(run_id):
+                return run
+        except StoreError as error:
+            warn(f"the counts of run {run_id} are missing from the report: {error}")
+        return {
+            "id": run_id,
+            "session": self.session,
+            "state": "closed",
+            **dict.fromkeys(("stop_reason", "would_stop", "stop_message", "started_at")),
+            **dict.fromkeys(("turns", "estimated_turns", "tool_calls", "steers", "cost_usd", "seconds"), 0),
+            "tokens": dict.fromkeys(("input", "cache_read", "cache_write", "output", "total"), 0),
+            "limits": self._settings.model_dump(include=set(RunLimits.model_fields)),
+            "models": [],
+        }

@@ -1,0 +1,145 @@
+"""Run one command at a time in a process group of its own, and own the signals that end it.
+
+Nothing that a command started outlives it. Each group is led by a small shell, the lookout. It dies of Ctrl-C, which
+goes to that group alone while the agent has the terminal, and so tells us of it. And if turnstop is killed outright,
+its pipe closes and it kills the group.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+
+from turnstop.supervisor.exits import Cut, Exit
+from turnstop.supervisor.groups import GRACE_SECONDS, adopt_orphans, end_groups, groups_below
+from turnstop.supervisor.terminal import Terminal
+
+SHELL = (b"/bin/sh", b"-c")
+_LOOKOUT = (*SHELL, b"trap '' TERM TSTP; ulimit -c 0; read -r released || kill -s KILL 0")
+_INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+
+class Processes:
+    """Make one, inside the event loop. It reaps every child of this process."""
+
+    def __init__(self, deadline: float) -> None:
+        self.deadline = deadline
+        self.interruption: signal.Signals | None = None
+        self._news = asyncio.Event()
+        self._codes: dict[int, int | None] = {}  # of the command and its lookout; None while running
+        self._stopped_by: int | None = None
+        adopt_orphans()
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGCHLD, self._reap)
+        for number in _INTERRUPTIONS:
+            if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # as under nohup
+                loop.add_signal_handler(number, self._interrupt, number)
+
+    @property
+    def over(self) -> Cut | None:
+        """Why nothing more may start."""
+        if self.interruption:
+            return "interruption"
+        return "deadline" if time.monotonic() >= self.deadline else None
+
+    async def run(
+        self,
+        words: Sequence[bytes],
+        environment: Mapping[str, str],
+        streams: Mapping[int, int],
+        timeout: float,
+        terminal: Terminal | None = None,
+    ) -> Exit:
+        """`streams` maps the command's descriptors to ours, and the rest are inherited."""
+        began = time.monotonic()
+        async with self._group(terminal) as group:
+            try:
+                command = self._spawn(words, environment, streams, group)
+            except (OSError, ValueError) as error:
+                return Exit(error=getattr(error, "strerror", None) or str(error))
+            cut_by = await self._wait(command, group, began + timeout, terminal)
+        code, seconds = self._codes[command], time.monotonic() - began
+        if self.interruption:
+            cut_by = "interruption"  # Ctrl-C may have ended the agent before its lookout
+        if code is not None and code < 0:
+            return Exit(signal=-code, cut_by=cut_by, seconds=seconds)
+        return Exit(status=code, cut_by=cut_by, seconds=seconds)
+
+    @contextlib.asynccontextmanager
+    async def _group(self, terminal: Terminal | None) -> AsyncIterator[int]:
+        # A shell that ended in `exec turnstop` has left us children of its own.
+        spared = groups_below() | {os.getpgrp()}
+        self._codes, self._stopped_by = {}, None
+        listening, release = os.pipe()
+        lookout = self._spawn(_LOOKOUT, {}, {0: listening}, group=0)
+        try:
+            if terminal:
+                terminal.offer(lookout)
+            yield lookout
+        finally:
+            os.write(release, b"\n")
+            until = time.monotonic() + GRACE_SECONDS
+            while self._codes[lookout] is None and time.monotonic() < until:
+                os.kill(lookout, signal.SIGCONT)
+                await self._next_news(until)
+            self._heed(lookout, terminal)
+            await end_groups(lookout, spared)
+            if terminal:
+                terminal.restore()
+            os.close(listening)
+            os.close(release)
+
+    async def _wait(self, command: int, lookout: int, until: float, terminal: Terminal | None) -> Cut | None:
+        while self._codes[command] is None:
+            self._heed(lookout, terminal)
+            if self.over or time.monotonic() >= until:
+                return self.over or "timeout"
+            cause, self._stopped_by = self._stopped_by, None
+            if terminal and cause:
+                terminal.follow_stop(lookout, cause)
+                await asyncio.sleep(0.05)  # with no shell to suspend us, the agent may be stopped again at once
+            else:
+                await self._next_news(min(until, self.deadline))
+        return None
+
+    def _heed(self, lookout: int, terminal: Terminal | None) -> None:
+        """Pass a signal from the terminal on to our own group, which would have had it but for the loan."""
+        number = -(self._codes[lookout] or 0)
+        if terminal and terminal.lent and number in _INTERRUPTIONS and not self.interruption:
+            self._interrupt(signal.Signals(number))
+            os.killpg(os.getpgrp(), number)
+
+    def _spawn(
+        self, words: Sequence[bytes], environment: Mapping[str, str], streams: Mapping[int, int], group: int
+    ) -> int:
+        pid = os.posix_spawnp(
+            words[0],
+            list(words),
+            environment,
+            file_actions=[(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in streams.items()],
+            setpgroup=group,
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these, and a child would inherit that
+        )
+        self._codes[pid] = None
+        return pid
+
+    async def _next_news(self, until: float) -> None:
+        self._news.clear()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._news.wait(), until - time.monotonic())
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                pid, status = child
+                if pid in self._codes and os.WIFSTOPPED(status):
+                    self._stopped_by = os.WSTOPSIG(status)
+                elif pid in self._codes:
+                    self._codes[pid] = os.waitstatus_to_exitcode(status)
+        self._news.set()
+
+    def _interrupt(self, number: signal.Signals) -> None:
+        self.interruption = self.interruption or number
+        self._news.set()

@@ -1,0 +1,64 @@
+"""What an agent is told, and how that gets into its command line."""
+
+import re
+from collections.abc import Sequence
+
+from turnstop.supervisor.output import clip, plain, to_bytes
+from turnstop.supervisor.verdicts import Verdict
+
+Words = tuple[str, ...]
+
+ARGUMENT_BYTES = 128 * 1024 - 1  # Linux's limit on one argument
+FEEDBACK_BYTES = 32 * 1024  # what a repair prompt adds to the task, at most
+LEAST_FEEDBACK_BYTES = 2 * 1024
+
+_LONGEST_BASE_URL = "http://127.0.0.1:65535"
+_PLACEHOLDER = re.compile(r"\{(prompt|base_url)\}")
+_OPENING = (
+    "[turnstop] An earlier attempt at this task left the checks below failing. Its changes are still in place. "
+    "Find the cause and fix it, without weakening the checks."
+)
+_SAME_FAILURE = (
+    "[turnstop] The last two attempts ended in the same failure, so their approach does not work. "
+    "Form a different hypothesis about the cause, and test it before you change anything else."
+)
+
+
+def takes_prompt(words: Words) -> bool:
+    return any("{prompt}" in word for word in words)
+
+
+def fill(words: Words, prompt: str, base_url: str) -> list[bytes]:
+    """In one pass, so that a placeholder inside the prompt stays text."""
+    values = {"prompt": prompt, "base_url": base_url}
+    return [to_bytes(_PLACEHOLDER.sub(lambda match: values[match[1]], word)) for word in words]
+
+
+def room_for_feedback(words: Words, task: str) -> int:
+    """The bytes that may follow the task; below zero where the task alone does not fit in its argument."""
+    filled = zip(words, fill(words, task, _LONGEST_BASE_URL), strict=True)
+    rooms = [(ARGUMENT_BYTES - len(full)) // uses for word, full in filled if (uses := word.count("{prompt}"))]
+    return min([FEEDBACK_BYTES, *rooms])
+
+
+def repair_prompt(task: str, failures: Sequence[Verdict], same_failure: bool, room: int) -> str:
+    opening = ("\n\n" if task else "") + _OPENING + (f"\n\n{_SAME_FAILURE}" if same_failure else "")
+    room -= len(opening)
+    headings = [_heading(failure) for failure in failures]
+    outputs = _share([failure.output.text or "(none)" for failure in failures], room - len(to_bytes("".join(headings))))
+    return task + opening + clip("".join(map(str.__add__, headings, outputs)), room)
+
+
+def _heading(failure: Verdict) -> str:
+    check = failure.check
+    command = "" if check.command == check.name else f"Command: {clip(check.command.strip(), 500)}\n"
+    return plain(f"\n\nThe check `{clip(check.name, 500)}` {clip(failure.failure or '', 500)}.\n{command}Output:\n")
+
+
+def _share(texts: Sequence[str], room: int) -> list[str]:
+    """Short texts stay whole and leave the rest to the long ones, so that one flood hides no other failure."""
+    clipped = list(texts)
+    for done, index in enumerate(sorted(range(len(texts)), key=lambda index: len(texts[index]))):
+        clipped[index] = clip(texts[index], room // (len(texts) - done))
+        room -= len(to_bytes(clipped[index]))
+    return clipped

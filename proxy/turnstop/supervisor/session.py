@@ -1,0 +1,131 @@
+"""One `turnstop exec` from start to report: invoke, check, ask what comes next, and say what is going on."""
+
+import math
+import tempfile
+import time
+
+from turnstop.limits.attempts import Allowance, Attempt, Invoke, Outcome, next_step
+from turnstop.settings.schema import Settings
+from turnstop.supervisor.checks import Checker
+from turnstop.supervisor.invocation import Invocation
+from turnstop.supervisor.invoker import Invoker
+from turnstop.supervisor.messages import quote, say, warn
+from turnstop.supervisor.output import clip
+from turnstop.supervisor.plan import Plan
+from turnstop.supervisor.processes import Processes
+from turnstop.supervisor.prompts import repair_prompt, room_for_feedback
+from turnstop.supervisor.report import Report, reserve
+from turnstop.supervisor.signature import signature
+
+_QUOTED_BYTES = 2000
+
+
+async def supervise(plan: Plan, settings: Settings) -> int:
+    """Gives the exit status."""
+    began = time.monotonic()
+    processes = Processes(math.inf if settings.session_deadline is None else began + settings.session_deadline)
+    invoker = Invoker(settings, processes)
+    if plan.report:
+        reserve(plan.report)
+    async with invoker.proxy:
+        checker = Checker(plan.checks, processes, invoker.environment)
+        await checker.before_any_work()
+        session = _Session(plan, processes, invoker, checker)
+        outcome = await session.work()
+        report = Report(
+            outcome=outcome,
+            cause=session.cause(outcome),
+            interruption=processes.interruption if outcome == "stopped" else None,
+            session=invoker.session,
+            seconds=time.monotonic() - began,
+            baselines=checker.baselines,
+            invocations=session.invocations,
+        )
+        say(report.closing_line())
+        if plan.report:
+            report.write(plan.report)
+    return report.exit_status
+
+
+class _Session:
+    def __init__(self, plan: Plan, processes: Processes, invoker: Invoker, checker: Checker) -> None:
+        self.invocations: list[Invocation] = []
+        self._attempts: list[Attempt] = []
+        self._plan, self._processes, self._invoker, self._checker = plan, processes, invoker, checker
+
+    async def work(self) -> Outcome:
+        plan = self._plan
+        while True:
+            # To the decision, an interruption is a deadline that has come early.
+            deadline = -math.inf if self._processes.interruption else self._processes.deadline
+            allowance = Allowance(len(plan.agents), plan.repairs, plan.retries, deadline)
+            step = next_step(self._attempts, allowance, time.monotonic())
+            if not isinstance(step, Invoke):
+                self._quote_last_failures()
+                return step
+            self._announce(step)
+            await self._attempt(step)
+
+    def cause(self, outcome: Outcome) -> str:
+        last = next((each for each in reversed(self.invocations) if not each.exit.error), None)
+        if outcome == "passed":
+            return ""
+        if outcome == "stopped" and self._processes.interruption:
+            return f"interrupted by {self._processes.interruption.name}"
+        if outcome == "stopped" and self._processes.over:
+            return "the session deadline came"
+        if last is None:
+            return "no agent could start"
+        return "the checks are still red" if outcome == "failed" and last.checks else str(last)
+
+    async def _attempt(self, step: Invoke) -> None:
+        plan = self._plan
+        words, prompt = plan.agents[step.agent], plan.task
+        if step.repairing is not None:
+            failures = self.invocations[step.repairing].failures
+            prompt = repair_prompt(plan.task, failures, step.same_failure, room_for_feedback(words, plan.task))
+        invocation = await self._invoker.invoke(step, words, prompt, plan.timeout)
+        self.invocations.append(invocation)
+        if invocation.exit.error:
+            say(str(invocation))
+            self._attempts.append(Attempt(step.agent, invocation.ending))
+            return
+        _warn_if_unwatched(invocation)
+        invocation.checks = await self._checker.run()
+        for failure in invocation.failures:
+            say(f"the check `{failure.check.name}` {failure.failure}")
+        clean_exit = invocation.ending == "exited" and invocation.exit.status == 0
+        green = self._checker.green(invocation.checks) if plan.checks else clean_exit
+        self._attempts.append(
+            Attempt(step.agent, invocation.ending, green, signature(invocation.failures, tempfile.gettempdir()))
+        )
+
+    def _announce(self, step: Invoke) -> None:
+        if not self.invocations:
+            return
+        last = self.invocations[-1]
+        count = 1 + sum((each.step.agent, each.step.kind) == (step.agent, step.kind) for each in self.invocations)
+        action = {
+            "first": f"falling back to {self._plan.agents[step.agent][0]}",
+            "repair": f"repair {count} of {self._plan.repairs}" + (", same failure again" if step.same_failure else ""),
+            "transient": f"transient retry {count} of {self._plan.retries}",
+        }[step.kind]
+        say(action if last.exit.error else f"{last}; {action}")
+
+    def _quote_last_failures(self) -> None:
+        for failure in self.invocations[-1].failures if self.invocations else ():
+            if failure.output.text and not self._processes.interruption:
+                say(f"output of `{failure.check.name}`:")
+                quote(clip(failure.output.text, _QUOTED_BYTES))
+
+
+def _warn_if_unwatched(invocation: Invocation) -> None:
+    if invocation.traffic.refusal == "unpriced":
+        warn("a turn was refused because its model has no known price; add it to `prices`, or lift the dollar limit")
+    elif invocation.traffic.refusal == "unmetered":
+        warn("a request was refused because its tokens cannot be counted; `--unmetered pass` lets such requests go")
+    elif not invocation.traffic.came:
+        warn(
+            f"{invocation.program} sent no turn through the proxy, so it ran with no limits on turns, tokens or cost. "
+            "If it ignores the base URL variables, give it {base_url}; for Codex, -c openai_base_url={base_url}/v1"
+        )

@@ -1,0 +1,69 @@
+"""Lend the terminal to the agent's process group and take it back, as a shell does for a job."""
+
+import contextlib
+import os
+import signal
+import termios
+from collections.abc import Iterator
+from typing import Any
+
+_WANTS_TERMINAL = (signal.SIGTTIN, signal.SIGTTOU)
+_DEVICE = "/dev/tty"
+
+
+class Terminal:
+    """With no controlling terminal, as in CI, every method does nothing."""
+
+    def __init__(self) -> None:
+        self.lent = False
+        self._modes: list[Any] | None = None
+
+    def offer(self, group: int) -> None:
+        """In a pipeline a pager may be reading the keys, so there the agent gets them only when it asks."""
+        if os.isatty(0) and os.isatty(1):
+            self._lend(group)
+
+    def follow_stop(self, group: int, cause: int) -> None:
+        """The agent was stopped: give it the terminal that it wants, or else be suspended along with it."""
+        if cause in _WANTS_TERMINAL and not self.lent:
+            self._lend(group)
+            suspend = not self.lent
+        elif self.lent:
+            suspend = True
+        else:
+            return
+        if suspend:
+            self._take_back()
+            os.killpg(os.getpgrp(), signal.SIGTSTP)  # returns at `fg` or `bg`
+            self._lend(group)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, signal.SIGCONT)
+
+    def restore(self) -> None:
+        """An agent that was killed leaves the terminal in whatever mode it had set."""
+        if self.lent and self._modes:
+            with _from_the_background(), open(_DEVICE, "rb", 0) as terminal:
+                termios.tcsetattr(terminal.fileno(), termios.TCSANOW, self._modes)
+        self._take_back()
+
+    def _lend(self, group: int) -> None:
+        with _from_the_background(), open(_DEVICE, "rb", 0) as terminal:
+            if os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
+                self._modes = self._modes or termios.tcgetattr(terminal.fileno())
+                os.tcsetpgrp(terminal.fileno(), group)
+                self.lent = True
+
+    def _take_back(self) -> None:
+        if self.lent:
+            self.lent = False
+            with _from_the_background(), open(_DEVICE, "rb", 0) as terminal:
+                os.tcsetpgrp(terminal.fileno(), os.getpgrp())
+
+
+@contextlib.contextmanager
+def _from_the_background() -> Iterator[None]:
+    """Changing the terminal would stop a background process with SIGTTOU. One that is absent or has hung up fails."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
+    with contextlib.suppress(OSError, termios.error):
+        yield
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
