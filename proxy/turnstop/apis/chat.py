@@ -1,0 +1,194 @@
+"""OpenAI Chat Completions, its look-alikes, and the legacy Completions route."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from turnstop.apis import loose
+from turnstop.apis.base import Kind, Reader, sse_event
+from turnstop.apis.document import Document, History
+from turnstop.apis.loose import Object, number, obj, objects, text, texts, tokens
+from turnstop.apis.openai import OpenAiApi
+from turnstop.facts import Call, Entry, Prompt, Result, Usage
+
+# These refuse a user message straight after a tool message.
+_MISTRAL_FAMILY = re.compile(r"(mis|mix|codes|devs|magis|minis|pix)tral", re.IGNORECASE)
+
+
+class Chat(OpenAiApi):
+    name = "chat"
+    history_key = "messages"
+    refusal_status = 402
+
+    def prompt(self, document: Document, path: str) -> Prompt:
+        entries: Sequence[Entry] = History(document.items, _entry)
+        if not entries:
+            entries = [Entry("user", texts(document.get("prompt")), sealed=True)]
+        cap = number(document.get("max_completion_tokens")) or number(document.get("max_tokens"))
+        return Prompt(
+            model=text(document.get("model")),
+            entries=entries,
+            system=b"",
+            size=document.estimate_tokens(),
+            has_tools=document.has("tools") or document.has("functions"),
+            output_cap=cap and cap * (number(document.get("n")) or 1),
+        )
+
+    def reader(self) -> Reader:
+        return ChatReader()
+
+    def add_note(self, document: Document, after: int, note: str) -> None:
+        message = obj(document.item(after))
+        if message.get("role") != "tool" or not _MISTRAL_FAMILY.search(text(document.get("model"))):
+            document.insert_item(after + 1, {"role": "user", "content": note})
+        elif isinstance(content := message.get("content"), list):
+            document.replace_item(after, message | {"content": [*content, {"type": "text", "text": note}]})
+        else:
+            document.replace_item(after, message | {"content": f"{text(content)}\n\n{note}"})
+
+    def forbid_tools(self, document: Document) -> None:
+        document.set("tool_choice" if document.has("tools") else "function_call", "none")
+
+    def ask_for_usage(self, document: Document) -> bool:
+        options = obj(document.get("stream_options"))
+        if not document.get("stream") or options.get("include_usage"):
+            return False
+        document.set("stream_options", options | {"include_usage": True})
+        return True
+
+    def stream_error(self, status: int, code: str, message: str, reader: Reader) -> bytes:
+        return sse_event(self.error(status, code, message))
+
+
+def _entry(item: Any) -> Entry:
+    message = obj(item)
+    role, content = message.get("role"), message.get("content")
+    if role == "assistant":
+        calls = [
+            Call(name, loose.arguments(given), call_id) for _, call_id, name, given in _call_pieces(message) if name
+        ]
+        return Entry("model", texts(content), calls)
+    if role in ("tool", "function"):
+        return Entry("user", results=[Result(text(message.get("tool_call_id")), loose.result_text(content))])
+    return Entry("user" if role == "user" else "system", texts(content))
+
+
+def _call_pieces(message: Object) -> list[tuple[int | None, str, str, object]]:
+    """The index, id, name and arguments of each call, or piece of one, in a message or a delta."""
+    calls = objects(message.get("tool_calls"))
+    if not calls and (legacy := message.get("function_call")):
+        calls = [{"index": -1, "function": legacy}]
+    pieces = []
+    for call in calls:
+        tool = obj(call.get("function") or call.get("custom"))
+        index = call.get("index")
+        given = tool.get("arguments", tool.get("input"))
+        pieces.append((index if isinstance(index, int) else None, text(call.get("id")), text(tool.get("name")), given))
+    return pieces
+
+
+@dataclass
+class _Draft:
+    choice: int
+    id: str
+    name: str
+    pieces: list[str] = field(default_factory=list)
+
+    def is_followed_by(self, index: int | None, call_id: str, name: str) -> bool:
+        """Whether a piece begins another call. Some hosts give no index, or the same one to every call."""
+        if not name or (index is not None and call_id in ("", self.id)):
+            return False
+        return isinstance(loose.parse("".join(self.pieces)), dict) or (not self.pieces and call_id not in ("", self.id))
+
+
+class ChatReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._usage: Object = {}
+        self._drafts: list[_Draft] = []
+        self._latest: dict[tuple[int, int | None], _Draft] = {}
+        self._finished = False
+
+    def event(self, event: Object) -> Kind:
+        kind = Kind.CONTENT
+        for choice in (choices := objects(event.get("choices"))):
+            if self._choice(choice, obj(choice.get("delta")), streamed=True) and len(choices) == 1:
+                kind = Kind.ASIDE
+        if self._envelope(event) and not choices and not self.failed:
+            return Kind.USAGE_ONLY
+        return kind
+
+    def other(self, data: bytes) -> Kind:
+        if data.strip() != b"[DONE]":
+            return super().other(data)
+        self.complete, self.call_open = True, False
+        return Kind.CLOSING
+
+    def ended(self) -> None:
+        self.complete |= self._finished  # some hosts send no [DONE]
+
+    def whole(self, body: Object) -> None:
+        for choice in objects(body.get("choices")):
+            self._choice(choice, obj(choice.get("message")), streamed=False)
+        self._envelope(body)
+        self.complete = True
+
+    def _envelope(self, event: Object) -> bool:
+        """Returns whether it held usage."""
+        self.model = text(event.get("model")) or self.model
+        if event.get("error"):
+            self.failed = True
+        if usage := event.get("usage") or obj(event.get("x_groq")).get("usage"):
+            self._usage |= {key: value for key, value in obj(usage).items() if value is not None}
+        return bool(usage)
+
+    def _choice(self, choice: Object, message: Object, streamed: bool) -> bool:
+        """Returns whether it was text and nothing else."""
+        position = number(choice.get("index")) or 0
+        said = "".join(texts(message.get("content") or choice.get("text")))
+        if position == 0:
+            self.say(said)
+        else:
+            self.characters += len(said)
+        self.characters += len(text(message.get("reasoning_content") or message.get("reasoning")))
+        pieces = _call_pieces(message)
+        for index, call_id, name, given in pieces:
+            draft = self._latest.get((position, index))
+            if draft is None or not streamed or draft.is_followed_by(index, call_id, name):
+                draft = self._latest[position, index] = _Draft(position, call_id, name)
+                self._drafts.append(draft)
+                self.calls_begun += 1
+            draft.id, draft.name = draft.id or call_id, draft.name or name
+            if given:
+                draft.pieces.append(given if isinstance(given, str) else bytes(loose.encode(given)).decode())
+                self.characters += len(draft.pieces[-1])
+            self.call_open = True  # only [DONE] shows that no more arguments will come
+        if finish := choice.get("finish_reason"):
+            self._finished = True
+            self.answered = finish in ("stop", "eos", "end_turn")
+        return bool(said) and not pieces and not finish
+
+    def calls(self) -> list[Call]:
+        return [
+            Call(draft.name, loose.arguments("".join(draft.pieces)), draft.id, alternative=draft.choice > 0)
+            for draft in sorted(self._drafts, key=lambda draft: draft.choice)
+            if draft.name
+        ]
+
+    def usage(self) -> Sequence[Usage]:
+        usage = self._usage
+        if number(usage.get("prompt_tokens")) is None and number(usage.get("total_tokens")) is None:
+            return ()
+        details, output = obj(usage.get("prompt_tokens_details")), tokens(usage, "completion_tokens")
+        prompt = number(usage.get("prompt_tokens"))
+        if prompt is None:
+            prompt = max(0, tokens(usage, "total_tokens") - output)
+        read = (
+            tokens(details, "cached_tokens")
+            or tokens(usage, "prompt_cache_hit_tokens")
+            or tokens(usage, "num_cached_tokens")
+        )
+        # Some hosts leave reasoning out of completion_tokens, but none leaves it out of the total.
+        output = max(output, tokens(usage, "total_tokens") - prompt)
+        return [Usage(prompt, output, read, tokens(details, "cache_write_tokens"))]

@@ -1,0 +1,100 @@
+"""A request body: split once, decoded only where it is looked at, and copied only if it is edited."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+from turnstop.apis import loose
+from turnstop.apis.loose import Raw
+from turnstop.facts import Entry
+
+_SAMPLE_STEP = 8192
+_BASE64 = re.compile(rb"(?=[^ ]{0,99}[A-Z])(?=[^ ]{0,99}[0-9])[A-Za-z0-9+/_-]{256}")
+
+
+class Unreadable(Exception):
+    """The request cannot be counted, so it is not forwarded."""
+
+
+class Document:
+    def __init__(self, body: bytes, history_key: str) -> None:
+        try:
+            self._fields = loose.split_object(body)
+            history = self._fields.get(history_key)
+            self.items = [] if history is None else loose.split_array(history)
+        except (ValueError, RecursionError) as error:
+            cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
+            raise Unreadable(f"the request body is not a JSON object: {cause}") from None
+        self._body = body
+        self._history_key = history_key
+        self._edited = self._history_edited = False
+
+    def get(self, key: str) -> Any:
+        raw = self._fields.get(key)
+        return None if raw is None else loose.parse(raw)
+
+    def raw(self, key: str) -> bytes:
+        return bytes(self._fields.get(key, b""))
+
+    def has(self, key: str) -> bool:
+        """Whether the field holds anything, without decoding a long one."""
+        raw = self._fields.get(key)
+        return raw is not None and (len(raw) > 32 or bool(loose.parse(raw)))
+
+    def set(self, key: str, value: object) -> None:
+        self._fields[key] = loose.encode(value)
+        self._edited = True
+
+    def item(self, index: int) -> Any:
+        return loose.parse(self.items[index])
+
+    def replace_item(self, index: int, *values: object) -> None:
+        self.items[index : index + 1] = map(loose.encode, values)
+        self._history_edited = True
+
+    def insert_item(self, index: int, value: object) -> None:
+        self.items.insert(index, loose.encode(value))
+        self._history_edited = True
+
+    def to_bytes(self) -> bytes:
+        """The body as it came, or with the edits made and every other value as it came."""
+        if not (self._edited or self._history_edited):
+            return self._body
+        pieces: list[bytes | Raw] = []
+        for key, value in self._fields.items():
+            pieces += (b"," if pieces else b"{", loose.encode(key), b":")
+            if self._history_edited and key == self._history_key:
+                pieces += (b"[", b",".join(self.items), b"]")
+            else:
+                pieces.append(value)
+        return b"".join([*pieces, b"}"])
+
+    def estimate_tokens(self) -> int:
+        """Four bytes to a token, except in base64: an image or a signature costs far less than its length."""
+        body, starts = self._body, range(_SAMPLE_STEP // 2, len(self._body) - _SAMPLE_STEP // 2, _SAMPLE_STEP)
+        opaque = sum(_SAMPLE_STEP for start in starts if _BASE64.match(body, start))
+        return (len(body) - opaque + 3) // 4 + opaque // 100
+
+
+class History(Sequence[Entry]):
+    """Entries that are decoded when first asked for. Most turns look at the two ends only."""
+
+    def __init__(self, items: Sequence[Raw], read: Callable[[Any], Entry]) -> None:
+        self._items = tuple(items)
+        self._read = read
+        self._entries: dict[int, Entry] = {}
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @overload
+    def __getitem__(self, index: int) -> Entry: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Entry]: ...
+    def __getitem__(self, index: int | slice) -> Entry | Sequence[Entry]:
+        if isinstance(index, slice):
+            return [self[at] for at in range(*index.indices(len(self._items)))]
+        entry = self._entries.get(index)
+        if entry is None:
+            entry = self._entries[index] = self._read(loose.parse(self._items[index]))
+        return entry

@@ -1,0 +1,84 @@
+"""Cut a reply into frames. Every byte is in exactly one frame or in the remainder, in order."""
+
+import re
+from abc import ABC, abstractmethod
+
+# The bytes as they came, and the data in them; None for a comment or a blank line.
+Frame = tuple[bytes, bytes | None]
+
+_EVENT_END = re.compile(rb"\n\r?\n|\r\r\n?|\n\r(?=[^\n])")
+_COMMENTS = re.compile(rb"(?:(?::[^\r\n]*)?(?:\r?\n|\r(?=[^\n])))+")
+_JSON_TOKEN = re.compile(rb'[{}"]|\\.?', re.DOTALL)
+
+
+class Framer(ABC):
+    def __init__(self) -> None:
+        self.pending = bytearray()
+
+    @abstractmethod
+    def feed(self, data: bytes) -> list[Frame]: ...
+
+
+class WholeBody(Framer):
+    """A reply that is not a stream is all remainder."""
+
+    def feed(self, data: bytes) -> list[Frame]:
+        self.pending += data
+        return []
+
+
+class ServerSentEvents(Framer):
+    def feed(self, data: bytes) -> list[Frame]:
+        pending, frames, start = self.pending, [], 0
+        searched = max(0, len(pending) - 2)  # so that a long line is searched once
+        pending += data
+        for match in _EVENT_END.finditer(pending, searched):
+            raw = bytes(pending[start : match.end()])
+            frames.append((raw, event_data(raw)))
+            start = match.end()
+        # A comment keeps the client's connection alive, so it does not wait for a blank line.
+        if start < len(pending) and (comments := _COMMENTS.match(pending, start)):
+            frames.append((bytes(comments[0]), None))
+            start = comments.end()
+        del pending[:start]
+        return frames
+
+
+def event_data(raw: bytes) -> bytes | None:
+    lines = raw.removeprefix(b"\xef\xbb\xbf").splitlines()
+    data = [line[5:] for line in lines if line.startswith(b"data:")]
+    if data:
+        return b"\n".join(data)
+    return raw if raw.lstrip().startswith(b"{") else None  # Gemini's errors are bare JSON
+
+
+class JsonArray(Framer):
+    """Gemini's stream without `alt=sse`. A frame is an object with the bracket or comma before it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._scanned = self._depth = 0
+        self._in_string = False
+
+    def feed(self, data: bytes) -> list[Frame]:
+        pending, start = self.pending, 0
+        frames: list[Frame] = []
+        pending += data
+        scanned = len(pending)
+        for match in _JSON_TOKEN.finditer(pending, self._scanned):
+            token = match[0]
+            if token == b"\\":  # what it escapes is yet to come
+                scanned = match.start()
+            elif token == b'"':
+                self._in_string = not self._in_string
+            elif not self._in_string and token == b"{":
+                self._depth += 1
+            elif not self._in_string and token == b"}" and self._depth:
+                self._depth -= 1
+                if not self._depth:
+                    raw = bytes(pending[start : match.end()])
+                    frames.append((raw, raw[raw.index(b"{") :]))
+                    start = match.end()
+        del pending[:start]
+        self._scanned = scanned - start
+        return frames

@@ -1,0 +1,162 @@
+"""Gemini and Vertex `generateContent`. Requests may spell each key in camelCase or in snake_case."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from turnstop.apis import loose, model_path
+from turnstop.apis.base import Api, Kind, Reader
+from turnstop.apis.document import Document, History
+from turnstop.apis.loose import Object, number, obj, objects, text, tokens
+from turnstop.facts import Call, Entry, Prompt, Result, Usage
+
+_STATUSES = {401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
+_PATH_STEP = re.compile(r"""\[(\d{1,9})\]|\[['"](.*?)['"]\]|\.([^.\[]+)""")
+_MOST_PATH_STEPS = 64
+
+
+class Gemini(Api):
+    name = "gemini"
+    provider = "gemini"
+    history_key = "contents"
+    refusal_status = 400
+
+    def prompt(self, document: Document, path: str) -> Prompt:
+        config = obj(document.get("generationConfig") or document.get("generation_config"))
+        return Prompt(
+            model=model_path.model_in(path),
+            entries=History(document.items, _entry),
+            system=document.raw("systemInstruction") or document.raw("system_instruction"),
+            size=document.estimate_tokens(),
+            has_tools=document.has("tools") and _offers_tools(document.raw("tools")),
+            output_cap=number(config.get("maxOutputTokens") or config.get("max_output_tokens")),
+        )
+
+    def reader(self) -> Reader:
+        return GeminiReader()
+
+    def add_note(self, document: Document, after: int, note: str) -> None:
+        document.insert_item(after + 1, {"role": "user", "parts": [{"text": note}]})
+
+    def forbid_tools(self, document: Document) -> None:
+        key = "tool_config" if document.raw("tool_config") else "toolConfig"
+        config = {name: value for name, value in obj(document.get(key)).items() if name != "function_calling_config"}
+        document.set(key, config | {"functionCallingConfig": {"mode": "NONE"}})
+
+    def pin_model(self, document: Document, path: str, model: str) -> str:
+        if document.has("model"):
+            document.set("model", "models/" + model.removeprefix("models/"))
+        return model_path.with_model(path, model)
+
+    def error(self, status: int, code: str, message: str) -> Object:
+        name = _STATUSES.get(status, "UNAVAILABLE" if status >= 500 else "INVALID_ARGUMENT")
+        return {"error": {"code": status, "message": message, "status": name}}
+
+    def stream_error(self, status: int, code: str, message: str, reader: Reader) -> bytes:
+        """Bare JSON, as Google sends it. Gemini CLI ignores an error that is framed as an event."""
+        return bytes(loose.encode(self.error(status, code, message))) + b"\n"
+
+
+def _offers_tools(tools: bytes) -> bool:
+    """`[{"functionDeclarations": []}]` offers none."""
+    return len(tools) > 64 or any(value != [] for tool in objects(loose.parse(tools)) for value in tool.values())
+
+
+def _call_id(part: Object) -> str:
+    """Gemini CLI at times puts the tool's name and `__` before an id that it has sent without."""
+    return text(part.get("id")).rpartition("__")[2]
+
+
+def _result(part: Object) -> Result:
+    response = obj(part.get("response"))
+    content = next(iter(response.values())) if len(response) == 1 else response
+    media = loose.result_text(part["parts"]) if "parts" in part else ""
+    return Result(_call_id(part), loose.result_text(content) + media, bool(response.get("error")))
+
+
+def _entry(item: Any) -> Entry:
+    content = obj(item)
+    said, calls, results = [], [], []
+    given = content.get("parts")
+    for part in objects(given if isinstance(given, list) else [given]):
+        if call := obj(part.get("functionCall") or part.get("function_call")):
+            calls.append(Call(text(call.get("name")), loose.arguments(call.get("args")), _call_id(call)))
+        elif response := obj(part.get("functionResponse") or part.get("function_response")):
+            results.append(_result(response))
+        elif not part.get("thought"):
+            said.append(text(part.get("text")))
+    return Entry("model" if content.get("role") == "model" else "user", said, calls, results)
+
+
+class GeminiReader(Reader):
+    """A stream has no closing event: usage may follow the finish reason, and clients read until it closes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._usage: Object = {}
+        self._calls: list[Call] = []
+
+    def event(self, event: Object) -> Kind:
+        self.model = text(event.get("modelVersion")) or self.model
+        self._usage |= {key: value for key, value in obj(event.get("usageMetadata")).items() if value is not None}
+        self.failed |= bool(event.get("error"))
+        self.complete |= bool(obj(event.get("promptFeedback")).get("blockReason"))
+        for candidate in objects(event.get("candidates")):
+            alternative = bool(candidate.get("index"))
+            for part in objects(obj(candidate.get("content")).get("parts")):
+                if "functionCall" in part:
+                    self._call_part(obj(part["functionCall"]), alternative)
+                elif part.get("thought") or alternative:
+                    self.characters += len(text(part.get("text")))
+                else:
+                    self.say(text(part.get("text")))
+            if reason := candidate.get("finishReason"):
+                self.complete, self.call_open = True, False
+                self.answered = reason in ("STOP", 1)
+        return Kind.CONTENT
+
+    def whole(self, body: Object) -> None:
+        self.event(body)
+        self.complete = True
+
+    def _call_part(self, part: Object, alternative: bool) -> None:
+        if name := text(part.get("name")):
+            self._calls.append(Call(name, loose.arguments(part.get("args")), _call_id(part), alternative=alternative))
+            self.calls_begun += 1
+        for piece in objects(part.get("partialArgs")) if self._calls else ():
+            _add_argument(self._calls[-1].arguments, piece)
+        self.characters += len(loose.encode(part))
+        self.call_open = part.get("willContinue") is True
+
+    def calls(self) -> list[Call]:
+        return list(self._calls)
+
+    def usage(self) -> Sequence[Usage]:
+        usage = self._usage
+        if not any(key.endswith("TokenCount") and number(value) is not None for key, value in usage.items()):
+            return ()
+        prompt = tokens(usage, "promptTokenCount") + tokens(usage, "toolUsePromptTokenCount")
+        output = tokens(usage, "candidatesTokenCount") + tokens(usage, "thoughtsTokenCount")
+        return [Usage(prompt, output, tokens(usage, "cachedContentTokenCount"))]
+
+
+def _add_argument(arguments: object, piece: Object) -> None:
+    """Vertex streams arguments as a JSON path and a value. Strings at one path are joined."""
+    found = _PATH_STEP.findall(text(piece.get("jsonPath")))[:_MOST_PATH_STEPS]
+    steps: list[int | str] = [int(index) if index else quoted or plain for index, quoted, plain in found]
+    value = next((piece[key] for key in ("stringValue", "numberValue", "boolValue") if key in piece), None)
+    parent: Any = arguments
+    for step, following in zip(steps, [*steps[1:], None], strict=False):
+        if isinstance(parent, list) and isinstance(step, int) and step <= len(parent):
+            parent.extend([None] * (step + 1 - len(parent)))
+        elif isinstance(parent, dict) and isinstance(step, str):
+            parent.setdefault(step, None)
+        else:
+            return
+        slots: Any = parent
+        if following is None:
+            joined = isinstance(slots[step], str) and isinstance(value, str)
+            slots[step] = slots[step] + value if joined else value
+        elif slots[step] is None:
+            slots[step] = [] if isinstance(following, int) else {}
+        parent = slots[step]

@@ -1,0 +1,99 @@
+"""Read JSON that may hold anything anywhere. A value of the wrong type reads as empty."""
+
+import json
+from typing import Any
+
+import msgspec
+
+Object = dict[str, Any]
+Raw = msgspec.Raw
+
+MAX_TOKENS = 2**48  # keeps sums of absurd counts within 64 bits
+
+_decode = msgspec.json.Decoder().decode
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_items = msgspec.json.Decoder(list[Raw]).decode
+
+
+def _lenient(data: bytes | str | Raw) -> Any:
+    """msgspec turns down lone surrogates and huge numbers, which JSON allows, and a byte order mark."""
+    text = data if isinstance(data, str) else bytes(data).decode("utf-8-sig")
+    return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 4000 else digits)
+
+
+def parse(data: bytes | str | Raw, otherwise: object = None) -> Any:
+    try:
+        return _decode(data)
+    except (ValueError, RecursionError):
+        try:
+            return _lenient(data)
+        except (ValueError, RecursionError):
+            return otherwise
+
+
+def encode(value: object) -> Raw:
+    return Raw(json.dumps(value, separators=(",", ":")).encode())
+
+
+def split_object(data: bytes) -> dict[str, Raw]:
+    """The fields of an object, checked but not decoded. Raises ValueError or RecursionError."""
+    try:
+        return _decode_fields(data)
+    except ValueError:
+        whole = _lenient(data)
+    if not isinstance(whole, dict):
+        raise ValueError("it is not an object")
+    return {key: encode(value) for key, value in whole.items()}
+
+
+def split_array(data: Raw) -> list[Raw]:
+    """The items of an array, not decoded. A lone value is the only item, and null is none."""
+    try:
+        return _decode_items(data)
+    except ValueError:
+        whole = parse(data)
+    return [encode(item) for item in (whole if isinstance(whole, list) else [whole]) if whole is not None]
+
+
+def obj(value: object) -> Object:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: object) -> list[Object]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def number(value: object) -> int | None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
+        return None
+    return int(min(value, MAX_TOKENS))
+
+
+def tokens(source: Object, key: str) -> int:
+    return number(source.get(key)) or 0
+
+
+def texts(content: object) -> list[str]:
+    """The text blocks of content that is a string or a list."""
+    if isinstance(content, str):
+        return [content]
+    return [block["text"] for block in objects(content) if isinstance(block.get("text"), str)]
+
+
+def result_text(content: object) -> str:
+    """A tool's result as text. Other blocks, such as images, stay in as JSON, so that a change in them shows."""
+    blocks = content if isinstance(content, list) else [content]
+    return "".join(
+        block if isinstance(block, str) else text(obj(block).get("text")) or json.dumps(block) for block in blocks
+    )
+
+
+def arguments(value: object) -> object:
+    """Arguments given as a JSON string or as a value. Text that is not JSON stands for itself."""
+    if isinstance(value, str):
+        return parse(value, otherwise=value) if value.strip() else {}
+    return {} if value is None else value

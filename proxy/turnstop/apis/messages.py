@@ -1,0 +1,159 @@
+"""Anthropic Messages, directly and on Vertex."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from turnstop.apis import loose, model_path
+from turnstop.apis.base import Api, Kind, Reader, sse_event
+from turnstop.apis.document import Document, History
+from turnstop.apis.loose import Object, number, obj, objects, text, texts, tokens
+from turnstop.facts import Call, Entry, Prompt, Result, Usage
+
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
+
+
+class Messages(Api):
+    name = "messages"
+    provider = "anthropic"
+    history_key = "messages"
+    refusal_status = 402
+
+    def prompt(self, document: Document, path: str) -> Prompt:
+        return Prompt(
+            model=model_path.model_in(path) or text(document.get("model")),
+            entries=History(document.items, _entry),
+            system=document.raw("system"),
+            size=document.estimate_tokens(),
+            has_tools=document.has("tools"),
+            output_cap=number(document.get("max_tokens")),
+        )
+
+    def reader(self) -> Reader:
+        return MessagesReader()
+
+    def add_note(self, document: Document, after: int, note: str) -> None:
+        """Straight after the results, so that text which the client adds to the message later does not move it."""
+        message = obj(document.item(after))
+        content = message.get("content")
+        blocks = list(content) if isinstance(content, list) else [{"type": "text", "text": text(content)}]
+        results = [at for at, block in enumerate(blocks) if obj(block).get("type") == "tool_result"]
+        blocks.insert(results[-1] + 1 if results else len(blocks), {"type": "text", "text": note})
+        document.replace_item(after, message | {"content": blocks})
+
+    def forbid_tools(self, document: Document) -> None:
+        document.set("tool_choice", {"type": "none"})
+
+    def pin_model(self, document: Document, path: str, model: str) -> str:
+        return (
+            model_path.with_model(path, model)
+            if model_path.model_in(path)
+            else super().pin_model(document, path, model)
+        )
+
+    def error(self, status: int, code: str, message: str) -> Object:
+        kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+        return {"type": "error", "error": {"type": kind, "message": message}}
+
+    def stream_error(self, status: int, code: str, message: str, reader: Reader) -> bytes:
+        return sse_event(self.error(status, code, message), "error")
+
+
+def _call(block: Object) -> Call:
+    return Call(text(block.get("name")), loose.arguments(block.get("input")), text(block.get("id")))
+
+
+def _entry(item: Any) -> Entry:
+    message = obj(item)
+    role, content = message.get("role"), message.get("content")
+    if role == "assistant":
+        uses = [block for block in objects(content) if block.get("type") == "tool_use"]
+        # The results of calls made from server-side code must stand alone in their message.
+        from_code = any(obj(use.get("caller")).get("type", "direct") != "direct" for use in uses)
+        return Entry("model", texts(content), [_call(use) for use in uses], sealed=from_code)
+    results = [
+        Result(text(block.get("tool_use_id")), loose.result_text(block.get("content")), block.get("is_error") is True)
+        for block in objects(content)
+        if block.get("type") == "tool_result"
+    ]
+    return Entry("user" if role == "user" else "system", texts(content), results=results)
+
+
+class MessagesReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._usage: Object = {}
+        self._calls: list[Call] = []
+        self._open: dict[int | None, tuple[Call, list[str]]] = {}
+
+    def event(self, event: Object) -> Kind:
+        kind, index = event.get("type"), number(event.get("index"))
+        if kind == "content_block_delta":
+            delta = obj(event.get("delta"))
+            self.say(text(delta.get("text")))
+            piece = text(delta.get("partial_json") or delta.get("thinking"))
+            self.characters += len(piece)
+            if index in self._open:
+                self._open[index][1].append(piece)
+        elif kind == "content_block_start":
+            block = obj(event.get("content_block"))
+            self.say(text(block.get("text")))
+            if block.get("type") == "tool_use":
+                self._open[index] = (_call(block), [])
+                self.calls_begun += 1
+        elif kind == "content_block_stop" and index in self._open:
+            call, pieces = self._open.pop(index)
+            if not event.get("incomplete"):
+                given = "".join(pieces)
+                self._calls.append(call._replace(arguments=loose.arguments(given)) if given else call)
+        elif kind == "message_start":
+            self._message(obj(event.get("message")))
+        elif kind == "message_delta":
+            self._message({"usage": event.get("usage")} | obj(event.get("delta")))
+        elif kind == "message_stop":
+            self.complete = True
+            return Kind.CLOSING
+        elif kind == "error":
+            self.failed = True
+            return Kind.CLOSING
+        elif kind == "ping":
+            return Kind.ASIDE
+        self.call_open = bool(self._open)
+        return Kind.CONTENT
+
+    def whole(self, body: Object) -> None:
+        self._message(body)
+        self.complete, self.failed = True, body.get("type") == "error"
+
+    def _message(self, message: Object) -> None:
+        self.model = text(message.get("model")) or self.model
+        self._usage |= {key: value for key, value in obj(message.get("usage")).items() if value is not None}
+        if reason := message.get("stop_reason"):
+            self.answered = reason in ("end_turn", "stop_sequence", "refusal")
+        for block in objects(message.get("content")):
+            self.say(text(block.get("text")))
+            if block.get("type") == "tool_use":
+                self._calls.append(_call(block))
+                self.calls_begun += 1
+
+    def calls(self) -> list[Call]:
+        return list(self._calls)
+
+    def usage(self) -> Sequence[Usage]:
+        if number(self._usage.get("input_tokens")) is None:
+            return ()
+        # The top level leaves out compactions and advisors.
+        return [_usage(part) for part in objects(self._usage.get("iterations")) or [self._usage]]
+
+
+def _usage(part: Object) -> Usage:
+    read, write = tokens(part, "cache_read_input_tokens"), tokens(part, "cache_creation_input_tokens")
+    for_an_hour = tokens(obj(part.get("cache_creation")), "ephemeral_1h_input_tokens")
+    prompt = tokens(part, "input_tokens") + read + write
+    return Usage(prompt, tokens(part, "output_tokens"), read, write, for_an_hour, text(part.get("model")))

@@ -1,0 +1,115 @@
+"""Reads a reply as it passes, and says which of its bytes may go to the client now.
+
+Only whole events go out, so that an error of ours can follow any of them. Three things wait: tool calls that could
+stop the run, until they are judged; the closing event, until the turn is stored; and a reply that is not a stream.
+"""
+
+from collections.abc import Callable, Sequence
+
+from turnstop.apis import loose
+from turnstop.apis.base import Api, Kind
+from turnstop.apis.framing import Frame, Framer, JsonArray, ServerSentEvents, WholeBody, event_data
+from turnstop.facts import Call
+
+MAX_WAITING_BYTES = 128 << 20
+
+
+class Oversized(Exception):
+    """More of a reply would have to wait in memory than any real one needs."""
+
+
+class Meter:
+    def __init__(
+        self,
+        api: Api,
+        *,
+        hide_usage: bool = False,
+        safe_calls: int | None = None,
+        would_stop: Callable[[Sequence[Call]], object] = lambda calls: None,
+    ) -> None:
+        """The first `safe_calls` calls of a reply cannot stop the run; None if no call can."""
+        self.reader = api.reader()
+        self.closed = False  # the closing event has come
+        self.blocked = False  # a call in this reply stops the run
+        self._api = api
+        self._hide_usage = hide_usage
+        self._safe_calls = safe_calls
+        self._would_stop = would_stop
+        self._framer: Framer | None = None
+        self._blanks = b""
+        self._held = bytearray()
+        self._sent_any = False
+
+    def feed(self, data: bytes) -> bytes:
+        if self._framer is None:
+            # By its first byte, since hosts and gateways mislabel or omit the content type.
+            data = self._blanks + data
+            if not (first := data.lstrip()[:1]):
+                self._blanks = data
+                return b""
+            self._framer = {b"{": WholeBody, b"[": JsonArray}.get(first, ServerSentEvents)()
+            self._blanks = b""
+        ready = b"".join([self._take(frame) for frame in self._framer.feed(data)])
+        if len(self._framer.pending) + len(self._held) > MAX_WAITING_BYTES:
+            raise Oversized
+        self._sent_any |= bool(ready)
+        return ready
+
+    def _take(self, frame: Frame) -> bytes:
+        raw, data = frame
+        reader = self.reader
+        if self.closed:
+            kind = Kind.CLOSING
+        elif data is None:
+            kind = Kind.ASIDE
+        elif isinstance(event := loose.parse(data), dict):
+            kind = reader.event(event)
+        else:
+            kind = reader.other(data)
+        if kind is Kind.ASIDE:
+            return raw
+        if kind is Kind.USAGE_ONLY and self._hide_usage:
+            return b""
+        if kind is Kind.CLOSING:
+            self.closed = True
+        elif self._safe_calls is None or reader.calls_begun <= self._safe_calls:
+            return raw
+        self._held += raw
+        if self.closed or self.blocked or reader.call_open:
+            return b""
+        if self._would_stop(reader.calls()):
+            self.blocked = True
+            return b""
+        self._safe_calls = reader.calls_begun
+        return self.release()
+
+    def end(self) -> None:
+        """The provider has closed the reply properly."""
+        framer = self._framer
+        rest = bytes(framer.pending) if framer else self._blanks
+        if isinstance(framer, WholeBody) and isinstance(body := loose.parse(rest), dict):
+            self.reader.whole(body)
+            self._held += rest
+        elif isinstance(framer, ServerSentEvents) and (data := event_data(rest)) is not None:
+            last = self._take((rest, data))  # an event that lacks its blank line
+            self._held += last
+        else:
+            self.reader.characters += len(rest.strip(b" \r\n]"))
+            self._held += rest
+        if framer:
+            framer.pending.clear()
+        self.reader.ended()
+
+    def release(self) -> bytes:
+        """What was held back. After the closing event that is every byte so far."""
+        held, self._held = self._held, bytearray()
+        if self.closed and self._framer:
+            held += self._framer.pending
+            self._framer.pending.clear()
+        return bytes(held)
+
+    def error(self, status: int, code: str, message: str) -> bytes:
+        """What ends this stream with an error, in place of all that is held back."""
+        if not isinstance(self._framer, JsonArray):
+            return self._api.stream_error(status, code, message, self.reader)
+        return (b"," if self._sent_any else b"[") + bytes(loose.encode(self._api.error(status, code, message))) + b"]"

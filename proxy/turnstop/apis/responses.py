@@ -1,0 +1,172 @@
+"""OpenAI Responses."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from turnstop.apis import loose
+from turnstop.apis.base import Kind, Reader, sse_event
+from turnstop.apis.document import Document, History
+from turnstop.apis.loose import Object, number, obj, objects, text, texts, tokens
+from turnstop.apis.openai import OpenAiApi
+from turnstop.facts import Call, Entry, Prompt, Result, Usage
+
+_NAMELESS_CALLS = ("local_shell_call", "shell_call", "computer_call", "apply_patch_call", "tool_search_call")
+# xAI runs these itself, though it streams them as custom tool calls.
+_X_SEARCHES = ("x_keyword_search", "x_semantic_search", "x_user_search", "x_thread_fetch")
+_CLOSING_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+
+class Responses(OpenAiApi):
+    name = "responses"
+    history_key = "input"
+    refusal_status = 400
+
+    def prompt(self, document: Document, path: str) -> Prompt:
+        given = document.get("conversation")
+        conversation = text(given) or text(obj(given).get("id"))
+        return Prompt(
+            model=text(document.get("model")),
+            entries=History(document.items, _entry),
+            system=document.raw("instructions"),
+            size=document.estimate_tokens(),
+            has_tools=document.has("tools") or (bool(document.items) and bool(obj(document.item(0)).get("tools"))),
+            output_cap=number(document.get("max_output_tokens")),
+            continues=text(document.get("previous_response_id")) or conversation,
+            conversation=conversation,
+            compaction=path.rstrip("/").endswith("/compact"),
+            background=document.get("background") is True,
+        )
+
+    def reader(self) -> Reader:
+        return ResponsesReader()
+
+    def add_note(self, document: Document, after: int, note: str) -> None:
+        if isinstance(bare := document.item(after), str):
+            document.replace_item(after, {"role": "user", "content": bare})
+        message = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": note}]}
+        document.insert_item(after + 1, message)
+
+    def forbid_tools(self, document: Document) -> None:
+        document.set("tool_choice", "none")
+
+    def stream_error(self, status: int, code: str, message: str, reader: Reader) -> bytes:
+        """Codex retries on any code but `invalid_prompt`; the openai SDK raises only on a top-level `error`."""
+        error = {"code": "invalid_prompt", "message": message}
+        response = {"id": reader.id, "object": "response", "status": "failed", "output": [], "error": error}
+        sequence = reader.sequence + 1 if isinstance(reader, ResponsesReader) else 0
+        event = {"type": "response.failed", "sequence_number": sequence, "response": response}
+        return sse_event(event | self.error(status, code, message), "response.failed")
+
+
+def _call(item: Object) -> Call | None:
+    """The call in an item, if it is the client's to run."""
+    kind, name = item.get("type"), text(item.get("name"))
+    call_id, namespace = text(item.get("call_id")), text(item.get("namespace"))
+    if kind == "function_call":
+        return Call(name, loose.arguments(item.get("arguments")), call_id, namespace)
+    if kind == "custom_tool_call" and name not in _X_SEARCHES:
+        return Call(name, item.get("input") or "", call_id, namespace)
+    if kind not in _NAMELESS_CALLS or text(obj(item.get("environment")).get("type")).startswith("container"):
+        return None
+    if kind == "tool_search_call" and item.get("execution") != "client":
+        return None
+    given = item.get("action") or item.get("actions") or item.get("operation") or item.get("arguments")
+    return Call(kind, loose.arguments(given), call_id)
+
+
+def _entry(given: Any) -> Entry:
+    if isinstance(given, str):
+        return Entry("user", [given])
+    item = obj(given)
+    kind, role = text(item.get("type")), item.get("role")
+    if call := _call(item):
+        return Entry("model", calls=[call])
+    if kind.endswith("_output") and item.get("execution") != "server" and kind != "program_output":
+        output = loose.result_text(item.get("output", item.get("tools")))
+        return Entry("user", results=[Result(text(item.get("call_id")), output, item.get("status") == "failed")])
+    if role == "assistant":
+        return Entry("model", texts(item.get("content")))
+    if kind == "reasoning" or kind.endswith(("_call", "_output")):
+        return Entry("model")
+    return Entry("user" if role == "user" else "system", texts(item.get("content")))
+
+
+class ResponsesReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self.sequence = -1
+        self._usage: Object = {}
+        self._calls: list[Call] = []
+        self._open: set[int | None] = set()
+        self._awaits_approval = False
+
+    def event(self, event: Object) -> Kind:
+        kind = text(event.get("type"))
+        self.sequence = number(event.get("sequence_number")) or self.sequence + 1
+        if kind == "response.output_text.delta":
+            self.say(text(event.get("delta")))
+        elif kind.endswith(".delta"):
+            self.characters += len(text(event.get("delta")))
+        elif kind in ("response.output_item.added", "response.output_item.done"):
+            self._item_event(obj(event.get("item")), number(event.get("output_index")), kind.endswith("done"))
+        elif kind in _CLOSING_EVENTS:
+            self.whole(obj(event.get("response")), status=kind.removeprefix("response."))
+            return Kind.CLOSING
+        elif kind == "error":
+            self.failed = True
+        elif kind in ("keepalive", "ping"):
+            return Kind.ASIDE
+        elif response := obj(event.get("response")):
+            self._envelope(response)
+        return Kind.CONTENT
+
+    def _item_event(self, item: Object, index: int | None, done: bool) -> None:
+        if _call(item) and index not in self._open:
+            self._open.add(index)
+            self.calls_begun += 1
+        if done:
+            self._open.discard(index)
+            self._take(item, self._calls)
+        self.call_open = bool(self._open)
+
+    def _take(self, item: Object, calls: list[Call]) -> None:
+        kind = text(item.get("type"))
+        if call := _call(item):
+            calls.append(call)
+        elif kind.endswith("_output") and (answered := item.get("call_id")):
+            calls[:] = [call for call in calls if call.id != answered]  # the server ran that one
+        self._awaits_approval |= kind == "mcp_approval_request"
+
+    def _envelope(self, response: Object) -> None:
+        self.id = text(response.get("id")) or self.id
+        self.model = text(response.get("model")) or self.model
+        self._usage = obj(response.get("usage")) or self._usage
+
+    def whole(self, body: Object, status: str = "") -> None:
+        self._envelope(body)
+        status = status or text(body.get("status"))
+        calls: list[Call] = []
+        said = ""
+        for item in objects(body.get("output")):
+            self._take(item, calls)
+            if item.get("type") == "message":
+                said += "".join(texts(item.get("content")))
+        if len(calls) > len(self._calls):  # a stream's closing event can hold items that it never announced
+            self._calls = calls
+        if not self.text:
+            self.say(said)
+        self.queued = status in ("queued", "in_progress")
+        self.failed |= status == "failed" or bool(body.get("error"))
+        self.answered = status == "completed" and not self._awaits_approval
+        self.complete, self.call_open = not self.queued, False
+
+    def calls(self) -> list[Call]:
+        return list(self._calls)
+
+    def usage(self) -> Sequence[Usage]:
+        prompt = number(self._usage.get("input_tokens"))
+        if prompt is None:
+            return ()
+        details = obj(self._usage.get("input_tokens_details"))
+        read, write = tokens(details, "cached_tokens"), tokens(details, "cache_write_tokens")
+        return [Usage(prompt, tokens(self._usage, "output_tokens"), read, write)]
