@@ -1,0 +1,196 @@
+"""Whether a turn may go to the provider: admitted with a hold, refused, or told to wait for other holds."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from turnstop.events import SteerEvent
+from turnstop.facts import Usage
+from turnstop.limits import budgets, identity, loops, notes, prompts, views, wording
+from turnstop.limits.books import Books
+from turnstop.limits.budgets import Gauge
+from turnstop.limits.identity import Names, Place
+from turnstop.limits.reading import Marks, Reading
+from turnstop.limits.records import Conversation, Hold, LoopMemory, Steer, Stop, Ticket
+from turnstop.limits.scopes import Scopes, alert_turns_in_flight
+from turnstop.settings.schema import Settings
+
+UNPRICED = "unpriced"
+
+
+class Request(NamedTuple):
+    turn: str  # an id that nothing else has
+    proxy: str
+    names: Names
+    marks: Marks
+    reading: Reading
+    model: str
+    price: Callable[[Usage], int | None]
+
+
+class Deadline(NamedTuple):
+    seconds: float
+    stop: Stop
+
+
+class Admitted(NamedTuple):
+    ticket: Ticket
+    limits: Settings
+    loops: LoopMemory
+    notes: Sequence[tuple[int, str]]
+    gauges: Sequence[Gauge]  # before this turn
+    deadline: Deadline | None
+    changes: int
+
+
+class Refused(NamedTuple):
+    run: str
+    session: str
+    reason: str
+    message: str
+
+
+class Wait(NamedTuple):
+    line: str  # requests in one line wait for the same holds
+
+
+def admit(books: Books, request: Request) -> Admitted | Refused | Wait:
+    reading = request.reading
+    place = identity.identify(books, request.names, request.marks, reading, request.turn)
+    scopes, conversation = place.scopes, place.conversation
+    enforcing, limits = books.settings.enforcing, books.limits(scopes.run)
+    accounts = scopes.accounts()
+    if window := budgets.window_key(limits, books.now):
+        accounts["window"] = books.window(window)
+        budgets.expire_holds(books, accounts["window"])
+    gauges = budgets.gauges(limits, accounts, books.now)
+
+    verdict = loops.judge_results(conversation.loops, reading.results, limits)
+    estimate = _prompt_estimate(conversation, reading)
+    worst_case = Usage(estimate, reading.prompt.output_cap or budgets.DEFAULT_OUTPUT_CAP)
+    dollars = budgets.tightest(gauges, "cost")
+    cost = request.price(worst_case) if dollars else 0
+    spent = budgets.reached(gauges)
+    stop = scopes.stop or (spent and spent.stop()) or verdict.stop or (Stop(UNPRICED) if cost is None else None)
+    if stop and enforcing:
+        return _refuse(books, place, request, stop, dollars)
+    if stop:
+        scopes.impose(stop)
+    elif enforcing and (full := budgets.crowded(gauges)):
+        lines = {"run": scopes.run.id, "session": scopes.session.id, "window": window}
+        return Wait(f"{full.scope}:{lines[full.scope]}")
+
+    ticket = Ticket(
+        turn=request.turn,
+        run=scopes.run.id,
+        session=scopes.session.id,
+        conversation=conversation.id,
+        window=window,
+        opening=reading.opening,
+        context=reading.context,
+        depth=reading.depth,
+        size=reading.prompt.size,
+        prompt_estimate=estimate,
+        provider_conversation=reading.prompt.conversation,
+        background=reading.prompt.background,
+        may_compact=place.may_compact,
+    )
+    conversation.loops = verdict.memory
+    report_steers(scopes, verdict.steers)
+    placed = _add_notes(books, place, request, ticket, gauges, verdict.steers)
+
+    for account in accounts.values():
+        budgets.hold(account, ticket.turn, Hold(estimate + worst_case.output, cost or 0, request.proxy, books.now))
+    prompts.begin_turn(scopes.run, conversation)
+    scopes.touch(conversation)
+    conversation.in_flight, conversation.asked = ticket.turn, reading.asked
+    _save(books, place, reading)
+    if window:
+        books.save_window(window, accounts["window"])
+    cut = deadline(gauges, limits)
+    return Admitted(ticket, limits, conversation.loops, placed, gauges, cut, scopes.control.changes)
+
+
+def deadline(gauges: Sequence[Gauge], limits: Settings) -> Deadline | None:
+    """When a turn in flight is to be cut."""
+    time = budgets.tightest(gauges, "time") if limits.cut_in_flight and limits.enforcing else None
+    return time and Deadline(time.left, time.stop(time.allowed))
+
+
+def report_steers(scopes: Scopes, steers: Sequence[Steer]) -> None:
+    run, books = scopes.run, scopes.books
+    for steer in steers:
+        run.steers += 1
+        noted = books.settings.enforcing and books.limits(run).notes
+        books.events.append(
+            SteerEvent(
+                run=run.id, session=run.session, reason=steer.reason, tool=steer.tool, count=steer.count, noted=noted
+            )
+        )
+
+
+def _prompt_estimate(conversation: Conversation, reading: Reading) -> int:
+    """Bytes are a poor guide, so go from the conversation's last real count where there is one."""
+    size, known = reading.prompt.size, conversation.prompt_tokens
+    if reading.prompt.continues:
+        return known + conversation.output_tokens + size
+    if known and size >= conversation.size:
+        return known + size - conversation.size
+    return size
+
+
+def _refuse(books: Books, place: Place, request: Request, stop: Stop, dollars: Gauge | None) -> Refused:
+    scopes, conversation = place.scopes, place.conversation
+    run, session = scopes.run.id, scopes.session.id
+    if stop.reason == UNPRICED and dollars:
+        message = wording.unpriced_message(run, request.model, dollars.key)
+    elif stop.scope == "window":
+        message = wording.window_message(stop, run, budgets.window_left(books.settings, books.now))
+    else:
+        message = wording.stop_message(stop, run, session)
+        stops_now = not scopes.stop and scopes.impose(stop)
+        if stops_now:
+            views.report_end(scopes)
+        if stops_now and stop.reason == loops.STALE:
+            alert_turns_in_flight(books)
+        # Text that came after the stop stays new, so that a person can send it again once `prompt_gap` has passed.
+        if stops_now or not conversation.has_tools:
+            conversation.asked = request.reading.asked
+    _save(books, place, request.reading)
+    return Refused(run, session, stop.reason, message)
+
+
+def _add_notes(
+    books: Books, place: Place, request: Request, ticket: Ticket, gauges: Sequence[Gauge], steers: Sequence[Steer]
+) -> list[tuple[int, str]]:
+    run, conversation = place.scopes.run, place.conversation
+    limits, memory = books.limits(run), conversation.loops
+    new, warns = [], False
+    if limits.enforcing and not conversation.side and not place.compacts:
+        if limits.final_answer:
+            likely = Usage(ticket.prompt_estimate, conversation.output_tokens)
+            cost = request.price(likely) if budgets.tightest(gauges, "cost") else 0
+            last = budgets.last_allowed(gauges, likely.prompt + likely.output, cost or 0)
+            ticket.last = last and last.stop()
+        own = [gauge for gauge in gauges if gauge.scope == "run"]
+        warns = bool(limits.warn_at and not run.warned and any(gauge.ratio >= limits.warn_at for gauge in own))
+        if ticket.last:
+            new = [wording.final_note(ticket.last)]
+        else:
+            due = [*filter(None, [memory.steer]), *(steer for steer in steers if steer.reason == loops.STALE)]
+            new = [*map(wording.steer_note, due), *([wording.warning_note(own)] if warns else [])]
+    placed, delivered = notes.update(
+        books, conversation, request.reading, new if limits.notes else [], search=place.fresh
+    )
+    run.warned |= warns and delivered
+    if delivered or not (limits.notes and limits.enforcing) or limits.allow_polling:
+        memory.steer = None
+    return placed
+
+
+def _save(books: Books, place: Place, reading: Reading) -> None:
+    conversation = place.conversation
+    conversation.claimed = True
+    conversation.depth, conversation.had_history = reading.depth, reading.has_history
+    books.save_conversation(conversation)
+    identity.remember_opening(books, place, reading)
+    place.scopes.save()

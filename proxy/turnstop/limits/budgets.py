@@ -1,0 +1,153 @@
+"""Turns, tokens, dollars and time: what is used, what is held, and whether there is room for one more turn."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from turnstop.limits.books import DAY, Books
+from turnstop.limits.records import NANO, Account, Charge, Hold, Scope, Stop
+from turnstop.settings.schema import Settings
+
+DEFAULT_OUTPUT_CAP = 8192
+LEASE_SECONDS = 10.0
+
+Unit = Literal["turns", "tokens", "cost", "time"]
+
+# In the order in which they are checked.
+LIMITS: dict[str, tuple[Scope, Unit]] = {
+    "max_turns": ("run", "turns"),
+    "session_max_turns": ("session", "turns"),
+    "max_total_tokens": ("run", "tokens"),
+    "session_max_total_tokens": ("session", "tokens"),
+    "max_cost_usd": ("run", "cost"),
+    "session_max_cost_usd": ("session", "cost"),
+    "max_duration": ("run", "time"),
+    "session_deadline": ("session", "time"),
+    "window_max_tokens": ("window", "tokens"),
+    "window_max_cost_usd": ("window", "cost"),
+}
+
+
+class Gauge(NamedTuple):
+    """One limit in force, against its account. Cost is in billionths of a dollar."""
+
+    key: str
+    scope: Scope
+    unit: Unit
+    used: float
+    held: int
+    allowed: float
+
+    def shown(self, amount: float) -> float:
+        return amount / NANO if self.unit == "cost" else round(amount, 3)
+
+    def stop(self, used: float | None = None) -> Stop:
+        return Stop(self.key, self.scope, self.shown(self.used if used is None else used), self.shown(self.allowed))
+
+    @property
+    def left(self) -> float:
+        return max(0, self.allowed - self.used)
+
+    @property
+    def ratio(self) -> float:
+        return self.used / self.allowed if self.allowed else 1.0
+
+
+def used(account: Account, unit: Unit, now: float) -> float:
+    if unit == "turns":
+        return account.turns - account.forgiven[0]
+    if unit == "tokens":
+        return account.tokens - account.forgiven[1]
+    if unit == "cost":
+        return account.cost - account.forgiven[2]
+    return 0.0 if account.clock is None else max(0.0, now - account.clock)
+
+
+def _held(account: Account, unit: Unit) -> int:
+    if unit == "time" or not account.holds:
+        return 0
+    live = (hold for hold in account.holds.values() if not hold.lapsed)
+    return sum(1 if unit == "turns" else hold.tokens if unit == "tokens" else hold.cost for hold in live)
+
+
+def gauges(limits: Settings, accounts: dict[Scope, Account], now: float) -> list[Gauge]:
+    found = []
+    for key, (scope, unit) in LIMITS.items():
+        allowed = getattr(limits, key)
+        if allowed is not None and (account := accounts.get(scope)) is not None:
+            allowed = round(allowed * NANO) if unit == "cost" else allowed
+            found.append(Gauge(key, scope, unit, used(account, unit, now), _held(account, unit), allowed))
+    return found
+
+
+def reached(found: Sequence[Gauge]) -> Gauge | None:
+    return next((gauge for gauge in found if gauge.used >= gauge.allowed), None)
+
+
+def crowded(found: Sequence[Gauge]) -> Gauge | None:
+    """A limit that turns in flight may yet reach."""
+    return next((gauge for gauge in found if gauge.used + gauge.held >= gauge.allowed), None)
+
+
+def tightest(found: Sequence[Gauge], unit: Unit) -> Gauge | None:
+    return min((gauge for gauge in found if gauge.unit == unit), key=lambda gauge: gauge.left, default=None)
+
+
+def last_allowed(found: Sequence[Gauge], tokens: int, cost: int) -> Gauge | None:
+    """The limit that a turn of about this size will reach. How long a turn takes cannot be told beforehand."""
+    size = {"turns": 1, "tokens": tokens, "cost": cost}
+    near = (gauge for gauge in found if gauge.scope != "window" and gauge.unit in size)
+    return next((gauge for gauge in near if gauge.used + size[gauge.unit] >= gauge.allowed), None)
+
+
+def window_key(settings: Settings, now: float) -> str:
+    """Empty when no window is limited, which spares the store one record that every turn would write."""
+    if settings.window_max_tokens is None and settings.window_max_cost_usd is None:
+        return ""
+    return f"{settings.window:g}:{int(now // settings.window)}"
+
+
+def window_left(settings: Settings, now: float) -> float:
+    return settings.window - now % settings.window
+
+
+def expire_holds(books: Books, account: Account) -> None:
+    """The provider has most likely taken on the turn of a proxy that died, so the turn counts. Its usage is lost."""
+    for turn, hold in list(account.holds.items()):
+        age = books.now - hold.at
+        if hold.lapsed and age > DAY:
+            del account.holds[turn]
+        elif not hold.lapsed and age > LEASE_SECONDS and turn not in books.lease(hold.proxy):
+            hold.lapsed = True
+            account.turns += 1
+            account.estimated_turns += 1
+
+
+def hold(account: Account, turn: str, held: Hold) -> None:
+    account.holds[turn] = held
+    if account.clock is None:
+        account.clock = held.at
+
+
+def release(account: Account, turn: str, charge: Charge | None) -> None:
+    """End a hold, and count its turn unless the provider never took it on."""
+    held = account.holds.pop(turn, None)
+    if held and held.lapsed:
+        account.turns -= 1
+        account.estimated_turns -= 1
+    if charge:
+        account.turns += 1
+        spend(account, charge)
+    elif account.turns == account.forgiven[0] and not account.holds:
+        account.clock = None
+
+
+def spend(account: Account, charge: Charge, sign: int = 1) -> None:
+    account.estimated_turns += sign * charge.estimated
+    account.tokens += sign * charge.tokens.total
+    account.cost += sign * (charge.cost or 0)
+
+
+def start_afresh(account: Account, now: float) -> None:
+    account.stop = account.would_stop = None
+    account.forgiven = (account.turns, account.tokens, account.cost)
+    account.clock = now if account.in_flight else None

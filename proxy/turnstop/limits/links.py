@@ -1,0 +1,111 @@
+"""Find the earlier reply that a request continues, in a fixed number of look-ups.
+
+A reply is filed under its last call's id, under its content with the conversation's opening, and under its content
+alone. The first survives a trimmed history, the second survives rewritten ids, and the third survives both.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from turnstop.digest import digest
+from turnstop.facts import Reply
+from turnstop.limits.books import Books
+from turnstop.limits.reading import Echo, Reading, echo_of
+from turnstop.limits.records import Conversation, Link, Ticket
+
+TWINS_KEPT = 128  # conversations with one opening that got the very same reply
+STRANGERS_KEPT = 8
+_TOGETHER = 60  # twins that were answered this close together are taken to come back in the same order
+
+
+class Found(NamedTuple):
+    conversation: Conversation
+    at_head: bool  # it continues the conversation's newest reply
+
+
+def _keys(echo: Echo, opening: str) -> tuple[str, str, str]:
+    """They share a prefix, so that a store keeps them side by side."""
+    return echo.call_id, f"{echo.content}:{opening}", echo.content
+
+
+def keys_sought(reading: Reading) -> list[str]:
+    if reading.prompt.continues:
+        return [digest(reading.prompt.continues)]
+    return [key for echo in reading.echoes for key in _keys(echo, reading.opening) if key]
+
+
+def keys_filed(ticket: Ticket, reply: Reply) -> tuple[Link, dict[str, int]]:
+    """The link to a reply, and the keys that it goes under, each with how many links it keeps."""
+    link = Link(ticket.conversation, ticket.turn, 0, "", ticket.opening, ticket.context, ticket.depth)
+    keys = {digest(name): 1 for name in (reply.id, ticket.provider_conversation) if name}
+    if echo := echo_of(reply.text, [call for call in reply.calls if not call.alternative]):
+        link.content = echo.content
+        keys |= zip(_keys(echo, ticket.opening), (STRANGERS_KEPT, TWINS_KEPT, STRANGERS_KEPT), strict=True)
+    keys.pop("", None)
+    return link, keys
+
+
+def file(books: Books, link: Link, keys: dict[str, int]) -> None:
+    link.at = books.now
+    for key, most in keys.items():
+        others = [other for other in books.links(key) if other.conversation != link.conversation]
+        books.save_links(key, [*others, link][-most:])
+
+
+def find(books: Books, reading: Reading, fits: Callable[[Conversation], bool]) -> Found | None:
+    if reading.prompt.continues:
+        return _best(books, books.links(digest(reading.prompt.continues)), lambda found: fits(found.conversation))
+    for echo in reading.echoes:
+        if found := _find_echo(books, echo, reading.opening, fits):
+            # Behind a newer reply that cannot be recognised, the conversation has still moved on.
+            return found if echo is reading.echoes[0] else found._replace(at_head=True)
+    return None
+
+
+def _find_echo(books: Books, echo: Echo, opening: str, fits: Callable[[Conversation], bool]) -> Found | None:
+    id_key, opening_key, content_key = _keys(echo, opening)
+
+    def sure(found: Found) -> bool:
+        return fits(found.conversation)
+
+    def likely(found: Found) -> bool:
+        return found.at_head and sure(found)
+
+    def likely_by_opening(found: Found) -> bool:
+        """A short reply may as well be a few-shot example, unless the conversation was seen from its start."""
+        return likely(found) and (echo.distinctive or not found.conversation.adopted)
+
+    def searches() -> Iterator[tuple[list[Link], Callable[[Found], bool]]]:
+        by_id = books.links(id_key) if id_key else []
+        yield [link for link in by_id if (link.content, link.opening) == (echo.content, opening)], sure
+        twins = books.links(opening_key)
+        same_context = [link for link in twins if link.context == echo.context]
+        yield [link for link in same_context if link.depth == echo.depth], sure
+        yield same_context, sure
+        # Some servers give every call the same id, so an id alone is not enough.
+        yield [link for link in by_id if echo.content == link.content or echo.context == link.context], sure
+        yield twins, likely_by_opening
+        strangers = books.links(content_key)
+        yield [link for link in strangers if echo.context and link.context == echo.context], likely
+        if echo.distinctive or not echo.context:
+            yield strangers, likely
+
+    return next((found for links, accept in searches() if links and (found := _best(books, links, accept))), None)
+
+
+def _best(books: Books, links: Sequence[Link], accept: Callable[[Found], bool]) -> Found | None:
+    """Twins cannot be told apart, so each request takes one that no other has taken, and the counts come out right."""
+    newest = links[-1].at if links else 0
+    recent = [link for link in links if newest - link.at <= _TOGETHER]
+    fallback = None
+    for link in [*recent, *reversed(links[: len(links) - len(recent)])]:
+        if not (conversation := books.conversation(link.conversation)):
+            continue
+        found = Found(conversation, conversation.head == link.turn)
+        if not accept(found):
+            continue
+        if found.at_head and not conversation.claimed:
+            return found
+        if fallback is None or (found.at_head, link in recent) >= (fallback.at_head, True):
+            fallback = found
+    return fallback

@@ -1,0 +1,154 @@
+"""Runs and sessions as people see them: in the control API, the log and the metrics."""
+
+from typing import Any, NamedTuple
+
+from msgspec.structs import asdict
+
+from turnstop.events import RunEndEvent
+from turnstop.limits import budgets, wording
+from turnstop.limits.books import Books
+from turnstop.limits.records import NANO, Account, Run, Stop
+from turnstop.limits.scopes import Scopes, open_session
+from turnstop.settings.schema import RunLimits
+
+View = dict[str, Any]
+STATES = ("open", "closed", "stopped")
+_EXAMINED_AT_ONCE = 250
+
+
+class Standing(NamedTuple):
+    """A live run's limits, for the gauges."""
+
+    run: str
+    live: bool
+    gauges: list[budgets.Gauge]
+
+
+def stop_of(scopes: Scopes) -> Stop | None:
+    """A stop of the session, or of everything, does not change how a run that had already ended did so."""
+    return scopes.run.account.stop or (None if scopes.run.closed or scopes.idle else scopes.stop)
+
+
+def state(scopes: Scopes) -> str:
+    return "stopped" if stop_of(scopes) else "closed" if scopes.run.closed or scopes.idle else "open"
+
+
+def _cost(run: Run) -> float | None:
+    """Unknown, not free, when no turn had a price."""
+    return None if run.unpriced_turns and not run.account.cost else run.account.cost / NANO
+
+
+def _summary(scopes: Scopes) -> View:
+    run, stop = scopes.run, stop_of(scopes)
+    return {
+        "session": run.session or None,
+        "state": state(scopes),
+        "stop_reason": stop and stop.reason,
+        "would_stop": run.account.would_stop,
+        "turns": run.account.turns,
+        "estimated_turns": run.account.estimated_turns,
+        "tool_calls": run.tool_calls,
+        "steers": run.steers,
+        "tokens": asdict(run.tokens),
+        "cost_usd": _cost(run),
+        "seconds": round(run.last_at - (run.started_at or run.last_at), 3),
+        "models": list(run.models),
+    }
+
+
+def _used(account: Account, now: float, keys: list[str]) -> View:
+    """Against each limit, since the last resume."""
+    amounts = {key: budgets.used(account, budgets.LIMITS[key][1], now) for key in keys}
+    return {key: used / NANO if budgets.LIMITS[key][1] == "cost" else round(used, 3) for key, used in amounts.items()}
+
+
+def _keys(scope: str) -> list[str]:
+    return [key for key, (own, _) in budgets.LIMITS.items() if own == scope]
+
+
+def run_view(scopes: Scopes) -> View:
+    run, books, stop = scopes.run, scopes.books, stop_of(scopes)
+    summary, limits = _summary(scopes), books.limits(run)
+    return {
+        "id": run.id,
+        **summary,
+        "unpriced_turns": run.unpriced_turns,
+        "answered": run.answered,
+        "one_shot": run.lone,
+        "started_at": run.started_at or run.created_at,
+        "stop_message": stop and wording.stop_message(stop, run.id, run.session),
+        "limits": {key: getattr(limits, key) for key in RunLimits.model_fields},
+        "used": _used(run.account, books.now if summary["state"] == "open" else run.last_at, _keys("run")),
+    }
+
+
+def report_end(scopes: Scopes) -> None:
+    scopes.books.events.append(RunEndEvent(run=scopes.run.id, **_summary(scopes)))
+
+
+def standing(scopes: Scopes) -> Standing:
+    live = state(scopes) == "open"
+    return Standing(scopes.run.id, live, scopes.gauges() if live else [])
+
+
+def show_run(books: Books, run_id: str) -> View | None:
+    run = books.run(run_id)
+    return run_view(Scopes.around(books, run)) if run else None
+
+
+def list_runs(
+    books: Books, state: str | None, session: str | None, cursor: str | None, most: int
+) -> tuple[list[View], str | None]:
+    """Up to `most` matches among the next few hundred runs, newest first, and the cursor if there may be more."""
+    examined = _EXAMINED_AT_ONCE if state or session else min(most + 1, _EXAMINED_AT_ONCE)
+    page = books.runs(cursor, examined)
+    found: list[View] = []
+    for rank, run in page:
+        if session in (None, run.session):
+            view = run_view(Scopes.around(books, run))
+            if state in (None, view["state"]):
+                if len(found) == most:
+                    return found, cursor
+                found.append(view)
+        cursor = rank
+    return found, cursor if len(page) == examined else None
+
+
+def show_session(books: Books, session_id: str) -> View | None:
+    if not books.session(session_id):
+        return None
+    session = open_session(books, session_id)
+    account, keys = session.account, _keys("session")
+    stop = account.stop or books.control().stop
+    return {
+        "id": session.id,
+        "state": "stopped" if stop else "open",
+        "stop_reason": stop and stop.reason,
+        "run": session.run or None,
+        "turns": account.turns,
+        "estimated_turns": account.estimated_turns,
+        "tokens": asdict(session.tokens),
+        "cost_usd": account.cost / NANO,
+        "started_at": session.started_at,
+        "limits": {key: getattr(books.settings, key) for key in keys},
+        "used": _used(account, books.now, keys),
+    }
+
+
+def window_gauges(books: Books) -> list[budgets.Gauge]:
+    key = budgets.window_key(books.settings, books.now)
+    return budgets.gauges(books.settings, {"window": books.window(key)}, books.now) if key else []
+
+
+def sum_up(books: Books, run_ids: list[str], *, only_idle: bool) -> list[Standing]:
+    """Report the end of runs that nothing closed: those idle for an hour, or all of them as the proxy exits."""
+    standings = []
+    for run in filter(None, map(books.run, run_ids)):
+        scopes = Scopes.around(books, run)
+        if not (run.closed or run.account.stop) and (scopes.idle or not only_idle or scopes.stop):
+            run.closed = scopes.idle
+            report_end(scopes)
+            if run.closed:  # so that no other replica reports it again
+                books.save_run(run)
+        standings.append(standing(scopes))
+    return standings
