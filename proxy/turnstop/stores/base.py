@@ -1,0 +1,95 @@
+"""What every store provides. `atomically` is the whole of it: the rules run inside, once for all three stores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import ClassVar, NamedTuple, TypeVar
+
+from turnstop.errors import StoreError
+
+T = TypeVar("T")
+
+FORMAT = 1
+PATIENCE_SECONDS = 3.0  # for a lock, a connection or an answer
+
+
+class Row(NamedTuple):
+    value: bytes
+    expires: float
+    rank: str | None  # its place in the one list that a store can page through
+    keep: bool  # must not be dropped to make room
+
+
+class Transaction:
+    """Reads see earlier writes, and writes reach the store together or not at all."""
+
+    def __init__(self, store: "Store", now: float) -> None:
+        self._store = store
+        self._now = now
+        self._values: dict[str, bytes | None] = {}
+        self._staged: dict[str, Row] = {}
+        self.writes: dict[str, Row] = {}
+
+    def get(self, key: str) -> bytes | None:
+        if row := self._staged.get(key) or self.writes.get(key):
+            return row.value
+        if key not in self._values:
+            self.expect([key])
+        return self._values[key]
+
+    def expect(self, keys: Iterable[str]) -> None:
+        if wanted := [key for key in keys if key not in self._values]:
+            found = self._store.read(wanted, self._now)
+            self._values.update((key, found.get(key)) for key in wanted)
+
+    def put(self, key: str, value: bytes, expires: float, *, rank: str | None = None, keep: bool = False) -> None:
+        self._staged[key] = Row(value, expires, rank, keep)
+
+    def ranked(self, before: str | None, most: int) -> Sequence[tuple[str, bytes]]:
+        return self._store.ranked(before or "~", most, self._now)
+
+    def attempt(self, job: Callable[["Transaction"], T]) -> T | Exception:
+        """Several jobs share a transaction. One that fails changes nothing and does not harm the others."""
+        try:
+            result = job(self)
+            self.writes |= self._staged
+            return result
+        except self._store.faults:
+            raise
+        except Exception as error:
+            return error
+        finally:
+            self._staged.clear()
+
+
+class Store(ABC):
+    """Used by one thread at a time."""
+
+    name: str  # fit to be shown
+    blocks: ClassVar[bool] = True
+    faults: ClassVar[tuple[type[Exception], ...]] = ()
+
+    @abstractmethod
+    def atomically(self, work: Callable[[Transaction], T], now: float, *, writes: bool) -> T:
+        """Run `work` as if nothing else used the store meanwhile. It may be run more than once."""
+
+    @abstractmethod
+    def read(self, keys: Sequence[str], now: float) -> dict[str, bytes]:
+        """Those of the keys that exist and have not expired."""
+
+    @abstractmethod
+    def ranked(self, before: str, most: int, now: float) -> list[tuple[str, bytes]]:
+        """Ranks and values, highest rank first."""
+
+    @abstractmethod
+    def sweep(self, now: float) -> None:
+        """Free some of what has expired: enough to keep up with the writes since the last time."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+    def error(self, cause: object) -> StoreError:
+        return StoreError(f"the store {self.name} cannot be used: {cause}")
+
+    def check_format(self, found: int) -> None:
+        if found > FORMAT:
+            raise self.error(f"it has format {found}, from a newer release; this release reads format {FORMAT}")

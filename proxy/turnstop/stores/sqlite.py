@@ -1,0 +1,125 @@
+"""The default store: one SQLite file, which any number of processes on one machine can share."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from turnstop.errors import StoreError
+from turnstop.stores.base import FORMAT, PATIENCE_SECONDS, Store, T, Transaction
+
+APPLICATION_ID = 0x7473746F
+CHECKED_UP_TO_BYTES = 32 << 20  # checking a larger file would hold up the start
+_KEYS_AT_ONCE = 500
+_SWEPT_AT_LEAST = 500
+_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS records"
+    " (key TEXT PRIMARY KEY, expires REAL NOT NULL, rank TEXT, value BLOB NOT NULL) WITHOUT ROWID",
+    "CREATE INDEX IF NOT EXISTS by_rank ON records (rank) WHERE rank IS NOT NULL",
+    "CREATE TABLE IF NOT EXISTS sweep (one INTEGER PRIMARY KEY, after TEXT NOT NULL)",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+_UPSERT = (
+    "INSERT INTO records VALUES {} ON CONFLICT (key)"
+    " DO UPDATE SET expires = excluded.expires, rank = excluded.rank, value = excluded.value"
+)
+
+
+class SqliteStore(Store):
+    faults = (sqlite3.Error,)
+
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        self._written = 0
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if path.exists() and not path.stat().st_mode & 0o222:
+                raise self.error("it is read-only")
+            self._db = sqlite3.connect(path, PATIENCE_SECONDS, isolation_level=None, check_same_thread=False)
+        except (OSError, sqlite3.Error) as error:
+            raise self.error(getattr(error, "strerror", error)) from None
+        try:
+            self._check(thoroughly=path.stat().st_size <= CHECKED_UP_TO_BYTES)
+            self._prepare()
+        except (sqlite3.Error, StoreError) as error:
+            self._db.close()
+            raise error if isinstance(error, StoreError) else self.error(error) from None
+
+    def _check(self, thoroughly: bool) -> None:
+        """Only reads, so that a file which is turned down is left as it was."""
+        owner, version, tables = self._db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        self.check_format(version if owner in (0, APPLICATION_ID) else 0)
+        if tables and owner != APPLICATION_ID:
+            raise self.error("it is another program's database")
+        if thoroughly and self._db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            raise self.error("it is corrupt")
+
+    def _prepare(self) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                self._db.execute("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:  # SQLite does not wait for this one lock by itself
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+        # A commit then outlives the process at once, and the machine from the next checkpoint on.
+        self._db.execute("PRAGMA synchronous = NORMAL")
+        with self._transaction(writes=True):
+            for statement in _SCHEMA:
+                self._db.execute(statement)
+
+    @contextmanager
+    def _transaction(self, *, writes: bool) -> Iterator[None]:
+        self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+        try:
+            yield
+            self._db.execute("COMMIT")
+        finally:
+            if self._db.in_transaction:
+                self._db.execute("ROLLBACK")
+
+    def atomically(self, work: Callable[[Transaction], T], now: float, *, writes: bool) -> T:
+        transaction = Transaction(self, now)
+        with self._transaction(writes=writes):
+            result = work(transaction)
+            rows = [(key, row.expires, row.rank, row.value) for key, row in transaction.writes.items()]
+            self._written += len(rows)
+            for start in range(0, len(rows), 16):  # one statement for a turn's rows, and few distinct statements
+                some = rows[start : start + 16]
+                self._db.execute(_UPSERT.format(",".join(["(?,?,?,?)"] * len(some))), sum(some, ()))
+        return result
+
+    def read(self, keys: Sequence[str], now: float) -> dict[str, bytes]:
+        found: dict[str, bytes] = {}
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            some = keys[start : start + _KEYS_AT_ONCE]
+            query = f"SELECT key, value FROM records WHERE key IN ({','.join('?' * len(some))}) AND expires > ?"
+            found.update(self._db.execute(query, (*some, now)))
+        return found
+
+    def ranked(self, before: str, most: int, now: float) -> list[tuple[str, bytes]]:
+        query = "SELECT rank, value FROM records WHERE rank < ? AND expires > ? ORDER BY rank DESC LIMIT ?"
+        return self._db.execute(query, (before, now, most)).fetchall()
+
+    def sweep(self, now: float) -> None:
+        """Walks the keys a stretch at a time, which spares every turn the upkeep of an index on expiry."""
+        with self._transaction(writes=True):
+            (after,) = self._db.execute("SELECT after FROM sweep").fetchone() or ("",)
+            stretch = (after, max(_SWEPT_AT_LEAST, self._written))
+            last = self._db.execute("SELECT key FROM records WHERE key > ? ORDER BY key LIMIT 1 OFFSET ?", stretch)
+            (until,) = last.fetchone() or ("",)
+            self._db.execute(
+                "DELETE FROM records WHERE key > ? AND key <= ? AND expires <= ?", (after, until or "~", now)
+            )
+            if until != after:
+                self._db.execute("REPLACE INTO sweep VALUES (1, ?)", (until,))
+        self._written = 0
+
+    def close(self) -> None:
+        self._db.close()

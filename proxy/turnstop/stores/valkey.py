@@ -1,0 +1,118 @@
+"""Valkey or Redis, for replicas. A transaction is optimistic: it commits only if all that it read is unchanged."""
+
+import random
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from valkey import Valkey, ValkeyError
+
+from turnstop.settings.values import without_secrets
+from turnstop.stores.base import FORMAT, PATIENCE_SECONDS, Store, T, Transaction
+
+PREFIX = "turnstop:"
+_FORMAT_KEY, _RANKS_KEY = PREFIX + "format", PREFIX + "ranks"
+_STAMP_LENGTH = 16
+_SWEPT_AT_LEAST = 200
+
+# A value is "STAMP EXPIRES RANK\nRECORD". KEYS: the format, the ranks, the keys read, the keys written.
+# ARGV: the format, how many keys were read, their stamps, then a value, a lifetime and a rank for each write.
+_COMMIT = """
+local reads = tonumber(ARGV[2])
+for i = 1, reads do
+  if redis.call('GETRANGE', KEYS[2 + i], 0, 15) ~= ARGV[2 + i] then return 0 end
+end
+redis.call('SET', KEYS[1], ARGV[1], 'NX')
+for i = 1, #KEYS - 2 - reads do
+  local key, at = KEYS[2 + reads + i], reads + 3 * i
+  redis.call('SET', key, ARGV[at], 'PX', ARGV[at + 1])
+  if ARGV[at + 2] ~= '' then redis.call('ZADD', KEYS[2], 0, ARGV[at + 2] .. ' ' .. key) end
+end
+return 1
+"""
+
+
+class ValkeyStore(Store):
+    faults = (ValkeyError, OSError)
+
+    def __init__(self, url: str) -> None:
+        self.name = without_secrets(url)
+        self._stamps: dict[str, bytes] = {}
+        self._swept_to = b""
+        self._listed = 0
+        try:
+            timeouts = {"socket_timeout": PATIENCE_SECONDS, "socket_connect_timeout": PATIENCE_SECONDS}
+            self._client: Any = Valkey.from_url(url, **timeouts)
+            self._commit = self._client.register_script(_COMMIT)
+            stored: Any = self._client.get(_FORMAT_KEY)
+            self.check_format(int(stored or FORMAT))
+            self._commit([_FORMAT_KEY, _RANKS_KEY], [FORMAT, 0])  # fails on a server that takes no writes
+        except (ValueError, TypeError):  # the library's message may quote a part of the password
+            raise self.error("its URL, or its format key, is malformed") from None
+        except self.faults as error:
+            raise self.error(error) from None
+
+    def atomically(self, work: Callable[[Transaction], T], now: float, *, writes: bool) -> T:
+        give_up, pause = time.monotonic() + PATIENCE_SECONDS, 0.001
+        while time.monotonic() < give_up:
+            self._stamps = {}
+            transaction = Transaction(self, now)
+            result = work(transaction)
+            if not transaction.writes or self._write(transaction, now):
+                return result
+            time.sleep(random.uniform(0, pause))
+            pause = min(2 * pause, 0.016)
+        raise ValkeyError("other replicas keep changing the same records")
+
+    def _write(self, transaction: Transaction, now: float) -> bool:
+        stamp = secrets.token_hex(_STAMP_LENGTH // 2)
+        arguments: list[int | str | bytes] = [FORMAT, len(self._stamps), *self._stamps.values()]
+        for row in transaction.writes.values():
+            head = f"{stamp} {row.expires} {row.rank or ''}\n".encode()
+            arguments += (head + row.value, max(1, round(1000 * (row.expires - now))), row.rank or "")
+            self._listed += bool(row.rank)
+        keys = [_FORMAT_KEY, _RANKS_KEY, *self._stamps, *(PREFIX + key for key in transaction.writes)]
+        return bool(self._commit(keys, arguments))
+
+    def read(self, keys: Sequence[str], now: float) -> dict[str, bytes]:
+        found = {}
+        for key, stored in zip(keys, self._client.mget([PREFIX + key for key in keys]), strict=True):
+            self._stamps[PREFIX + key] = (stored or b"")[:_STAMP_LENGTH]
+            if live := _unpack(stored, now):
+                found[key] = live[1]
+        return found
+
+    def _listed_values(self, members: list[bytes], now: float) -> list[tuple[str, bytes] | None]:
+        """None for a member whose record has expired, or has been made anew under another rank."""
+        ranks, keys = zip(*(member.decode().split(" ") for member in members), strict=True)
+        values = (_unpack(stored, now) for stored in self._client.mget(keys))
+        return [live if live and live[0] == rank else None for rank, live in zip(ranks, values, strict=True)]
+
+    def ranked(self, before: str, most: int, now: float) -> list[tuple[str, bytes]]:
+        found: list[tuple[str, bytes]] = []
+        below = before.encode()
+        while len(found) < most and (members := self._client.zrevrangebylex(_RANKS_KEY, b"(" + below, "-", 0, most)):
+            found += filter(None, self._listed_values(members, now))
+            below = members[-1]
+        return found[:most]
+
+    def sweep(self, now: float) -> None:
+        """The server expires records by itself, but not their places in the list."""
+        most, self._listed = max(_SWEPT_AT_LEAST, self._listed), 0
+        members = self._client.zrangebylex(_RANKS_KEY, b"(" + self._swept_to, "+", 0, most)
+        values = self._listed_values(members, now) if members else []
+        if gone := [member for member, live in zip(members, values, strict=True) if not live]:
+            self._client.zrem(_RANKS_KEY, *gone)
+        self._swept_to = members[-1] if len(members) == most else b""
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _unpack(stored: bytes | None, now: float) -> tuple[str, bytes] | None:
+    if not stored:
+        return None
+    head, _, value = stored.partition(b"\n")
+    _, expires, rank = head.decode().split(" ")
+    return (rank, value) if float(expires) > now else None
