@@ -1,0 +1,28 @@
+"""`turnstop config`."""
+
+import sys
+
+import click
+from ruamel.yaml import YAML
+
+from turnstop.cli.options import with_settings
+from turnstop.settings import state
+from turnstop.settings.schema import Settings
+
+
+@click.command()
+@with_settings()
+def config(settings: Settings) -> None:
+    """Check the settings and print those in force, without secrets."""
+    shown = settings.model_copy(update={"store": state.store_location(settings)}).model_dump(mode="json")
+    for name in ("providers", "prices"):
+        entries = shown[name].items()
+        shown[name] = {
+            entry: {key: value for key, value in fields.items() if value is not None} for entry, fields in entries
+        }
+    yaml = YAML()
+    yaml.width = 4096
+    yaml.representer.add_representer(
+        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    yaml.dump(shown, sys.stdout)

@@ -1,0 +1,85 @@
+"""A Chat Completions provider that plays the scripts. It keeps no state: the history says which step is next."""
+
+import asyncio
+import contextlib
+import json
+import random
+import secrets
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from aiohttp import web
+
+from turnstop.demo.scripts import MISHAPS, SCRIPTS, Script, Step, seconds_allowed
+from turnstop.settings.values import Address
+
+RETRY_HEADER = "x-retry-count"
+_BY_NAME = {script.name: script for script in (*SCRIPTS, *MISHAPS)}
+_OPENING_TOKENS = 4_000
+_UNCACHED_TOKENS = 300
+
+
+@contextlib.asynccontextmanager
+async def scripted_provider(listen: Address, pace: float) -> AsyncIterator[str]:
+    """Yields its URL. A reply takes about `pace` seconds."""
+
+    async def complete(request: web.Request) -> web.StreamResponse:
+        return await _reply(request, pace)
+
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", complete)
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, *listen).start()
+        yield f"http://{Address(listen.host, runner.addresses[0][1])}"
+    finally:
+        await runner.cleanup()
+
+
+async def _reply(request: web.Request, pace: float) -> web.StreamResponse:
+    messages = (await request.json())["messages"]
+    script = _BY_NAME[messages[0]["content"]]
+    turn = sum(message["role"] == "assistant" for message in messages)
+    step = script.steps[turn] if turn < len(script.steps) else None
+    fault = step.fault if step else None
+
+    await asyncio.sleep(pace * random.uniform(0.1, 0.7))
+    if isinstance(fault, int) and request.headers[RETRY_HEADER] == "0":
+        return web.json_response({"error": {"message": "Try again."}}, status=fault)
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    with contextlib.suppress(ConnectionError):  # the proxy hangs up on a run that it stops
+        await response.prepare(request)
+        await response.write(_event(script, choices=[{"index": 0, "delta": {"role": "assistant"}}]))
+        await asyncio.sleep(2 * seconds_allowed(pace) if fault == "silence" else pace * random.uniform(0.2, 1))
+        for choice in _choices(step):
+            await response.write(_event(script, choices=[{"index": 0, **choice}]))
+        if fault != "no_usage":
+            await response.write(_event(script, choices=[], usage=_usage(script, turn)))
+        await response.write(b"data: [DONE]\n\n")
+    return response
+
+
+def _event(script: Script, **fields: object) -> bytes:
+    return f"data: {json.dumps({'object': 'chat.completion.chunk', 'model': script.model, **fields})}\n\n".encode()
+
+
+def _choices(step: Step | None) -> Iterator[dict[str, Any]]:
+    if step is None:
+        yield {"delta": {"content": "Done."}}
+    else:
+        function = {"name": step.tool, "arguments": json.dumps(step.arguments)}
+        call = {"index": 0, "id": f"call_{secrets.token_hex(8)}", "type": "function", "function": function}
+        yield {"delta": {"tool_calls": [call]}}
+    yield {"delta": {}, "finish_reason": "tool_calls" if step else "stop"}
+
+
+def _usage(script: Script, turn: int) -> dict[str, object]:
+    """As with a real prompt cache, each turn reads what the last one wrote."""
+    cached = _OPENING_TOKENS + turn * script.prompt_growth
+    read = cached - script.prompt_growth if turn else 0
+    return {
+        "prompt_tokens": cached + _UNCACHED_TOKENS,
+        "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": cached - read},
+        "completion_tokens": script.output_tokens,
+    }

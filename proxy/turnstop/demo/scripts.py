@@ -1,0 +1,68 @@
+"""What each model says, turn by turn. Every script comes to an end, so only the proxy can stop one early."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Step:
+    tool: str
+    arguments: Mapping[str, object]
+    result: str
+    # `silence` lasts well past the run's time. An HTTP status is given to the first try only.
+    fault: Literal["silence", "no_usage", 429, 503] | None = None
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    habit: str
+    steps: Sequence[Step]
+    model: str = "demo-small"
+    prompt_growth: int = 1_500  # tokens a turn
+    output_tokens: int = 200
+
+    @property
+    def stalls(self) -> bool:
+        return any(step.fault == "silence" for step in self.steps)
+
+
+def seconds_allowed(pace: float) -> float:
+    """For the run that stalls, where an ordinary turn takes about `pace` seconds."""
+    return 1 + 10 * pace
+
+
+def _reads(files: int) -> list[Step]:
+    return [Step("read_file", {"path": f"src/part_{n}.py"}, f"PART = {n}") for n in range(files)]
+
+
+_EDIT = Step("edit_file", {"path": "src/part_0.py", "text": "PART = 1"}, "saved")
+_UNDO = Step("edit_file", {"path": "src/part_0.py", "text": "PART = 0"}, "saved")
+_TEST = Step("run_tests", {}, "12 passed")
+_POLLS = [Step("check_build", {"id": 7}, f"queued for {n} seconds") for n in range(10)]
+_STALL = Step("run_tests", {}, "12 passed", fault="silence")
+
+SCRIPTS = (
+    Script("fixer", "fixes the bug", [*_reads(1), _EDIT, _TEST]),
+    Script("wanderer", "reads every file", _reads(16)),
+    Script("hoarder", "piles up context", _reads(6), prompt_growth=25_000),
+    Script("sleeper", "waits on a dead call", [*_reads(2), _STALL]),
+    Script("spender", "uses a costly model", _reads(6), model="demo-large", output_tokens=3_000),
+    Script("repeater", "repeats one call", _POLLS),
+    Script("ditherer", "edits, undoes, edits", [_EDIT, _UNDO] * 5),
+)
+
+# These give the dashboards what no limit shows: a steer that works, provider errors and estimated usage.
+MISHAPS = (
+    Script("learner", "loops, then moves on", [*_POLLS[:3], _EDIT, _TEST]),
+    Script(
+        "unlucky",
+        "meets a shaky provider",
+        [
+            Step("list_files", {"path": "src"}, "part_0.py", fault=429),
+            Step("list_files", {"path": "docs"}, "index.md", fault="no_usage"),
+            Step("list_files", {"path": "tests"}, "test_parts.py", fault=503),
+        ],
+    ),
+)

@@ -1,0 +1,50 @@
+"""Take apart `[/s/SESSION][/r/RUN][/p/PROVIDER]` and the provider's own path."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from turnstop.digest import printable
+from turnstop.limits.identity import Names
+from turnstop.server.replies import Rejection
+from turnstop.settings.values import ID, ID_RULE
+
+_PREFIX = re.compile(r"/+([srp])/([^/]*)")
+_DOT_DOT = re.compile(r"[/\\]\.\.(?:[/\\;]|$)")
+
+
+class Address(NamedTuple):
+    prefix: dict[str, str]
+    path: str  # as it was sent
+    query: str
+
+    @classmethod
+    def parse(cls, target: str) -> "Address":
+        path, _, query = target.partition("?")
+        prefix: dict[str, str] = {}
+        while (match := _PREFIX.match(path)) and match[1] not in prefix:
+            prefix[match[1]], path = match[2], path[match.end() :]
+        # A base URL that ends in a slash doubles it.
+        return cls(prefix, "/" + path.lstrip("/"), query)
+
+    def check(self) -> None:
+        if _DOT_DOT.search(unquote(self.path)):
+            raise Rejection(400, "invalid_path", "a path must not contain `..`")
+        if not (self.path + self.query).isascii():
+            raise Rejection(400, "invalid_path", "a path must be percent-encoded ASCII")
+
+    def names(self, headers: Mapping[str, str], forced: Names) -> Names:
+        """The address beats the headers, and the settings beat both."""
+        if forced.run:
+            return forced
+        session = forced.session or _checked("session", self.prefix.get("s"), headers.get("x-turnstop-session"))
+        return Names(session, _checked("run", self.prefix.get("r"), headers.get("x-turnstop-run")))
+
+
+def _checked(kind: str, *given: str | None) -> str:
+    names = [name for name in given if name is not None]
+    for name in names:
+        if not ID.fullmatch(name):
+            raise Rejection(400, "invalid_id", f"the {kind} id '{printable(name, 40)}' is malformed: {ID_RULE}")
+    return names[0] if names else ""

@@ -1,0 +1,157 @@
+"""The admin listener: health and metrics for anyone, and control for whoever has the token."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from turnstop.digest import printable
+from turnstop.errors import SetupError, StoreError
+from turnstop.limits import control, views
+from turnstop.limits.books import Books
+from turnstop.limits.views import View
+from turnstop.server.keys import is_token
+from turnstop.server.services import Services
+from turnstop.settings.load import validate
+from turnstop.settings.schema import RunLimits
+from turnstop.settings.values import ID, ID_RULE
+from turnstop.telemetry.metrics import Metrics
+
+PAGE, LARGEST_PAGE = 100, 1000
+_OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
+_RUN_ID = re.compile(f"{ID.pattern}(:{ID.pattern})?")
+_CURSOR = re.compile(rf"[0-9.]{{17}}:{_RUN_ID.pattern}")
+
+
+class Admin:
+    def __init__(self, services: Services, metrics: Metrics, token: str, is_draining: Callable[[], bool]) -> None:
+        self._services = services
+        self._ledger = services.ledger
+        self._metrics = metrics
+        self._token = token
+        self._is_draining = is_draining
+
+    def application(self) -> web.Application:
+        app = web.Application(middlewares=[self._guard])
+        app.add_routes(
+            [
+                web.get("/healthz", self._health),
+                web.get("/readyz", self._ready),
+                web.get("/metrics", self._scrape),
+                web.get("/runs", self._list_runs),
+                web.get("/runs/{run}", self._on("run", views.show_run, writes=False)),
+                web.put("/runs/{run}", self._set_limits),
+                web.post("/runs/{run}/stop", self._on("run", control.stop_run)),
+                web.post("/runs/{run}/resume", self._on("run", control.resume_run)),
+                web.get("/sessions/{session}", self._on("session", views.show_session, writes=False)),
+                web.post("/sessions/{session}/stop", self._on("session", control.stop_session)),
+                web.post("/sessions/{session}/resume", self._on("session", control.resume_session)),
+                web.post("/stop", self._on("", lambda books, _: control.stop_all(books))),
+                web.post("/resume", self._on("", lambda books, _: control.resume_all(books))),
+            ]
+        )
+        return app
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if request.path not in _OPEN_PATHS and not (
+            scheme.lower() == "bearer" and is_token(given.strip(), self._token)
+        ):
+            return _error(401, "send admin_token as `Authorization: Bearer`", {"WWW-Authenticate": "Bearer"})
+        try:
+            return await handler(request)
+        except SetupError as error:
+            return _error(400, str(error))
+        except StoreError as error:
+            return _error(503, str(error), {"Retry-After": "1"})
+        except web.RequestPayloadError:
+            return _error(400, "the request body cannot be read")
+        except web.HTTPError as error:
+            allow = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
+            return _error(error.status, error.text or error.reason, allow)
+
+    async def _health(self, request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _ready(self, request: web.Request) -> web.Response:
+        if self._is_draining():
+            return web.Response(status=503, text="shutting down\n")
+        if self._services.settings.enforcing and not self._ledger.healthy:
+            return web.Response(status=503, text="the store is out of reach\n")
+        return web.Response(text="ready\n")
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        window = []
+        with contextlib.suppress(StoreError, TimeoutError):  # the other metrics matter most when the store is down
+            async with asyncio.timeout(0.5):
+                window = await self._ledger.ask(views.window_gauges, writes=False)
+        return web.Response(body=self._metrics.render(window), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    def _on(self, kind: str, rule: Callable[[Books, str], View | None], *, writes: bool = True) -> Handler:
+        async def handle(request: web.Request) -> web.Response:
+            name = _id(request, kind) if kind else ""
+            view = await self._ledger.ask(lambda books: rule(books, name), writes=writes)
+            if view is None:
+                return _error(404, f"there is no {kind} {name}")
+            if writes:
+                await self._services.watch.review()
+            return _json(_dated(view) | ({"mode": self._services.settings.mode} if writes else {}))
+
+        return handle
+
+    async def _set_limits(self, request: web.Request) -> web.StreamResponse:
+        try:
+            given = msgspec.json.decode(await request.read(), type=dict)
+        except (ValueError, RecursionError) as error:
+            raise SetupError(f"the body must be a JSON object of limits: {error}") from None
+        limits = validate(RunLimits, given).model_dump(include=set(given))
+        return await self._on("run", lambda books, run: control.set_limits(books, run, limits))(request)
+
+    async def _list_runs(self, request: web.Request) -> web.Response:
+        query = {key: value for key, value in request.query.items() if value}
+        state, session, cursor = (query.pop(key, None) for key in ("state", "session", "cursor"))
+        limit = query.pop("limit", str(PAGE))
+        if query:
+            raise SetupError(f"unknown parameter '{printable(next(iter(query)))}'; use state, session, limit or cursor")
+        if state and state not in views.STATES:
+            raise SetupError(f"state: expected one of {', '.join(views.STATES)}")
+        if not re.fullmatch("[0-9]{1,4}", limit) or not 1 <= int(limit) <= LARGEST_PAGE:
+            raise SetupError(f"limit: expected a number from 1 to {LARGEST_PAGE}")
+        if cursor and not _CURSOR.fullmatch(cursor):
+            raise SetupError("cursor: expected the `next` of an earlier page")
+        runs: list[View] = []
+        while True:  # in short transactions, so that a long search holds up no turn
+            page = partial(views.list_runs, state=state, session=session, cursor=cursor, most=int(limit) - len(runs))
+            found, cursor = await self._ledger.ask(page, writes=False)
+            runs += found
+            if cursor is None or len(runs) == int(limit):
+                return _json({"runs": [_dated(run) for run in runs], "next": cursor})
+
+
+def _id(request: web.Request, kind: str) -> str:
+    name = request.match_info[kind]
+    if not (_RUN_ID if kind == "run" else ID).fullmatch(name):
+        raise SetupError(f"the {kind} id is malformed: {ID_RULE}")
+    return name
+
+
+def _dated(view: View) -> View:
+    return view | {"started_at": datetime.fromtimestamp(view["started_at"], UTC)} if "started_at" in view else view
+
+
+def _json(content: object, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
+    return web.Response(
+        status=status, body=msgspec.json.encode(content), content_type="application/json", headers=headers
+    )
+
+
+def _error(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
+    return _json({"error": {"message": printable(message, 2000)}}, status, headers)

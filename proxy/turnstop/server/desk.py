@@ -1,0 +1,89 @@
+"""Where turns are admitted and settled. It keeps the lines of those that wait, and what a failed store is owed."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import Callable
+from weakref import WeakValueDictionary
+
+from turnstop.errors import StoreError
+from turnstop.facts import Reply
+from turnstop.limits import control, settlement
+from turnstop.limits.admission import Admitted, Refused, Request, Wait, admit
+from turnstop.limits.records import Ticket
+from turnstop.limits.settlement import Ending, Settled
+from turnstop.server.ledger import Ledger, Rule
+from turnstop.telemetry.live import LiveRuns
+
+_POLL_SECONDS = 0.1  # for holds that another proxy settles
+
+
+def unique_id() -> str:
+    """In the order of their making, which keeps the records of one turn side by side in a store."""
+    return f"{time.time_ns() // 1_000_000:011x}{secrets.token_hex(5)}"
+
+
+class Desk:
+    def __init__(self, ledger: Ledger, live: LiveRuns) -> None:
+        self.proxy_id = unique_id()
+        self._ledger = ledger
+        self._live = live
+        self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._settled = asyncio.Event()
+        self._owed: dict[str, Rule[Settled]] = {}
+
+    async def admit(self, request: Request) -> tuple[Admitted | Refused, float]:
+        """Also returns the seconds spent waiting for holds. Only the first in a line keeps asking the store."""
+        answer = await self._ask(request)
+        if not isinstance(answer, Wait):
+            return answer, 0.0
+        since = time.monotonic()
+        async with self._lines.setdefault(answer.line, asyncio.Lock()):
+            while True:
+                settled = self._settled
+                if not isinstance(answer := await self._ask(request), Wait):
+                    return answer, time.monotonic() - since
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await settled.wait()
+
+    async def _ask(self, request: Request) -> Admitted | Refused | Wait:
+        def unheard(answer: Admitted | Refused | Wait) -> None:
+            if isinstance(answer, Admitted):
+                self.settle(answer.ticket, Ending(Reply(), None), lambda settled: None)
+
+        if self._owed or not self._ledger.healthy:
+            self.catch_up()
+        answer = await self._ledger.ask(lambda books: admit(books, request), unheard=unheard)
+        if isinstance(answer, Admitted):
+            self._ledger.unsettled.add(request.turn)
+            self._live.update(answer.ticket.run, True, answer.gauges)
+        return answer
+
+    def settle(self, ticket: Ticket, ending: Ending, done: Callable[[Settled | None], None]) -> None:
+        """`done` gets None if the store failed; the turn is then settled once the store is back."""
+        self._ledger.unsettled.add(ticket.turn)
+        self.pay(ticket.turn, lambda books: settlement.settle(books, ticket, ending), done)
+
+    def pay(self, debt: str, rule: Rule[Settled], done: Callable[[Settled | None], None]) -> None:
+        def paid(settled: Settled | StoreError) -> None:
+            if isinstance(settled, StoreError):
+                self._owed[debt] = rule
+                return done(None)
+            self._ledger.unsettled.discard(debt)
+            if settled.standing:
+                self._live.update(*settled.standing)
+            self._settled.set()
+            self._settled = asyncio.Event()
+            return done(settled)
+
+        self._ledger.post(rule, paid)
+
+    def catch_up(self) -> None:
+        """Say that this proxy's holds are alive, and settle what could not be. Both go ahead of any new turn."""
+        turns = set(self._ledger.unsettled)
+        self._ledger.post(lambda books: control.renew_lease(books, self.proxy_id, turns), lambda result: None)
+        owed, self._owed = self._owed, {}
+        for debt, rule in owed.items():
+            self.pay(debt, rule, lambda settled: None)

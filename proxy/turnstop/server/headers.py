@@ -1,0 +1,40 @@
+"""Which headers cross the proxy."""
+
+from collections.abc import Collection
+
+from multidict import CIMultiDict, CIMultiDictProxy
+
+_ONE_HOP = frozenset(
+    [
+        "connection",
+        "expect",
+        "host",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    ]
+)
+# A turn's bodies are read in the clear, and may be edited.
+ENCODING = frozenset(("content-encoding", "content-length", "accept-encoding"))
+
+
+def forwarded(headers: CIMultiDictProxy[str], without: Collection[str] = ()) -> CIMultiDict[str]:
+    named = headers.get("connection", "").lower().replace(",", " ").split()
+    kept: CIMultiDict[str] = CIMultiDict()
+    spellings: dict[str, str] = {}  # aiohttp drops a repeated header that is spelt in another case
+    for name, value in headers.items():
+        lower = name.lower()
+        if not (lower in _ONE_HOP or lower in without or lower in named or lower.startswith("x-turnstop-")):
+            kept.add(spellings.setdefault(lower, name), value if value.isascii() else _writable(value))
+    return kept
+
+
+def _writable(value: str) -> str:
+    """aiohttp can only write UTF-8, so other bytes are taken for Latin-1, as HTTP once had it."""
+    raw = value.encode(errors="surrogateescape")
+    return value if raw.decode(errors="replace") == value else raw.decode("latin-1")

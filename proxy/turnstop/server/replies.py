@@ -1,0 +1,48 @@
+"""The answers that turnstop gives by itself, each in the shape of the API that was asked."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+from aiohttp import web
+
+from turnstop.apis.base import Api
+from turnstop.limits import budgets
+from turnstop.limits.records import Ticket
+from turnstop.settings.schema import Settings
+
+
+class Rejection(Exception):
+    """A request that gets an error from turnstop. `code` is for programs and `message` for people."""
+
+    def __init__(self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None) -> None:
+        self.status, self.code = status, code
+        self.message = "turnstop: " + message.removeprefix("turnstop: ")
+        self.headers = {"x-should-retry": "true" if status >= 500 else "false", **(headers or {})}
+
+    def response(self, api: Api) -> web.Response:
+        body = msgspec.json.encode(api.error(self.status, self.code, self.message.encode(errors="replace").decode()))
+        return web.Response(status=self.status, body=body, headers=self.headers, content_type="application/json")
+
+
+def refusal(settings: Settings, api: Api, reason: str, message: str, run: str = "", session: str = "") -> Rejection:
+    headers = {"x-should-retry": "false", "x-turnstop-reason": reason, **id_headers(run, session)}
+    return Rejection(settings.refusal_status or api.refusal_status, reason, message, headers)
+
+
+def unavailable(cause: str) -> Rejection:
+    return Rejection(503, "unavailable", f"{cause}; try again", {"retry-after": "1"})
+
+
+def id_headers(run: str, session: str) -> dict[str, str]:
+    return {name: value for name, value in (("x-turnstop-run", run), ("x-turnstop-session", session)) if value}
+
+
+def turn_headers(ticket: Ticket, gauges: Sequence[budgets.Gauge]) -> dict[str, str]:
+    headers = id_headers(ticket.run, ticket.session)
+    if turns := [gauge.left - gauge.held - 1 for gauge in gauges if gauge.unit == "turns"]:
+        headers["x-turnstop-turns-left"] = str(int(max(0, min(turns))))
+    if tokens := budgets.tightest(gauges, "tokens"):
+        headers["x-turnstop-tokens-left"] = str(int(tokens.left))
+    if time := budgets.tightest(gauges, "time"):
+        headers["x-turnstop-seconds-left"] = str(int(time.left))
+    return headers

@@ -1,0 +1,149 @@
+"""Prometheus metrics. No label takes an unbounded set of values, whatever clients send."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import get_args, get_type_hints
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client.exposition import generate_latest
+
+from turnstop import __version__, events
+from turnstop.limits import budgets
+from turnstop.limits.admission import UNPRICED
+from turnstop.limits.loops import IDENTICAL, STALE
+from turnstop.limits.scopes import OPERATOR
+from turnstop.telemetry.live import LiveRuns
+
+MOST_MODELS = 40
+OTHER_MODEL = "other"
+TOKEN_KINDS = ("input", "cache_read", "cache_write", "output")
+OUTCOMES = (*get_args(events.Outcome), "estimated")
+STOP_REASONS = (*budgets.LIMITS, IDENTICAL, STALE, OPERATOR, UNPRICED, "unmetered")
+
+_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 3600)
+_OVERHEAD = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+_RUN_TURNS = (1, 2, 5, 10, 20, 35, 50, 75, 100, 200, 500, 1000)
+_RUN_TOKENS = (1e3, 3e3, 1e4, 3e4, 1e5, 3e5, 1e6, 3e6, 1e7, 3e7, 1e8)
+_RUN_SECONDS = (1, 5, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 14400)
+
+
+class Metrics:
+    def __init__(
+        self, apis: Iterable[str], providers: Iterable[str], live: LiveRuns, in_flight: Callable[[], int]
+    ) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = registry = CollectorRegistry()
+        self._live = live
+        self._models: set[str] = set()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, description: str, *labels: str) -> Callable[..., Counter]:
+            metric = Counter(f"turnstop_{name}", description, labels, registry=registry)
+            return cache(metric.labels) if labels else lambda: metric
+
+        def gauge(name: str, description: str, *labels: str) -> Gauge:
+            return Gauge(f"turnstop_{name}", description, labels, registry=registry)
+
+        def histogram(name: str, description: str, buckets: Sequence[float]) -> Histogram:
+            return Histogram(f"turnstop_{name}", description, buckets=buckets, registry=registry)
+
+        self._turns = counter("turns", "Model calls, by how they ended.", "api", "model", "outcome")
+        self._tokens = counter("tokens", "Tokens, in four kinds that do not overlap.", "api", "model", "kind")
+        self._cost = counter("cost_usd", "US dollars spent on models with a known price.", "api", "model")
+        self._stops = counter(
+            "stops", "Stops, each once; in observe mode, those that would have been.", "reason", "mode"
+        )
+        self._refusals = counter("refusals", "Requests turned away.", "reason")
+        self._steers = counter("steers", "Loops that earned a note.", "reason")
+        self._upstream_errors = counter("upstream_errors", "Faults of providers.", "provider", "kind")
+        self._store_errors = counter("store_errors", "Store transactions that failed.")
+        self._turn_seconds = histogram("turn_duration_seconds", "From request to the end of the reply.", _SECONDS)
+        self._first_byte = histogram("first_byte_seconds", "From forwarding to the reply's first byte.", _SECONDS)
+        self._overhead = histogram("overhead_seconds", "Time spent admitting and settling a turn.", _OVERHEAD)
+        self._run_turns = histogram("run_turns", "Turns of each run, as it ends.", _RUN_TURNS)
+        self._run_tokens = histogram("run_tokens", "Tokens of each run, as it ends.", _RUN_TOKENS)
+        self._run_seconds = histogram("run_duration_seconds", "Length of each run, as it ends.", _RUN_SECONDS)
+        self._window_used = gauge("window_budget_used_ratio", "Share of the window's budget that is spent.", "limit")
+        self._run_used = gauge("run_budget_used_ratio", "Share used, for the runs nearest a limit.", "run", "limit")
+        gauge("active_runs", "Runs seen here that have not ended.").set_function(live.__len__)
+        gauge("turns_in_flight", "Turns admitted here and not yet settled.").set_function(in_flight)
+        gauge("build_info", "The running release.", "version").labels(__version__).set(1)
+        self._start_at_zero(apis, providers)
+
+    def _start_at_zero(self, apis: Iterable[str], providers: Iterable[str]) -> None:
+        """`increase` misses the first event of a series that appears with it."""
+        self._apis_and_models: set[tuple[str, str]] = set()
+        for api in apis:
+            self._model(api, OTHER_MODEL, served=False)
+        for reason in STOP_REASONS:
+            self._refusals(reason)
+            for mode in ("enforce", "observe"):
+                self._stops(reason, mode)
+        for reason in (IDENTICAL, STALE):
+            self._steers(reason)
+        for provider in providers:
+            for kind in get_args(get_type_hints(events.UpstreamErrorEvent)["kind"]):
+                self._upstream_errors(provider, kind)
+
+    def _model(self, api: str, name: str, served: bool) -> str:
+        """Only a model that a provider took on earns a label, so made-up names do not use up the room."""
+        if served and name and len(self._models) < MOST_MODELS:
+            self._models.add(name)
+        label = name if name in self._models else OTHER_MODEL
+        if (api, label) not in self._apis_and_models:
+            self._apis_and_models.add((api, label))
+            self._cost(api, label)
+            for kind in TOKEN_KINDS:
+                self._tokens(api, label, kind)
+            for outcome in OUTCOMES if label == OTHER_MODEL else ("ok", "estimated"):
+                self._turns(api, label, outcome)
+        return label
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.TurnEvent():
+                self._count_turn(event)
+            case events.UsageEvent():
+                self._count_usage(event, self._model(event.api, event.model, served=True))
+            case events.SteerEvent():
+                self._steers(event.reason).inc()
+            case events.StopEvent():
+                self._stops(event.reason, event.mode).inc()
+            case events.RefusalEvent():
+                self._refusals(event.reason).inc()
+            case events.RunEndEvent() if event.turns:
+                self._run_turns.observe(event.turns)
+                self._run_tokens.observe(event.tokens["total"])
+                self._run_seconds.observe(event.seconds)
+            case events.UpstreamErrorEvent():
+                self._upstream_errors(event.provider, event.kind).inc()
+            case events.StoreErrorEvent():
+                self._store_errors().inc()
+
+    def _count_turn(self, turn: events.TurnEvent) -> None:
+        taken_on = turn.outcome not in events.NO_TURN
+        model = self._model(turn.api, turn.model, served=taken_on)
+        self._turns(turn.api, model, "estimated" if turn.outcome == "ok" and turn.estimated else turn.outcome).inc()
+        self._overhead.observe(turn.overhead_seconds)
+        if taken_on:
+            self._turn_seconds.observe(turn.seconds)
+        if taken_on and turn.first_byte_seconds is not None:
+            self._first_byte.observe(turn.first_byte_seconds)
+        if turn.outcome != "queued":  # a counter cannot take an estimate back
+            self._count_usage(turn, model)
+
+    def _count_usage(self, event: events.TurnEvent | events.UsageEvent, model: str) -> None:
+        for kind in TOKEN_KINDS:
+            if amount := event.tokens[kind]:
+                self._tokens(event.api, model, kind).inc(amount)
+        if event.cost_usd:
+            self._cost(event.api, model).inc(event.cost_usd)
+
+    def render(self, window: Sequence[budgets.Gauge]) -> bytes:
+        for gauge in window:
+            self._window_used.labels(gauge.key).set(gauge.ratio)
+        self._run_used.clear()
+        for run, shares in self._live.nearest():
+            for limit, share in shares.items():
+                self._run_used.labels(run, limit).set(share)
+        return generate_latest(self._registry)
