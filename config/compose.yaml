@@ -10,7 +10,7 @@ x-turnstop: &turnstop
   read_only: true
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
-  # The proxy lets turns in flight finish for up to 25 seconds.
+  # The proxy takes up to 25 seconds to let turns in flight finish.
   stop_grace_period: 30s
   restart: unless-stopped
 

@@ -46,6 +46,8 @@ tests:
       - {series: 'turnstop_upstream_errors_total{job="failing", provider="openai", kind="http_5xx"}', values: 0+3x20}
       - {series: 'turnstop_upstream_errors_total{job="failing", provider="gemini", kind="http_5xx"}', values: 0x20}
       - {series: 'turnstop_turns_total{job="failing"}', values: 0+10x20}
+      - {series: 'turnstop_upstream_errors_total{job="unreachable", provider="openai", kind="connect"}', values: 0+4x20}
+      - {series: 'turnstop_turns_total{job="unreachable"}', values: 0+2x20}
       - {series: 'turnstop_upstream_errors_total{job="busy", provider="openai", kind="http_5xx"}', values: 0+3x20}
       - {series: 'turnstop_turns_total{job="busy"}', values: 0+100x20}
       - {series: 'turnstop_upstream_errors_total{job="nearly-idle", provider="openai", kind="connect"}', values: 0+0.5x20}
@@ -59,6 +61,7 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{job="failing", provider="openai"}', value: 1}
+          - {labels: '{job="unreachable", provider="openai"}', value: 1}
 
   - name: store errors
     interval: 1m

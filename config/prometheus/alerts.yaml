@@ -30,17 +30,16 @@ groups:
             them with `turnstop stop ID`, or raise the setting and restart the proxy.
 
       - alert: TurnstopProviderErrors
-        # http_4xx is left out: it is the client's own bad key or request.
+        # http_4xx is left out: it is the client's own bad key or request. Each try counts, so one call can give two
+        # errors, and the summary gives their number instead of a share.
         expr: |
-          sum by (job, provider) (increase(turnstop_upstream_errors_total{kind!="http_4xx"}[5m]))
-            / on (job) group_left sum by (job) (increase(turnstop_turns_total[5m])) > 0.1
-          and
-          sum by (job, provider) (increase(turnstop_upstream_errors_total{kind!="http_4xx"}[5m])) >= 5
+          (sum by (job, provider) (increase(turnstop_upstream_errors_total{kind!="http_4xx"}[5m])) >= 5)
+            > on (job) group_left 0.1 * sum by (job) (increase(turnstop_turns_total[5m]))
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the calls of {{ $labels.job }} fail at {{ $labels.provider }}"
+          summary: '{{ $labels.job }} met about {{ $value | printf "%.0f" }} errors at {{ $labels.provider }} in 5 minutes'
           description: >-
             Read the kind under "Provider errors per minute". For http_429, run fewer agents or ask for a higher rate
             limit. For connect, check the provider's URL, DNS and egress rules. For the rest, see the provider's

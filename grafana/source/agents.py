@@ -4,10 +4,10 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from grafana.source.page import page
 from grafana.source.panels import NEAR_A_LIMIT, Panel, bars, figure, graph
-from grafana.source.promql import count, per_minute, range_quantile, rate, select, total
+from grafana.source.promql import count, in_use, per_minute, range_quantile, rate, ratio, select, total
 
 COST, TOKENS = "turnstop_cost_usd_total", "turnstop_tokens_total"
-STOPS, STEERS = "turnstop_stops_total", "turnstop_steers_total"
+STOPS, STEERS, REFUSALS = "turnstop_stops_total", "turnstop_steers_total", "turnstop_refusals_total"
 ENFORCED, OBSERVED = 'mode="enforce"', 'mode="observe"'
 CACHED, PROMPT = 'kind="cache_read"', 'kind!="output"'
 
@@ -29,12 +29,12 @@ def build() -> Dashboard:
 
 def _figures() -> list[Panel]:
     active = f"sum({select('turnstop_active_runs')})"
-    cached = f"{total(TOKENS, CACHED)} / {total(TOKENS, PROMPT)}"
+    cached = ratio(total(TOKENS, CACHED), total(TOKENS, PROMPT))
     return [
         figure("Spent", "In the time range. A model with no known price adds nothing.", "currencyUSD", total(COST)),
         figure("Tokens", "Whole prompts and output in the time range, cached or not.", "short", count(TOKENS)),
         figure("Cached", "The share of prompt tokens in the time range that came from a cache.", "percentunit", cached),
-        figure("Active runs", "Runs that are going on now.", "short", active),
+        figure("Active runs", "Runs that have not ended. A named run counts until an hour of quiet.", "short", active),
         figure("Stops", "Stops enforced in the time range.", "short", count(STOPS, ENFORCED), {1: "orange"}),
         figure("Would have stopped", "Stops that observe mode only reported.", "short", count(STOPS, OBSERVED)),
     ]
@@ -78,6 +78,13 @@ def _steers_and_stops() -> list[Panel]:
             "short",
             by_reason(STEERS),
         ),
+        bars(
+            "Refused requests, by reason",
+            "Requests turned away in the range. A spent window, `unpriced` and `unmetered` stop no run, so they show "
+            "only here.",
+            "short",
+            by_reason(REFUSALS),
+        ),
         graph(
             "Steers, stops and refusals per minute",
             "A stop counts once. Far more refusals than stops means that a client keeps retrying a stopped run.",
@@ -85,7 +92,7 @@ def _steers_and_stops() -> list[Panel]:
             {
                 "steers": per_minute(STEERS),
                 "stops": per_minute(STOPS, ENFORCED),
-                "refused requests": per_minute("turnstop_refusals_total"),
+                "refused requests": per_minute(REFUSALS),
             },
         ),
     ]
@@ -97,7 +104,7 @@ def _spending() -> list[Panel]:
             "Dollars per hour, by model",
             "What an hour at this pace would cost.",
             "currencyUSD",
-            {"{{model}}": f"3600 * {rate(COST, by='model')}"},
+            {"{{model}}": in_use(f"3600 * {rate(COST, by='model')}", COST, "model")},
             stacked=True,
         ),
         graph(
@@ -111,7 +118,7 @@ def _spending() -> list[Panel]:
             "Cached share of prompts, by model",
             "Cache reads over all prompt tokens. A drop means that something changes the start of the prompt.",
             "percentunit",
-            {"{{model}}": f"{rate(TOKENS, CACHED, by='model')} / {rate(TOKENS, PROMPT, by='model')}"},
+            {"{{model}}": ratio(rate(TOKENS, CACHED, by="model"), rate(TOKENS, PROMPT, by="model"))},
         ).max(1),
     ]
 

@@ -9,10 +9,12 @@ from grafana.source.promql import (
     ESTIMATED,
     USED_A_TURN,
     count,
+    in_use,
     of_proxies,
     per_minute,
     quantile,
     range_quantile,
+    ratio,
     select,
 )
 
@@ -60,14 +62,14 @@ def _traffic() -> list[Panel]:
             "Calls per minute, by outcome",
             "How each model call ended. `provider_error` and `unreachable` use no turn.",
             "short",
-            {"{{outcome}}": per_minute(TURNS, by="outcome")},
+            {"{{outcome}}": in_use(per_minute(TURNS, by="outcome"), TURNS, "outcome")},
             stacked=True,
         ),
         graph(
             "Turns per minute, by API and model",
             "The model is the one that served, where the reply names it.",
             "short",
-            {"{{api}} · {{model}}": per_minute(TURNS, USED_A_TURN, by="api, model")},
+            {"{{api}} · {{model}}": in_use(per_minute(TURNS, USED_A_TURN, by="api, model"), TURNS, "api, model")},
             stacked=True,
         ),
         graph(
@@ -115,9 +117,9 @@ def _errors() -> list[Panel]:
         ).axis_soft_max(1),
         graph(
             "Turns with estimated usage",
-            "The share of turns whose usage never arrived. Token and dollar limits are only as exact as the estimate.",
+            "The share of turns that broke off or came with no usage. Token and dollar limits are inexact for these.",
             "percentunit",
-            {"{{api}}": f"{per_minute(TURNS, ESTIMATED, by='api')} / {per_minute(TURNS, USED_A_TURN, by='api')}"},
+            {"{{api}}": ratio(per_minute(TURNS, ESTIMATED, by="api"), per_minute(TURNS, USED_A_TURN, by="api"))},
         ).axis_soft_max(0.25),
     ]
 

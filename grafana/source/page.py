@@ -9,6 +9,7 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana.source.panels import DATASOURCE, Panel
 
 GRID_WIDTH = 24
+PANELS_PER_LINE = 3
 TAGS = ["turnstop"]
 
 
@@ -33,11 +34,16 @@ def page(
         .with_variable(_variable("instance", 'turnstop_build_info{job=~"$job"}'))
     )
     ids = count(1)
-    for heading, panels in {"": figures, **rows}.items():
-        if heading:
-            board.with_row(dashboard.Row(heading).id(next(ids)))
+
+    def add_line(panels: Sequence[Panel]) -> None:
         for panel in panels:
             board.with_panel(panel.id(next(ids)).span(GRID_WIDTH // len(panels)))
+
+    add_line(figures)
+    for heading, panels in rows.items():
+        board.with_row(dashboard.Row(heading).id(next(ids)))
+        for first in range(0, len(panels), PANELS_PER_LINE):
+            add_line(panels[first : first + PANELS_PER_LINE])
     return board.build()
 
 

@@ -31,12 +31,23 @@ def count(counter: str, *matchers: str, by: str = "") -> str:
     return f"round({total(counter, *matchers, by=by)})"
 
 
+def in_use(expression: str, counter: str, by: str) -> str:
+    """Known series start at zero. This keeps those that never moved out of a legend."""
+    return f"{expression} and {_sum(select(counter), by)} > 0"
+
+
+def ratio(part: str, whole: str) -> str:
+    """Empty rather than NaN while there is no traffic."""
+    return f"({part}) / ({whole} > 0)"
+
+
 def quantile(share: float, histogram: str) -> str:
     return f"histogram_quantile({share}, {rate(f'{histogram}_bucket', by='le')})"
 
 
 def range_quantile(share: float, histogram: str) -> str:
-    return f"histogram_quantile({share}, {total(f'{histogram}_bucket', by='le')})"
+    """The comparison drops the NaN of an empty histogram."""
+    return f"histogram_quantile({share}, {total(f'{histogram}_bucket', by='le')}) >= 0"
 
 
 def of_proxies(expression: str) -> str:
