@@ -20,20 +20,21 @@ class Target:
     admin_token: str
 
 
-async def run_agent(http: ClientSession, target: Target, script: Script, run: str, pace: float) -> str | None:
-    """Returns the error that ended it, or None when the model gave its final answer."""
-    if script.stalls:
-        await _shorten_time(http, target, run, pace)
+async def run_agent(http: ClientSession, target: Target, script: Script, prefix: str, pace: float) -> str | None:
+    """`prefix` names its run or session. Returns the error that ended it, or None after the model's final answer."""
     names = sorted({step.tool for step in script.steps})
     tools = [{"type": "function", "function": {"name": name, "parameters": {"type": "object"}}} for name in names]
     messages: list[Message] = [{"role": "user", "content": script.name}]
     request = {"model": script.model, "messages": messages, "tools": tools, "stream": True}
-    results = (step.result for step in script.steps)
+    steps = iter(script.steps)
     while True:
-        reply = await _call_model(http, f"{target.url}/r/{run}/v1/chat/completions", request)
-        if "tool_calls" not in reply:
+        step = next(steps, None)
+        reply, run = await _call_model(http, f"{target.url}{prefix}/v1/chat/completions", request)
+        if step is None or "tool_calls" not in reply:
             return str(reply["error"]["message"]) if "error" in reply else None
-        messages += [reply, {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": next(results)}]
+        if script.stalls and step is script.steps[0]:
+            await _shorten_time(http, target, run, pace)
+        messages += [reply, {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": step.result}]
 
 
 async def _shorten_time(http: ClientSession, target: Target, run: str, pace: float) -> None:
@@ -44,15 +45,16 @@ async def _shorten_time(http: ClientSession, target: Target, run: str, pace: flo
         response.raise_for_status()
 
 
-async def _call_model(http: ClientSession, url: str, request: Message, retry: int = 0) -> Message:
-    """The assistant's message, or the API's error body. Retries what an SDK would."""
+async def _call_model(http: ClientSession, url: str, request: Message, retry: int = 0) -> tuple[Message, str]:
+    """The assistant's message or the API's error body, and the run's id. Retries what an SDK would."""
     async with http.post(url, json=request, headers={RETRY_HEADER: str(retry)}) as response:
+        run = response.headers.get("x-turnstop-run", "")
         if response.ok:
-            return await _read_stream(response)
+            return await _read_stream(response), run
         error: Message = await response.json()
     if retry < _RETRIES and (response.status == 429 or response.status >= 500):
         return await _call_model(http, url, request, retry + 1)
-    return error
+    return error, run
 
 
 async def _read_stream(response: ClientResponse) -> Message:

@@ -40,7 +40,8 @@ async def _keep_busy(listen: Address, targets: Sequence[Target], pace: float) ->
 async def _repeat(http: ClientSession, target: Target, script: Script, pace: float) -> None:
     while True:
         try:
-            await run_agent(http, target, script, f"{script.name}-{secrets.token_hex(4)}", pace)
+            # A named run stays open after its final answer, and finished ones would fill the dashboards for an hour.
+            await run_agent(http, target, script, f"/s/{script.name}-{secrets.token_hex(4)}", pace)
         except ClientError as error:
             click.echo(f"{script.name} could not use {target.url}: {error}", err=True)
         await asyncio.sleep(_TURNS_OF_REST * pace)

@@ -35,7 +35,8 @@ async def run_once() -> list[Result]:
         given = {"upstream": upstream, "listen": _FREE_PORT, "admin_listen": _FREE_PORT, "admin_token": token}
         async with Proxy(load_settings(given, _SETTINGS), sinks=[events.append]) as proxy, ClientSession() as http:
             target = Target(proxy.url, proxy.admin_url, token)
-            errors = await asyncio.gather(*(run_agent(http, target, script, script.name, 0) for script in SCRIPTS))
+            agents = (run_agent(http, target, script, f"/r/{script.name}", 0) for script in SCRIPTS)
+            errors = await asyncio.gather(*agents)
             await proxy.ledger.idle()
             runs = [await proxy.ledger.run(script.name) or {} for script in SCRIPTS]
     stops = {event.run: event for event in events if isinstance(event, StopEvent)}

@@ -25,7 +25,7 @@ def report(results: Sequence[Result]) -> str:
     ]
     parts = [tabulate(rows, _HEADERS, missingval="-")]
     if stopped := next((result for result in results if result.error), None):
-        message = textwrap.fill(str(stopped.error), 100, initial_indent="  ", subsequent_indent="  ")
+        message = textwrap.indent(str(stopped.error), "  ")
         parts.append(f"A stopped agent gets an ordinary API error. The {stopped.script.name} read:\n{message}")
     return "\n\n".join(parts)
 
