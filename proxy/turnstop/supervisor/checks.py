@@ -11,6 +11,8 @@ from turnstop.supervisor.pipes import collecting
 from turnstop.supervisor.processes import SHELL, Processes
 from turnstop.supervisor.verdicts import Output, Verdict, judge
 
+_COMMAND_NOT_FOUND = 127
+
 
 class Checker:
     def __init__(self, entries: Sequence[Check], processes: Processes, environment: Mapping[str, str]) -> None:
@@ -23,8 +25,11 @@ class Checker:
             if entry.baseline and not self._processes.over:
                 self.baselines.append(await self._run(entry))
                 self._warn_of_a_poor_capture(self.baselines[-1])
-        if self.green(await self.run(until_red=True)):
+        verdicts = await self.run(until_red=True)
+        if self.green(verdicts):
             warn("every check is already green before any work, so they cannot show that the task was done")
+        elif verdicts and verdicts[-1].exit.status == _COMMAND_NOT_FOUND:
+            warn(f"the check `{verdicts[-1].check.name}` names a command that is not found (status 127)")
 
     async def run(self, *, until_red: bool = False) -> list[Verdict]:
         verdicts: list[Verdict] = []

@@ -73,7 +73,7 @@ class Check(Strict):
     name: Text
     command: Text
     expect_exit_zero: bool = True
-    output_contains: Annotated[str, AfterValidator(_paired)] = ""
+    output_contains: Annotated[str, BeforeValidator(lambda text: text or ""), AfterValidator(_paired)] = ""
     timeout_secs: Annotated[TimeLimit, AfterValidator(above_zero)] = 120
     baseline: bool = False
     differential: Annotated[Differential | None, _optional] = None

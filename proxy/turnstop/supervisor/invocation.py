@@ -30,9 +30,11 @@ class Invocation:
 
     @property
     def stop_reason(self) -> str | None:
-        """A spent window marks no run as stopped, and yet an agent that it turned away has not finished."""
+        """Some refusals mark no run as stopped, and yet an agent that they turned away has not finished."""
         refusal = self.traffic.refusal
-        return self.run["stop_reason"] or (refusal if refusal not in ("unmetered", "unpriced") else None)
+        # These two refuse one request, which may be a side call of an agent that was otherwise served.
+        incidental = refusal in ("unmetered", "unpriced") and self.run["turns"]
+        return self.run["stop_reason"] or (None if incidental else refusal)
 
     @property
     def death(self) -> str | None:
@@ -40,6 +42,8 @@ class Invocation:
             return str(self.exit)
         if self.exit.status and self.traffic.provider_fault:
             return f"{self.exit} after a provider fault"
+        if self.exit.status and self.traffic.store_fault:
+            return f"{self.exit} while the store was out of reach"
         if self.exit.status == _SHELL_STATUS_FOR_SIGPIPE or (self.exit.status and self.unread_input):
             return f"{self.exit} after a broken pipe"
         return None

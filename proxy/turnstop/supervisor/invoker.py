@@ -1,17 +1,16 @@
 """Invoke an agent once, as one run of the private proxy."""
 
-import asyncio
-import contextlib
 import itertools
 import os
 import secrets
 import time
-from typing import Any
 
 from turnstop.errors import StoreError
+from turnstop.limits import control
 from turnstop.limits.attempts import Invoke
+from turnstop.limits.views import View
 from turnstop.server.proxy import Proxy
-from turnstop.settings.schema import RunLimits, Settings
+from turnstop.settings.schema import Settings
 from turnstop.supervisor.environment import pointing_at, private_settings, without_secrets
 from turnstop.supervisor.invocation import Invocation
 from turnstop.supervisor.messages import warn
@@ -19,6 +18,7 @@ from turnstop.supervisor.output import to_bytes
 from turnstop.supervisor.pipes import Feeder
 from turnstop.supervisor.processes import Processes
 from turnstop.supervisor.prompts import Words, fill, takes_prompt
+from turnstop.supervisor.runs import close_run, empty_run
 from turnstop.supervisor.terminal import Terminal
 from turnstop.supervisor.traffic import Traffic
 
@@ -43,6 +43,11 @@ class Invoker:
         """The checks get it as it is: what they ask of a model is not the agent's work."""
         return without_secrets(os.environ, self._settings, self.proxy.keys.secret_variables)
 
+    async def require_store(self) -> None:
+        """Raises StoreError. Without its store the proxy would refuse every turn of every invocation."""
+        if self._settings.enforcing:
+            await self.proxy.ledger.ask(control.changes, writes=False)
+
     async def invoke(self, step: Invoke, words: Words, prompt: str, timeout: float) -> Invocation:
         name = next(self._names)
         self.proxy.force(session=self.session, run=name)
@@ -58,27 +63,17 @@ class Invoker:
         )
         if feeder:
             feeder.close()
-        run = await self._settled_run(f"{self.session}:{name}")
+        run = await self._closed_run(f"{self.session}:{name}")
         if exit.cut_by == "deadline" and not run["stop_reason"]:
             # The proxy's own clock began later, at the first turn.
             run |= {"state": "stopped", "stop_reason": "session_deadline"}
         return Invocation(step, words[0], timeout, exit, bool(feeder and feeder.broken), self._traffic, run)
 
-    async def _settled_run(self, run_id: str) -> dict[str, Any]:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.proxy.ledger.idle(), _SETTLING_SECONDS)
+    async def _closed_run(self, run_id: str) -> View:
+        await self.proxy.ledger.idle(_SETTLING_SECONDS)
         try:
-            if run := await self.proxy.ledger.run(run_id):
-                return run
+            return await self.proxy.ledger.ask(lambda books: close_run(books, self.session, run_id))
         except StoreError as error:
             warn(f"the counts of run {run_id} are missing from the report: {error}")
-        return {
-            "id": run_id,
-            "session": self.session,
-            "state": "closed",
-            **dict.fromkeys(("stop_reason", "would_stop", "stop_message", "started_at")),
-            **dict.fromkeys(("turns", "estimated_turns", "tool_calls", "steers", "cost_usd", "seconds"), 0),
-            "tokens": dict.fromkeys(("input", "cache_read", "cache_write", "output", "total"), 0),
-            "limits": self._settings.model_dump(include=set(RunLimits.model_fields)),
-            "models": [],
-        }
+            self._traffic.store_fault = self._settings.enforcing
+            return empty_run(self._settings, self.session, run_id)

@@ -43,10 +43,10 @@ def room_for_feedback(words: Words, task: str) -> int:
 
 def repair_prompt(task: str, failures: Sequence[Verdict], same_failure: bool, room: int) -> str:
     opening = ("\n\n" if task else "") + _OPENING + (f"\n\n{_SAME_FAILURE}" if same_failure else "")
-    room -= len(opening)
+    room -= len(opening) + 1
     headings = [_heading(failure) for failure in failures]
     outputs = _share([failure.output.text or "(none)" for failure in failures], room - len(to_bytes("".join(headings))))
-    return task + opening + clip("".join(map(str.__add__, headings, outputs)), room)
+    return task + opening + clip("".join(map(str.__add__, headings, outputs)), room) + "\n"
 
 
 def _heading(failure: Verdict) -> str:

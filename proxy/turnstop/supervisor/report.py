@@ -37,8 +37,10 @@ class Report:
 
     def closing_line(self) -> str:
         runs = [invocation.run for invocation in self.invocations]
-        costs = [run["cost_usd"] for run in runs if run["turns"]]
-        cost = "cost unknown" if None in costs else f"${sum(costs):,.4f}"
+        dollars = sum(run["cost_usd"] or 0 for run in runs)
+        cost = f"${dollars:,.4f}"
+        if any(run["unpriced_turns"] for run in runs):
+            cost = f"at least {cost}" if dollars else "cost unknown"
         turns = counted(sum(run["turns"] for run in runs), "turn")
         tokens = counted(sum(run["tokens"]["total"] for run in runs), "token")
         cause = f" ({self.cause})" if self.cause else ""

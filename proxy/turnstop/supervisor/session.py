@@ -1,7 +1,7 @@
 """One `turnstop exec` from start to report: invoke, check, ask what comes next, and say what is going on."""
 
 import math
-import tempfile
+import os
 import time
 
 from turnstop.limits.attempts import Allowance, Attempt, Invoke, Outcome, next_step
@@ -28,6 +28,7 @@ async def supervise(plan: Plan, settings: Settings) -> int:
     if plan.report:
         reserve(plan.report)
     async with invoker.proxy:
+        await invoker.require_store()
         checker = Checker(plan.checks, processes, invoker.environment)
         await checker.before_any_work()
         session = _Session(plan, processes, invoker, checker)
@@ -66,8 +67,12 @@ class _Session:
             self._announce(step)
             await self._attempt(step)
 
+    @property
+    def _last_started(self) -> Invocation | None:
+        return next((each for each in reversed(self.invocations) if not each.exit.error), None)
+
     def cause(self, outcome: Outcome) -> str:
-        last = next((each for each in reversed(self.invocations) if not each.exit.error), None)
+        last = self._last_started
         if outcome == "passed":
             return ""
         if outcome == "stopped" and self._processes.interruption:
@@ -90,15 +95,14 @@ class _Session:
             say(str(invocation))
             self._attempts.append(Attempt(step.agent, invocation.ending))
             return
-        _warn_if_unwatched(invocation)
+        _comment_on_traffic(invocation)
         invocation.checks = await self._checker.run()
         for failure in invocation.failures:
             say(f"the check `{failure.check.name}` {failure.failure}")
         clean_exit = invocation.ending == "exited" and invocation.exit.status == 0
         green = self._checker.green(invocation.checks) if plan.checks else clean_exit
-        self._attempts.append(
-            Attempt(step.agent, invocation.ending, green, signature(invocation.failures, tempfile.gettempdir()))
-        )
+        signed = signature(invocation.failures, os.environ.get("TMPDIR", ""))
+        self._attempts.append(Attempt(step.agent, invocation.ending, green, signed))
 
     def _announce(self, step: Invoke) -> None:
         if not self.invocations:
@@ -113,18 +117,20 @@ class _Session:
         say(action if last.exit.error else f"{last}; {action}")
 
     def _quote_last_failures(self) -> None:
-        for failure in self.invocations[-1].failures if self.invocations else ():
+        for failure in self._last_started.failures if self._last_started else ():
             if failure.output.text and not self._processes.interruption:
                 say(f"output of `{failure.check.name}`:")
                 quote(clip(failure.output.text, _QUOTED_BYTES))
 
 
-def _warn_if_unwatched(invocation: Invocation) -> None:
+def _comment_on_traffic(invocation: Invocation) -> None:
+    if reason := invocation.run["would_stop"]:
+        say(f"{invocation.program} would have been stopped by {reason}")
     if invocation.traffic.refusal == "unpriced":
         warn("a turn was refused because its model has no known price; add it to `prices`, or lift the dollar limit")
     elif invocation.traffic.refusal == "unmetered":
         warn("a request was refused because its tokens cannot be counted; `--unmetered pass` lets such requests go")
-    elif not invocation.traffic.came:
+    elif not (invocation.traffic.came or invocation.traffic.store_fault):
         warn(
             f"{invocation.program} sent no turn through the proxy, so it ran with no limits on turns, tokens or cost. "
             "If it ignores the base URL variables, give it {base_url}; for Codex, -c openai_base_url={base_url}/v1"

@@ -31,7 +31,8 @@ _STABLE_CHARACTERS = KEPT_BYTES // 8
 
 
 def signature(failures: Iterable[Verdict], temporary_folder: str) -> str:
-    noise = re.compile("|".join([re.escape(f"{temporary_folder}/") + _REST_OF_PATH, *_NOISE]), re.IGNORECASE)
+    folder = re.escape(temporary_folder.rstrip("/") or "/tmp")
+    noise = re.compile("|".join([f"{folder}/{_REST_OF_PATH}", *_NOISE]), re.IGNORECASE)
     digest = hashlib.sha256()
     for failure in failures:
         text = _PADDING.sub(" ", noise.sub(" ", failure.output.text)).strip()

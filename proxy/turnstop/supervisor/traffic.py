@@ -1,4 +1,4 @@
-"""What the proxy's events tell of one invocation that its run does not."""
+"""What the proxy knows of one invocation that its run does not tell."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,7 @@ _PASSING_STATUSES = (408, 429)
 class Traffic:
     came: bool = False  # the agent asked for a turn, whether or not it got one
     provider_fault: bool = False  # the provider's last word was a fault
+    store_fault: bool = False  # the store was out of reach at the end, so turns were being turned away
     refusal: str | None = None  # the reason, if the last request was refused
 
     def see(self, event: Event) -> None:
