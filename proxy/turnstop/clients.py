@@ -30,6 +30,7 @@ class Client:
     finishing_tools: tuple[str, ...] = ()
 
 
+# A request belongs to the first entry whose session header it has.
 CLIENTS = (
     Client(
         "claude",
@@ -55,6 +56,21 @@ CLIENTS = (
         ),
         waiting_tools=("TaskOutput", "BashOutput"),
     ),
+    # Before Codex: with its `openai` provider, opencode sends Codex's session header as well.
+    Client(
+        "opencode",
+        session_header="x-session-id",
+        sub_agent_header="x-parent-session-id",
+        agent_header="x-session-id",
+        parent_header="x-parent-session-id",
+        notices=(
+            "Continue if you have next steps, or stop and ask",
+            "Summarize the task tool output above",
+            "Background task completed: ",
+            "Background task failed: ",
+        ),
+        compactions=("Here is the conversation so far:\n\n<conversation>",),
+    ),
     Client(
         "codex",
         session_header="session-id",
@@ -73,20 +89,6 @@ CLIENTS = (
             r'"wall_time_seconds": ?[0-9.e-]+',
         ),
         waiting_tools=("write_stdin", "wait", "wait_agent", "sleep"),
-    ),
-    Client(
-        "opencode",
-        session_header="x-session-id",
-        sub_agent_header="x-parent-session-id",
-        agent_header="x-session-id",
-        parent_header="x-parent-session-id",
-        notices=(
-            "Continue if you have next steps, or stop and ask",
-            "Summarize the task tool output above",
-            "Background task completed: ",
-            "Background task failed: ",
-        ),
-        compactions=("Here is the conversation so far:\n\n<conversation>",),
     ),
     Client(
         "gemini",
