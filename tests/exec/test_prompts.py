@@ -41,6 +41,12 @@ async def test_nothing_passes_through_a_shell(bench):
     assert not (bench.folder / "hacked").exists()
 
 
+@pytest.mark.parametrize("before", [(), ("--",)])
+async def test_a_task_that_looks_like_an_option(bench, before):
+    done = await bench.exec("--task", "- a list", "--", "true", *before, "{prompt}")
+    assert ("for an option" in done.stderr) == (not before)
+
+
 async def test_without_a_placeholder_the_prompt_goes_to_standard_input(bench):
     task = "a\0b" + "x" * 1_000_000
     name, _ = bench.agent("cat > first", f"cat > second; {FIX}")

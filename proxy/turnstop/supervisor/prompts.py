@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 from turnstop.supervisor.output import clip, plain, to_bytes
 from turnstop.supervisor.verdicts import Verdict
@@ -26,6 +27,11 @@ _SAME_FAILURE = (
 
 def takes_prompt(words: Words) -> bool:
     return any("{prompt}" in word for word in words)
+
+
+def reads_as_option(words: Words, task: str) -> bool:
+    """A Markdown list or front matter starts with a dash."""
+    return task.startswith("-") and "{prompt}" in takewhile(lambda word: word != "--", words)
 
 
 def fill(words: Words, prompt: str, base_url: str) -> list[bytes]:

@@ -13,7 +13,7 @@ from turnstop.supervisor.messages import quote, say, warn
 from turnstop.supervisor.output import clip
 from turnstop.supervisor.plan import Plan
 from turnstop.supervisor.processes import Processes
-from turnstop.supervisor.prompts import repair_prompt, room_for_feedback
+from turnstop.supervisor.prompts import reads_as_option, repair_prompt, room_for_feedback
 from turnstop.supervisor.report import Report, reserve
 from turnstop.supervisor.signature import signature
 
@@ -86,6 +86,8 @@ class _Session:
     async def _attempt(self, step: Invoke) -> None:
         plan = self._plan
         words, prompt = plan.agents[step.agent], plan.task
+        if step.kind == "first" and reads_as_option(words, prompt):
+            warn(f"{words[0]} may take a task that starts with `-` for an option; leave {{prompt}} out to pipe it in")
         if step.repairing is not None:
             failures = self.invocations[step.repairing].failures
             prompt = repair_prompt(plan.task, failures, step.same_failure, room_for_feedback(words, plan.task))
