@@ -98,7 +98,9 @@ class GeminiReader(Reader):
 
     def event(self, event: Object) -> Kind:
         self.model = text(event.get("modelVersion")) or self.model
-        self._usage |= {key: value for key, value in obj(event.get("usageMetadata")).items() if value is not None}
+        usage = {key: value for key, value in obj(event.get("usageMetadata")).items() if value is not None}
+        # A report with a prompt and a total is whole: a count that it leaves out is zero, not as it was.
+        self._usage = usage if {"promptTokenCount", "totalTokenCount"} <= usage.keys() else self._usage | usage
         self.failed |= bool(event.get("error"))
         self.complete |= bool(obj(event.get("promptFeedback")).get("blockReason"))
         for candidate in objects(event.get("candidates")):
