@@ -17,11 +17,13 @@ from turnstop.server.ledger import Ledger, Rule
 from turnstop.telemetry.live import LiveRuns
 
 _POLL_SECONDS = 0.1  # for holds that another proxy settles
+# A client may take a 429 or a 500 in an id, quoted in a refusal, for a status that is worth a retry.
+_NO_4_OR_5 = str.maketrans("456789abcdef", "6789abcdefgh")
 
 
 def unique_id() -> str:
     """In the order of their making, which keeps the records of one turn side by side in a store."""
-    return f"{time.time_ns() // 1_000_000:011x}{secrets.token_hex(5)}"
+    return f"{time.time_ns() // 1_000_000:011x}{secrets.token_hex(5)}".translate(_NO_4_OR_5)
 
 
 class Desk:

@@ -25,7 +25,8 @@ class Rejection(Exception):
 
 
 def refusal(settings: Settings, api: Api, reason: str, message: str, run: str = "", session: str = "") -> Rejection:
-    headers = {"x-should-retry": "false", "x-turnstop-reason": reason, **id_headers(run, session)}
+    # opencode retries any error whose text holds a figure such as 500. With no wait it gets that over with at once.
+    headers = {"x-should-retry": "false", "retry-after-ms": "0", "x-turnstop-reason": reason} | id_headers(run, session)
     return Rejection(settings.refusal_status or api.refusal_status, reason, message, headers)
 
 
