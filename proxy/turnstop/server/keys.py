@@ -28,6 +28,7 @@ class Keys:
         entries = settings.providers
         self._held = {name: key for name, entry in entries.items() if (key := _read_key(name, entry))}
         self._client_token = settings.client_token
+        self.held_keys = set(self._held.values())
         self.secret_variables = [entry.api_key_env for entry in entries.values() if entry.api_key_env]
         if self._held and not self._client_token and not _is_loopback(settings.listen.host):
             raise SetupError(f"listen: a proxy that holds a key needs client_token to listen on {settings.listen}")

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import BaseConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from turnstop.errors import SetupError
@@ -24,10 +25,18 @@ def load_settings(
     return validate(Settings, {**(defaults or {}), **preset, **chosen})
 
 
+class _TextOrNull(BaseConstructor):
+    """Every other scalar stays text, so that `off` or `010` means in a file what it means in a flag."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if node.style is None and node.value in ("null", "~", "") else super().construct_scalar(node)
+
+
 def read_yaml(file: Path) -> dict[str, Any]:
-    """Every scalar stays text, so that `off` or `010` means in a file what it means in a flag."""
+    yaml = YAML(typ="base", pure=True)
+    yaml.Constructor = _TextOrNull
     try:
-        content = YAML(typ="base", pure=True).load(file.read_bytes())
+        content = yaml.load(file.read_bytes())
     except OSError as error:
         raise SetupError(f"cannot read {file}: {error.strerror}") from None
     except MarkedYAMLError as error:

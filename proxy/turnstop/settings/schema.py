@@ -15,7 +15,7 @@ from pydantic import (
 
 from turnstop import clients
 from turnstop.settings import values
-from turnstop.settings.values import Address, or_off, show_duration, without_secrets
+from turnstop.settings.values import Address, optional, or_off, show_duration, without_secrets
 
 Count = Annotated[int, BeforeValidator(values.count)]
 CountLimit = Annotated[int | None, BeforeValidator(or_off(values.count))]
@@ -28,8 +28,8 @@ DollarLimit = Annotated[float | None, BeforeValidator(or_off(values.dollars))]
 Names = Annotated[tuple[str, ...], BeforeValidator(values.names)]
 Listener = Annotated[Address, PlainValidator(values.address), PlainSerializer(str, when_used="json")]
 _masked_url = PlainSerializer(without_secrets, when_used="json-unless-none")
-Id = Annotated[str | None, BeforeValidator(or_off(values.identifier))]
-Word = Annotated[str | None, BeforeValidator(or_off(values.token))]
+Id = Annotated[str | None, BeforeValidator(optional(values.identifier))]
+Word = Annotated[str | None, BeforeValidator(optional(values.token))]
 Secret = Annotated[Word, PlainSerializer(lambda _: "***", when_used="json-unless-none")]
 
 PUBLIC_URLS = {
@@ -58,7 +58,7 @@ class Strict(BaseModel):
 class Provider(Strict):
     url: Annotated[str, BeforeValidator(values.url), _masked_url]
     api_key_env: Word = None
-    api_key_file: Annotated[str | None, BeforeValidator(or_off(str))] = None
+    api_key_file: Annotated[str | None, BeforeValidator(optional(str))] = None
 
 
 class Price(Strict):
@@ -97,7 +97,7 @@ class RunLimits(Strict):
 
 
 class Settings(RunLimits):
-    preset: Annotated[Literal["coding"] | None, BeforeValidator(or_off(str))] = _setting(
+    preset: Annotated[Literal["coding"] | None, BeforeValidator(optional(str))] = _setting(
         None, "A set of defaults: coding."
     )
     mode: Literal["enforce", "observe"] = _setting("enforce", "enforce, or observe to only report what would stop.")
@@ -116,12 +116,12 @@ class Settings(RunLimits):
     model: Word = _setting(None, "Send every turn to this model.")
     listen: Listener = _setting("127.0.0.1:8787", "Where agents connect.")
     admin_listen: Listener = _setting("127.0.0.1:9787", "Where health, metrics and control are served.")
-    upstream: Annotated[str | None, BeforeValidator(or_off(values.url)), _masked_url] = _setting(
+    upstream: Annotated[str | None, BeforeValidator(optional(values.url)), _masked_url] = _setting(
         None, "One provider URL for all traffic."
     )
     providers: dict[str, Provider] = _setting({}, "Providers by name.")
     prices: dict[str, Price] = _setting({}, "Prices by model.")
-    store: Annotated[str | None, BeforeValidator(or_off(str)), _masked_url] = _setting(
+    store: Annotated[str | None, BeforeValidator(optional(values.store)), _masked_url] = _setting(
         None, "memory, a SQLite file or a redis:// URL; by default a file in the state folder."
     )
     retention: Annotated[TimeLimit, AfterValidator(values.above_zero)] = _setting(
@@ -130,7 +130,7 @@ class Settings(RunLimits):
     upstream_retries: Annotated[int, BeforeValidator(lambda value: or_off(values.count)(value) or 0)] = _setting(
         1, "Further tries when no byte of an answer came."
     )
-    refusal_status: Annotated[int | None, BeforeValidator(or_off(values.error_status))] = _setting(
+    refusal_status: Annotated[int | None, BeforeValidator(optional(values.error_status))] = _setting(
         None, "HTTP status of a refusal; by default the one that suits each API."
     )
     unmetered: Literal["refuse", "pass"] = _setting("refuse", "refuse or pass routes whose text cannot be counted.")
@@ -143,7 +143,7 @@ class Settings(RunLimits):
     @field_validator("prices", mode="before")
     @classmethod
     def _empty_is_no_entries(cls, given: object) -> object:
-        return or_off(lambda entries: entries)(given) or {}
+        return optional(lambda entries: entries)(given) or {}
 
     @field_validator("providers", mode="before")
     @classmethod

@@ -18,6 +18,7 @@ _COUNT_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 _BYTE_UNITS = _COUNT_UNITS | {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _TIME_UNITS: dict[str, int | Decimal] = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": Decimal("0.001")}
 _TIME_PART = re.compile(rf"({_NUMBER}) *(ms|[dhms]) *")
+_STORE_SCHEMES = ("redis://", "rediss://", "valkey://", "valkeys://")
 _SECS_AND_NANOS = re.compile(r'\{\s*(?:"?(?:secs|nanos)"?\s*:\s*[0-9]+\s*,?\s*){1,2}\}')
 
 
@@ -34,8 +35,12 @@ def _word(value: object) -> str:
 
 
 def or_off(read: Callable[[object], T]) -> Callable[[object], T | None]:
-    """Let `off`, `false` and `null` lift a setting. They are never read as 0."""
-    return lambda value: None if _word(value) in ("off", "false", "null", "none", "~", "") else read(value)
+    """Let `off`, `false` and `null` lift a limit. They are never read as 0, and an empty flag is a mistake."""
+    return lambda value: None if _word(value) in ("off", "false", "null", "none") else read(value)
+
+
+def optional(read: Callable[[object], T]) -> Callable[[object], T | None]:
+    return lambda value: or_off(read)(value) if _word(value) else None
 
 
 def _scaled(value: object, units: Mapping[str, int | Decimal], examples: str) -> Decimal:
@@ -109,7 +114,7 @@ def show_duration(seconds: float) -> str:
 def names(value: object) -> object:
     if isinstance(value, list | tuple):
         return value
-    listed = or_off(str)(value) or ""
+    listed = optional(str)(value) or ""
     return [name.strip() for name in listed.split(",") if name.strip()]
 
 
@@ -131,6 +136,12 @@ def url(value: object) -> str:
     if not valid or not re.fullmatch(r"[!-~]+", text) or parts.fragment or parts.username is not None:
         raise ValueError("expected an http:// or https:// URL, with no user name or password")
     return text.rstrip("/")
+
+
+def store(value: object) -> str:
+    if not isinstance(value, str) or ("://" in value and not value.strip().startswith(_STORE_SCHEMES)):
+        raise ValueError("expected memory, a file path, or a redis:// URL")
+    return value.strip()
 
 
 def identifier(value: object) -> str:

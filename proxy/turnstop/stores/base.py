@@ -26,11 +26,10 @@ class Transaction:
         self._store = store
         self._now = now
         self._values: dict[str, bytes | None] = {}
-        self._staged: dict[str, Row] = {}
         self.writes: dict[str, Row] = {}
 
     def get(self, key: str) -> bytes | None:
-        if row := self._staged.get(key) or self.writes.get(key):
+        if row := self.writes.get(key):
             return row.value
         if key not in self._values:
             self.expect([key])
@@ -42,23 +41,21 @@ class Transaction:
             self._values.update((key, found.get(key)) for key in wanted)
 
     def put(self, key: str, value: bytes, expires: float, *, rank: str | None = None, keep: bool = False) -> None:
-        self._staged[key] = Row(value, expires, rank, keep)
+        self.writes[key] = Row(value, expires, rank, keep)
 
     def ranked(self, before: str | None, most: int) -> Sequence[tuple[str, bytes]]:
         return self._store.ranked(before or "~", most, self._now)
 
     def attempt(self, job: Callable[["Transaction"], T]) -> T | Exception:
         """Several jobs share a transaction. One that fails changes nothing and does not harm the others."""
+        before = self.writes.copy()
         try:
-            result = job(self)
-            self.writes |= self._staged
-            return result
+            return job(self)
         except self._store.faults:
             raise
         except Exception as error:
+            self.writes = before
             return error
-        finally:
-            self._staged.clear()
 
 
 class Store(ABC):

@@ -8,7 +8,6 @@ from turnstop.stores.memory import MemoryStore
 from turnstop.stores.sqlite import SqliteStore
 
 IN_MEMORY = ("memory", ":memory:")
-_VALKEY_SCHEMES = ("redis://", "rediss://", "valkey://", "valkeys://")
 
 
 def open_store(location: str) -> Store:
@@ -16,8 +15,6 @@ def open_store(location: str) -> Store:
         return MemoryStore()
     if "://" not in location:
         return SqliteStore(Path(location).expanduser())
-    if not location.startswith(_VALKEY_SCHEMES):
-        raise SetupError("store: expected memory, a file path, or a redis:// URL")
     try:
         from turnstop.stores.valkey import ValkeyStore
     except ModuleNotFoundError:
