@@ -1,0 +1,97 @@
+"""`turnstop runs`, `stop`, `resume` and `suggest`, against a running proxy."""
+
+import asyncio
+import json
+import re
+
+import pytest
+from click.testing import CliRunner
+
+from tests.support.provider import Say
+from tests.support.redis import free_port
+from tests.support.rig import TOKEN, busy, in_order, in_process
+from turnstop.cli.main import main
+
+
+async def turnstop(rig, *words, **env):
+    address = rig.admin_url.removeprefix("http://") if rig else f"127.0.0.1:{free_port()}"
+    env = {"TURNSTOP_ADMIN_LISTEN": address, "TURNSTOP_ADMIN_TOKEN": TOKEN} | env
+    return await asyncio.to_thread(CliRunner().invoke, main, words, env=env, catch_exceptions=False)
+
+
+@pytest.fixture
+async def rig(provider):
+    provider.script = busy(prompt=60_000)
+    async with in_process(provider.url, max_turns=3, max_cost_usd=5) as rig:
+        await rig.agent(at="/s/night/r/job").until_stopped()
+        yield rig
+
+
+async def test_runs_shows_used_against_allowed(rig):
+    await rig.agent(at="/r/1e3").turns(1)
+    _, newest, oldest = (line.split() for line in (await turnstop(rig, "runs")).stdout.splitlines())
+    assert newest[:5] == ["1e3", "open", "1/3", "60k/1M", "$0.15/$5.00"]
+    assert [*oldest[:5], oldest[-1]] == ["night:job", "stopped", "3/3", "180k/1M", "$0.45/$5.00", "max_turns"]
+    assert "turnstop resume night:job" in (await turnstop(rig, "runs", "night:job")).stdout
+
+
+async def test_runs_as_json(rig):
+    run = await rig.run("night:job")
+    assert json.loads((await turnstop(rig, "runs", "night:job", "--json")).stdout) == run
+    assert json.loads((await turnstop(rig, "runs", "--json")).stdout) == {"runs": [run], "next": None}
+    assert json.loads((await turnstop(rig, "runs", "--json", "--state", "open")).stdout)["runs"] == []
+
+
+@pytest.mark.parametrize("scope", [["night:job"], ["--session", "night"], ["--all"]])
+async def test_resume_and_stop(rig, scope):
+    for verb, reason in (("resume", None), ("stop", "operator"), ("resume", None)):
+        assert (await turnstop(rig, verb, *scope)).exit_code == 0
+        assert (await rig.agent(at="/s/night/r/job").turn()).reason == reason
+
+
+async def test_resume_tells_of_a_wider_stop(rig):
+    await turnstop(rig, "stop", "--all")
+    assert "turnstop resume --all" in (await turnstop(rig, "resume", "night:job")).stderr
+
+
+async def test_what_goes_wrong_is_said(rig):
+    results = {
+        (1, "no run nothing"): await turnstop(rig, "stop", "nothing"),
+        (1, "malformed"): await turnstop(rig, "stop", "a/../b"),
+        (1, "another admin_token"): await turnstop(rig, "runs", TURNSTOP_ADMIN_TOKEN="wrong"),
+        (1, "no proxy answers"): await turnstop(None, "runs"),
+        (2, "give one of"): await turnstop(rig, "stop"),
+        (2, "one of a run's ID"): await turnstop(rig, "stop", "a", "--all"),
+    }
+    assert [(result.exit_code, said) for (_, said), result in results.items() if said in result.stderr] == list(results)
+    assert (await rig.agent().turn()).ok
+
+
+async def finish(rig, provider, turns, **options):
+    provider.script = in_order(
+        *(Say(calls=[("ls", {"page": n})], prompt=9990) for n in range(turns - 1)), Say("Done.", prompt=9990)
+    )
+    await rig.agent(**options).turns(turns)
+
+
+async def test_suggest_needs_enough_runs_and_leaves_out_one_shot_calls(provider):
+    async with in_process(provider.url) as rig:
+        for _ in range(9):
+            await finish(rig, provider, 2)
+            await finish(rig, provider, 1, tools=False)
+        said = (await turnstop(rig, "suggest")).stdout
+    assert ("finished: 9" in said, "too few" in said, "max_turns" in said) == (True, True, False)
+
+
+async def test_suggest_from_observed_runs_with_or_without_the_proxy(provider, shared_store, tmp_path):
+    async with in_process(provider.url, store=shared_store, mode="observe", max_turns=2) as rig:
+        for number, turns in enumerate([1] * 60 + [2] * 36 + [8] * 3 + [30]):
+            await finish(rig, provider, turns, at=f"/r/job-{number}" if number % 2 else "")
+        said = (await turnstop(rig, "suggest")).stdout
+    assert (await turnstop(None, "suggest", "--store", shared_store)).stdout == said
+    assert re.search(r"turns +1 +2 +8 +30\n", said)
+    assert "would have cut 1 of the 100 runs" in said
+    settings = re.findall(r"^max_\w+: .*", said, re.MULTILINE)
+    assert settings == ["max_turns: 12", "max_total_tokens: 120k", "max_cost_usd: 0.40", "max_duration: 1m"]
+    (tmp_path / "pasted.yaml").write_text("\n".join(settings))
+    assert (await turnstop(None, "config", "--config", str(tmp_path / "pasted.yaml"))).exit_code == 0

@@ -1,0 +1,138 @@
+"""Settings as people type them, seen through `turnstop config`."""
+
+import re
+
+import pytest
+from click.testing import CliRunner
+from ruamel.yaml import YAML
+
+from tests.support.needs import ROOT
+from turnstop.cli.main import main
+from turnstop.settings.schema import Settings
+
+
+@pytest.fixture
+def config(tmp_path):
+    def run(*flags, file=None, **env):
+        if file is not None:
+            (tmp_path / "settings.yaml").write_bytes(file if isinstance(file, bytes) else file.encode())
+            flags = ("--config", str(tmp_path / "settings.yaml"), *flags)
+        result = CliRunner().invoke(main, ["config", *flags], env=env, catch_exceptions=False)
+        result.shown = YAML(typ="safe").load(result.stdout)
+        return result
+
+    return run
+
+
+def test_the_defaults(config):
+    expected = {"max_turns": 50, "max_total_tokens": 10**6, "max_duration": "10m", "max_cost_usd": None, "window": "1d"}
+    expected |= {"max_consecutive_identical_tool_calls": 3, "listen": "127.0.0.1:8787", "max_request_bytes": 64 << 20}
+    assert config().shown.items() >= expected.items()
+
+
+def test_a_flag_beats_a_variable_the_file_the_preset_and_the_default(config):
+    file = "preset: coding\nmax_turns: 1\nmax_total_tokens: 1\nmax_stale_turns: 1\n"
+    shown = config("--max-turns", "3", file=file, TURNSTOP_MAX_TURNS="2", TURNSTOP_MAX_TOTAL_TOKENS="2").shown
+    keys = ("max_turns", "max_total_tokens", "max_stale_turns", "session_max_turns", "upstream_retries")
+    assert [shown[key] for key in keys] == [3, 2, 1, 2000, 1]
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "meant"),
+    [
+        *(("max_total_tokens", typed, 10**6) for typed in ("1000000", "1_000_000", "1M", "1000k", "1e6")),
+        *(("max_turns", typed, None) for typed in ("off", "Off", "false", "null")),
+        ("max_turns", "0", 0),
+        ("max_turns", "010", 10),
+        ("max_turns", str(2**64 - 1), 2**64 - 1),
+        *(("max_duration", typed, "1m30s") for typed in ("90", "90s", "1m30s", "1.5m", '{"secs": 90, "nanos": 0}')),
+        ("max_duration", "0.5", "0.5s"),
+        ("max_cost_usd", "$2.50", 2.5),
+        ("warn_at", "80%", 0.8),
+        ("cut_in_flight", "false", False),
+        ("ignore_tools", "wait, sleep_*", ["wait", "sleep_*"]),
+        ("force_run", "007", "007"),
+        ("listen", "0.0.0.0:80", "0.0.0.0:80"),
+    ],
+)
+def test_a_value_means_the_same_in_a_flag_a_variable_and_a_file(config, key, typed, meant):
+    ways = [
+        config(f"--{key.replace('_', '-')}", typed),
+        config(**{f"TURNSTOP_{key.upper()}": typed}),
+        config(file=f"{key}: {typed}"),
+    ]
+    assert [way.shown[key] for way in ways] == [meant] * 3
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        b"\xef\xbb\xbf# Ours\r\n\r\nmax_turns: 7  # enough\r\n\r\n",
+        "max_turns: 7\r\n".encode("utf-16"),
+        b"---\nmax_turns: '7'",
+        b'{\n\t"max_turns": 7,\n\t"max_cost_usd": null\n}',
+        b"max_turns: 7\nproviders:\nprices:\nignore_tools:\n",
+    ],
+    ids=range(5),
+)
+def test_a_file_as_people_save_it(config, file):
+    assert config(file=file).shown == config("--max-turns", "7").shown
+
+
+@pytest.mark.parametrize(
+    ("file", "said"),
+    [
+        ("max_turn: 3", "'max_turn'.*'max_turns'"),
+        ("providers: {a: {ulr: x}}", "'providers.a.ulr'.*'url'"),
+        *((f"max_turns: {typed}", "max_turns") for typed in ("-1", "1.5", "true", "many", "[1]", 2**64)),
+        *((f"max_duration: {typed}", "max_duration") for typed in ("-1", "10x", ".inf", "nan")),
+        ("mode: watch", "mode"),
+        ("window: 0", "window"),
+        ("warn_at: 80", "warn_at"),
+        ("refusal_status: 200", "refusal_status"),
+        ("upstream: localhost:8000", "upstream"),
+        ("listen: here", "listen"),
+        ("force_run: a/b", "force_run"),
+        ("store: postgres://db", "store"),
+        ("prices: {m: {input: 1}}", "prices.m.output"),
+        ("max_turns: 1\nmax_turns: 2", "line 2.*max_turns"),
+        ("max_turns: [", "line 1"),
+        ("- max_turns", "key: value"),
+        (b"\xff\x00\xfe", "not YAML"),
+    ],
+)
+def test_a_bad_file_ends_with_status_2_and_names_the_cause(config, file, said):
+    result = config(file=file)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert re.search(said, result.stderr)
+
+
+def test_an_empty_flag_does_not_lift_a_limit(config):
+    assert config("--max-cost-usd", "").exit_code == 2
+
+
+def test_a_misspelt_variable_earns_a_warning(config):
+    assert "did you mean TURNSTOP_MAX_TURNS" in config(TURNSTOP_MAX_TURN="3", TURNSTOP_PORT="tcp://x").stderr
+
+
+def test_secrets_are_not_shown(config):
+    flags = ["--admin-token", "SECRET", "--client-token", "SECRET", "--store", "redis://me:SECRET@db:6379/0"]
+    assert "SECRET" not in config(*flags, "--upstream", "https://host.test/v1?key=SECRET").output
+    assert "SECRET" not in config(file="admin_token: two SECRET words\nupstream: ftp://SECRET").output
+
+
+def test_what_is_printed_reads_back_the_same(config):
+    printed = config(
+        "--preset", "coding", "--warn-at", "0.8", "--max-cost-usd", "0.00001", file="prices: {m: {input: 1, output: 2}}"
+    ).stdout
+    assert config(file=printed).stdout == printed
+
+
+def test_the_example_and_the_manual_have_every_key(config):
+    example = (ROOT / "config/turnstop.yaml").read_text()
+    assert config(file=example).shown == config().shown
+    uncommented = "\n".join(re.findall(r"^# ( *[a-z_-]+:(?: .*)?)$", example, re.MULTILINE))
+    assert config(file=uncommented).exit_code == 0
+    assert YAML(typ="safe").load(uncommented).keys() == Settings.model_fields.keys()
+    manual = (ROOT / "docs/settings.md").read_text()
+    assert [key for key in Settings.model_fields if f"`{key}`" not in manual] == []

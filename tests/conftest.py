@@ -1,0 +1,47 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.provider import Provider
+from tests.support.redis import RedisServer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def nothing_of_this_machine(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("TURNSTOP_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
+@pytest.fixture
+async def provider():
+    async with Provider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with RedisServer(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return str(tmp_path / "store.db")
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def shared_store(request):
+    """A store that outlives a proxy, and that several can use at once."""
+    store = request.getfixturevalue(request.param)
+    return getattr(store, "url", store)
+
+
+@pytest.fixture(params=["memory", "sqlite", "redis"])
+def store(request):
+    store = request.param if request.param == "memory" else request.getfixturevalue(request.param)
+    return getattr(store, "url", store)

@@ -1,0 +1,104 @@
+"""The readers of replies, wherever the bytes are cut and whatever they hold."""
+
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.provider import Say, reply_events, reply_json
+from turnstop.apis.document import Document
+from turnstop.apis.meter import Meter
+from turnstop.apis.routes import APIS, GEMINI
+from turnstop.limits import notes
+from turnstop.limits.reading import Reading
+
+apis = st.sampled_from(APIS)
+cuts = st.lists(st.floats(0, 1), max_size=12) | st.just("every byte")
+texts = st.text('aé€😀"\\\n\r{}[]: ', max_size=12)
+says = st.builds(
+    Say,
+    text=texts,
+    calls=st.lists(st.tuples(st.sampled_from(["ls", "cat"]), st.dictionaries(texts, texts, max_size=2)), max_size=3),
+    prompt=st.integers(50, 10**7),
+    cache_read=st.integers(0, 50),
+    output=st.integers(0, 10**5),
+)
+WORDS = """type role content parts text delta choices message tool_calls function name arguments input index id
+usage item output response status candidates functionCall functionResponse args partialArgs jsonPath usageMetadata content_block
+error finish_reason prompt_tokens input_tokens iterations assistant user tool model tool_use tool_result function_call
+message_start message_delta content_block_start content_block_delta content_block_stop response.completed
+response.output_item.done response.output_text.delta shell_call function_call_output $.a[0]"""
+words = st.sampled_from(WORDS.split())
+nonsense = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | words,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(words, inner, max_size=5),
+    max_leaves=20,
+)
+
+
+def through(meter, data, shares):
+    points = range(len(data)) if shares == "every byte" else sorted(int(share * len(data)) for share in shares)
+    passed = b"".join(
+        meter.feed(data[start:end]) for start, end in zip([0, *points], [*points, len(data)], strict=True)
+    )
+    meter.end()
+    return passed + meter.release()
+
+
+def assert_read(api, data, shares, say, safe_calls=None):
+    meter = Meter(api, safe_calls=safe_calls)
+    assert through(meter, data, shares) == data
+    reply = meter.reader.reply(0)
+    assert [usage[:3] for usage in reply.usage] == [(say.prompt, say.output, say.cache_read)]
+    assert [(call.name, call.arguments) for call in reply.calls] == say.calls
+    assert (reply.text, reply.complete, reply.estimated) == (say.text, True, False)
+
+
+@given(apis, says, cuts, st.sampled_from([b"\n", b"\r\n", b"\r"]), st.booleans(), st.sampled_from([None, 0, 1]))
+def test_a_stream(api, say, shares, line_end, comments, safe_calls):
+    events = [event.replace(b"\r\n", b"\n") for event in reply_events(api.name, say) if b'"ping"' not in event]
+    data = (b": hello\n\n" if comments and safe_calls is None else b"").join(events).replace(b"\n", line_end)
+    assert_read(api, data, shares, say, safe_calls)
+
+
+@given(apis, says, cuts)
+def test_a_whole_reply(api, say, shares):
+    assert_read(api, b"\n " + json.dumps(reply_json(api.name, say), ensure_ascii=False, indent=1).encode(), shares, say)
+
+
+@given(says, cuts)
+def test_geminis_array(say, shares):
+    items = [event.removeprefix(b"data: ") for event in reply_events("gemini", say)]
+    assert_read(GEMINI, b"[" + b",".join(items) + b"]", shares, say)
+
+
+@given(apis, says, cuts)
+def test_a_call_that_stops_the_run_is_never_let_out(api, say, shares):
+    say.calls = [("forbidden", {})]
+    data, meter = b"".join(reply_events(api.name, say)), Meter(api, safe_calls=0, would_stop=bool)
+    meter.release = lambda: b"forbidden" if not meter.reader.complete else b""  # the relay's to call, once settled
+    assert b"forbidden" not in through(meter, data, shares)
+
+
+@given(apis, st.lists(nonsense, max_size=6), cuts)
+def test_events_that_make_no_sense_pass(api, events, shares):
+    data, meter = b"".join(b"data: %b\n\n" % json.dumps(event).encode() for event in events), Meter(api)
+    assert through(meter, data, shares) == data
+    assert meter.reader.reply(7).usage
+
+
+@given(apis, st.binary(max_size=60) | st.text('{}[]"\\:,\n\rdata', max_size=40).map(str.encode), cuts)
+def test_any_bytes_pass(api, data, shares):
+    assert through(Meter(api), data, shares) == data
+
+
+@given(apis, st.lists(nonsense, max_size=6))
+def test_a_history_that_makes_no_sense_is_read_and_takes_a_note(api, items):
+    document = Document(
+        json.dumps({api.history_key: [*items, {"role": "user", "content": "Hi", "parts": [{"text": "Hi"}]}]}).encode(),
+        api.history_key,
+    )
+    places = notes.anchors(Reading(api.prompt(document, "/")))
+    for after in reversed(places):
+        api.add_note(document, after, "[turnstop]")
+    assert json.dumps(json.loads(document.to_bytes())).count("[turnstop]") == len(places) > 0

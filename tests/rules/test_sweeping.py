@@ -1,0 +1,30 @@
+"""What has expired is freed, and not merely hidden."""
+
+from contextlib import closing
+
+from turnstop.stores.memory import MemoryStore
+from turnstop.stores.opening import open_store
+
+
+def put(store, names, expires, **options):
+    def work(transaction):
+        for name in names:
+            transaction.put(name, b"value", expires, rank=name, **options)
+
+    store.atomically(work, 0, writes=True)
+
+
+def test_a_sweep_frees_what_has_expired_and_nothing_else(store):
+    with closing(open_store(store)) as opened:
+        put(opened, [f"old-{number}" for number in range(1200)], 100)
+        put(opened, ["new"], 1000)
+        for _ in range(8):
+            opened.sweep(500)
+        assert opened.ranked("~", 5000, now=0) == [("new", b"value")]
+
+
+def test_a_full_memory_store_keeps_its_stops():
+    store = MemoryStore(capacity=10)
+    put(store, ["stop"], 100, keep=True)
+    put(store, [f"run-{number:02}" for number in range(50)], 100)
+    assert [rank for rank, _ in store.ranked("~", 99, 0)] == ["stop", *(f"run-{n}" for n in range(49, 39, -1))]
