@@ -68,13 +68,14 @@ async def test_with_no_capture_every_differential_fails(bench):
 async def test_status_output_and_time(bench):
     red = [
         {"name": "lacks", "command": "echo no", "output_contains": "yes"},
+        {"name": "the word null", "command": "echo no", "output_contains": "null"},
         {"name": "status", "command": "echo yes; exit 1", "output_contains": "yes"},
         {"name": "slow", "command": "sleep 300", "expect_exit_zero": False, "timeout_secs": 0.2},
     ]
     green = [
         {"name": "any status", "command": "echo yes >&2; exit 1", "expect_exit_zero": False, "output_contains": "yes"},
         {"name": "in the middle", "command": "seq 1000000", "output_contains": "\n500000\n"},
-        {"name": "no input", "command": "cat"},
+        {"name": "no input", "command": "cat", "output_contains": None},
         {"name": "escaped \U0001f600", "command": "echo \U0001f600", "output_contains": "\U0001f600"},
     ]
     done = await bench.task([IDLE], *bench.contract(*red, *green), "--check", "true", *ONCE)

@@ -105,9 +105,11 @@ async def test_a_company_proxy_is_not_asked_for_loopback(bench, closed_port):
 
 async def test_held_keys_and_tokens_stay_with_the_proxy(bench):
     bench.env |= {"HELD": "secret-key", "COPY": "secret-key", "OWN_KEY": "mine", "TURNSTOP_ADMIN_TOKEN": "secret-admin"}
-    bench.env |= {"TURNSTOP_CLIENT_TOKEN": "secret-client"}
-    config = bench.write("config.json", json.dumps({"providers": {"openai": {"api_key_env": "HELD"}}}))
-    done = await bench.task(["env > agent.env; turn"], "--config", config, "--check", "env > check.env")
+    bench.env |= {"TURNSTOP_CLIENT_TOKEN": "secret-client", "ALSO_IN_A_FILE": "secret-filed"}
+    bench.env |= {"TURNSTOP_STORE": "redis://:secret-password@127.0.0.1"}
+    providers = {"openai": {"api_key_env": "HELD"}, "gemini": {"api_key_file": bench.write("key", "secret-filed\n")}}
+    flags = "--config", bench.write("config.json", json.dumps({"providers": providers})), "--store", "memory"
+    done = await bench.task(["env > agent.env; turn"], *flags, "--check", "env > check.env")
     assert [seen.headers["authorization"] for seen in bench.provider.turns] == ["Bearer secret-key"]
     for seen in bench.read("agent.env"), bench.read("check.env"):
         assert "secret-" not in seen and "OWN_KEY=mine" in seen

@@ -32,12 +32,11 @@ def _listed(checks: object) -> object:
 
 
 Text = Annotated[str, AfterValidator(_paired), AfterValidator(_usable)]
-_optional = BeforeValidator(lambda given: None if given in ("null", "~") else given)
 
 
 class Bounds(Strict):
-    min: Annotated[Decimal | None, _optional] = None
-    max: Annotated[Decimal | None, _optional] = None
+    min: Decimal | None = None
+    max: Decimal | None = None
 
     @model_validator(mode="after")
     def _can_be_met_and_missed(self) -> Self:
@@ -76,10 +75,13 @@ class Check(Strict):
     output_contains: Annotated[str, BeforeValidator(lambda text: text or ""), AfterValidator(_paired)] = ""
     timeout_secs: Annotated[TimeLimit, AfterValidator(above_zero)] = 120
     baseline: bool = False
-    differential: Annotated[Differential | None, _optional] = None
+    differential: Differential | None = None
 
     @model_validator(mode="after")
     def _has_one_role(self) -> Self:
+        # Taken as absent, one that was left unfinished would pass with nothing compared.
+        if "differential" in self.model_fields_set and not self.differential:
+            raise ValueError(f"the differential of {self.name!r} names no baseline")
         if self.baseline and self.differential:
             raise ValueError(f"{self.name!r} cannot be both a baseline and a differential check")
         return self

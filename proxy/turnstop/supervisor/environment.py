@@ -1,10 +1,11 @@
 """Where the private proxy sends traffic, and what the agent and the checks find in their environment."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from turnstop.errors import SetupError
+from turnstop.server.keys import Keys
 from turnstop.settings import values
 from turnstop.settings.schema import Settings
 
@@ -21,14 +22,12 @@ def private_settings(settings: Settings, inherited: Mapping[str, str]) -> Settin
     return settings.model_copy(update={"listen": values.Address(_LOOPBACK, 0), "providers": providers, **unset})
 
 
-def without_secrets(inherited: Mapping[str, str], settings: Settings, key_variables: Iterable[str]) -> dict[str, str]:
+def without_secrets(inherited: Mapping[str, str], settings: Settings, keys: Keys) -> dict[str, str]:
     """A secret is known by its value too, since CI often exports one key under two names."""
-    names = {*key_variables, "TURNSTOP_ADMIN_TOKEN", "TURNSTOP_CLIENT_TOKEN"}
-    store = inherited.get("TURNSTOP_STORE", "")
-    if values.without_secrets(store) != store:
-        names.add("TURNSTOP_STORE")
-    secrets = {inherited.get(name, "").strip() for name in names} | {settings.admin_token, settings.client_token}
-    secrets.discard("")
+    names = {*keys.secret_variables, "TURNSTOP_ADMIN_TOKEN", "TURNSTOP_CLIENT_TOKEN"}
+    stores = filter(None, (settings.store, inherited.get("TURNSTOP_STORE")))
+    secrets = {settings.admin_token, settings.client_token, *keys.held_keys}
+    secrets |= {store.strip() for store in stores if values.without_secrets(store) != store}
     return {name: value for name, value in inherited.items() if name not in names and value.strip() not in secrets}
 
 

@@ -41,7 +41,7 @@ class Invoker:
     @property
     def environment(self) -> dict[str, str]:
         """The checks get it as it is: what they ask of a model is not the agent's work."""
-        return without_secrets(os.environ, self._settings, self.proxy.keys.secret_variables)
+        return without_secrets(os.environ, self._settings, self.proxy.keys)
 
     async def require_store(self) -> None:
         """Raises StoreError. Without its store the proxy would refuse every turn of every invocation."""
