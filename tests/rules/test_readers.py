@@ -24,10 +24,10 @@ says = st.builds(
     output=st.integers(0, 10**5),
 )
 WORDS = """type role content parts text delta choices message tool_calls function name arguments input index id
-usage item output response status candidates functionCall functionResponse args partialArgs jsonPath usageMetadata content_block
+usage item output response status candidates functionCall functionResponse args partialArgs jsonPath usageMetadata
 error finish_reason prompt_tokens input_tokens iterations assistant user tool model tool_use tool_result function_call
 message_start message_delta content_block_start content_block_delta content_block_stop response.completed
-response.output_item.done response.output_text.delta shell_call function_call_output $.a[0]"""
+content_block response.output_item.done response.output_text.delta shell_call function_call_output $.a[0]"""
 words = st.sampled_from(WORDS.split())
 nonsense = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | words,
