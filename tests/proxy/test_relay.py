@@ -125,6 +125,22 @@ async def test_a_compressed_reply_is_counted(start, provider, stream, encoding, 
     assert (await rig.run("job"))["tokens"]["total"] == 110
 
 
+@pytest.mark.parametrize("encoding", ["identity", "gzip"])
+async def test_a_long_stream_waits_for_a_slow_client_and_then_goes_on(behind, encoding):
+    body = (b": " + b"x" * 1000 + b"\n\n") * 20_000 + b"".join(reply_events("messages", Say("Hi.")))
+
+    async def handler(request):
+        sent = gzip.compress(body) if encoding == "gzip" else body
+        return web.Response(body=sent, headers=SSE | {"content-encoding": encoding})
+
+    rig = await behind(handler)
+    for _ in range(2):  # the second time on the connection that was paused
+        async with rig.agent("messages", "/r/job", stream=True).request() as reply:
+            await asyncio.sleep(0.3)
+            assert await asyncio.wait_for(reply.read(), 30) == body
+    assert (await rig.run("job"))["tokens"]["total"] == 220
+
+
 async def test_other_routes_pass_with_their_encoding(behind):
     packed = gzip.compress(os.urandom(3 << 20))
 

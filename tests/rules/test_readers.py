@@ -1,7 +1,10 @@
 """The readers of replies, wherever the bytes are cut and whatever they hold."""
 
+import copy
+import itertools
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -61,6 +64,53 @@ def test_a_stream(api, say, shares, line_end, comments, safe_calls):
     assert_read(api, data, shares, say, safe_calls)
 
 
+TEXT_EVENTS = {
+    "chat": (b"", {"model": "m", "choices": [{"index": 0, "delta": {"content": "Hi"}}]}),
+    "messages": (
+        b"event: content_block_delta\n",
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "Hi"}},
+    ),
+    "responses": (
+        b"event: response.output_text.delta\n",
+        {"type": "response.output_text.delta", "sequence_number": 3, "delta": "Hi"},
+    ),
+}
+EXTRAS = {
+    "error": {"message": "no"},
+    "usage": {"prompt_tokens": 5, "completion_tokens": 1},
+    "x_groq": {"usage": {"prompt_tokens": 6}},
+    "finish_reason": "stop",
+    "index": 1,
+    "model": "other",
+    "tool_calls": [{"function": {"name": "ls"}}],
+    "function_call": {"name": "ls"},
+    "type": "error",
+    **dict.fromkeys(["content", "text", "reasoning", "reasoning_content", "thinking", "partial_json"], "more"),
+}
+
+
+def objects_in(value):
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return [value] * isinstance(value, dict) + [found for item in inner for found in objects_in(item)]
+
+
+@pytest.mark.parametrize("api", [api for api in APIS if api.name in TEXT_EVENTS], ids=lambda api: api.name)
+def test_skimming_finds_what_reading_each_event_finds(api):
+    head, plain = TEXT_EVENTS[api.name]
+
+    def framed(event):
+        return head + b"data: %b\n\n" % json.dumps(event, separators=(",", ":")).encode()
+
+    assert api.reader().skim(framed(plain) * 2 + b"data: [") == 2 * len(framed(plain))
+    for place, key in itertools.product(range(len(objects_in(plain))), EXTRAS):
+        for value in (EXTRAS[key], None, ""):
+            odd = copy.deepcopy(plain)
+            objects_in(odd)[place][key] = value
+            data, quick, slow = framed(plain) + framed(odd) + framed(plain), Meter(api), Meter(api)
+            assert through(quick, data, []) == through(slow, data, "every byte") == data
+            assert vars(quick.reader) == vars(slow.reader)
+
+
 @given(apis, says, cuts)
 def test_a_whole_reply(api, say, shares):
     assert_read(api, b"\n " + json.dumps(reply_json(api.name, say), ensure_ascii=False, indent=1).encode(), shares, say)
@@ -95,8 +145,10 @@ def test_any_bytes_pass(api, data, shares):
 @given(apis, st.lists(nonsense, max_size=6))
 def test_a_history_that_makes_no_sense_is_read_and_takes_a_note(api, items):
     document = Document(
-        json.dumps({api.history_key: [*items, {"role": "user", "content": "Hi", "parts": [{"text": "Hi"}]}]}).encode(),
-        api.history_key,
+        json.dumps(
+            {api.layout.history: [*items, {"role": "user", "content": "Hi", "parts": [{"text": "Hi"}]}]}
+        ).encode(),
+        api.layout,
     )
     places = notes.anchors(Reading(api.prompt(document, "/")))
     for after in reversed(places):

@@ -5,6 +5,7 @@ async with Provider() as provider:
     ...  # point the proxy at provider.url, then look at provider.turns
 """
 
+import contextlib
 import inspect
 import json
 import re
@@ -124,13 +125,14 @@ async def _send(request, seen, say):
         pieces, pause = [body[: len(body) // 2], body[len(body) // 2 :]], 1
     if say.before:
         await say.before.wait()
-    await response.prepare(request)
-    for piece in pieces[:pause]:
-        await response.write(piece)
-    if say.midway:
-        await say.midway.wait()
-    for piece in pieces[pause:]:
-        await response.write(piece)
+    with contextlib.suppress(ConnectionResetError):  # the proxy may hang up at any moment
+        await response.prepare(request)
+        for piece in pieces[:pause]:
+            await response.write(piece)
+        if say.midway:
+            await say.midway.wait()
+        for piece in pieces[pause:]:
+            await response.write(piece)
     return response
 
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import ClassVar
 
 from turnstop.apis import loose
-from turnstop.apis.document import Document
+from turnstop.apis.document import Document, Layout
 from turnstop.apis.loose import Object
 from turnstop.facts import Call, Prompt, Reply, Usage
 
@@ -31,6 +31,10 @@ class Reader(ABC):
         self.calls_begun = 0
         self.call_open = False
         self.complete = self.answered = self.failed = self.queued = False
+
+    def skim(self, data: bytes) -> int:
+        """Take text events from the start of a stream's next bytes, and return how many bytes that was."""
+        return 0
 
     @abstractmethod
     def event(self, event: Object) -> Kind:
@@ -58,7 +62,7 @@ class Reader(ABC):
     def say(self, text: str) -> None:
         self.characters += len(text)
         if len(self.text) < _TEXT_KEPT:
-            self.text += text[:_TEXT_KEPT]
+            self.text += text[: _TEXT_KEPT - len(self.text)]
 
     def reply(self, prompt_estimate: int) -> Reply:
         """Usage that never came, or that was still running when the reply broke off, is estimated."""
@@ -85,7 +89,7 @@ class Reader(ABC):
 class Api(ABC):
     name: ClassVar[str]
     provider: ClassVar[str]  # whose format it is
-    history_key: ClassVar[str]
+    layout: ClassVar[Layout]
     refusal_status: ClassVar[int]  # the one that this API's clients show and do not retry
 
     @abstractmethod

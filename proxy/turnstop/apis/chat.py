@@ -3,13 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
+
+from msgspec import Struct
 
 from turnstop.apis import loose
 from turnstop.apis.base import Kind, Reader, sse_event
-from turnstop.apis.document import Document, History
+from turnstop.apis.document import Document, History, Layout
 from turnstop.apis.loose import Object, number, obj, objects, text, texts, tokens
 from turnstop.apis.openai import OpenAiApi
+from turnstop.apis.skimming import TextEvents
 from turnstop.facts import Call, Entry, Prompt, Result, Usage
 
 # These refuse a user message straight after a tool message.
@@ -18,7 +21,7 @@ _MISTRAL_FAMILY = re.compile(r"(mis|mix|codes|devs|magis|minis|pix)tral", re.IGN
 
 class Chat(OpenAiApi):
     name = "chat"
-    history_key = "messages"
+    layout = Layout("messages", "model tools functions max_completion_tokens max_tokens n stream stream_options")
     refusal_status = 402
 
     def prompt(self, document: Document, path: str) -> Prompt:
@@ -102,6 +105,32 @@ class _Draft:
         return isinstance(loose.parse("".join(self.pieces)), dict) or (not self.pieces and call_id not in ("", self.id))
 
 
+class _TextDelta(Struct, gc=False):
+    content: str
+    tool_calls: None = None
+    function_call: None = None
+    reasoning_content: None = None
+    reasoning: None = None
+
+
+class _TextChoice(Struct, gc=False):
+    delta: _TextDelta
+    index: Literal[0] = 0
+    text: None = None
+    finish_reason: None = None
+
+
+class _TextChunk(Struct, gc=False):
+    choices: tuple[_TextChoice]
+    model: str = ""
+    usage: None = None
+    x_groq: None = None
+    error: None = None
+
+
+_TEXT_CHUNKS = TextEvents(_TextChunk, head=b"data: ", sign=b'"content":"')
+
+
 class ChatReader(Reader):
     def __init__(self) -> None:
         super().__init__()
@@ -109,6 +138,15 @@ class ChatReader(Reader):
         self._drafts: list[_Draft] = []
         self._latest: dict[tuple[int, int | None], _Draft] = {}
         self._finished = False
+
+    def skim(self, data: bytes) -> int:
+        chunks, length = _TEXT_CHUNKS.leading(data)
+        said = ""
+        for chunk in chunks:
+            self.model = chunk.model or self.model
+            said += chunk.choices[0].delta.content
+        self.say(said)
+        return length
 
     def event(self, event: Object) -> Kind:
         kind = Kind.CONTENT

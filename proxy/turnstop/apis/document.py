@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from typing import Any, TypedDict, overload
+
+import msgspec
 
 from turnstop.apis import loose
 from turnstop.apis.loose import Raw
@@ -16,33 +18,56 @@ class Unreadable(Exception):
     """The request cannot be counted, so it is not forwarded."""
 
 
+class Layout:
+    """The key of an API's history, and the other keys that every turn reads. One pass over a body finds them all."""
+
+    def __init__(self, history: str, others: str) -> None:
+        self.history, self.others = history, frozenset(others.split())
+        types = dict.fromkeys(self.others, Raw) | {history: list[Raw]}
+        self.split = msgspec.json.Decoder(TypedDict("Request", types, total=False)).decode  # type: ignore[operator]
+
+
 class Document:
-    def __init__(self, body: bytes, history_key: str) -> None:
+    def __init__(self, body: bytes, layout: Layout) -> None:
+        self._body = body
+        self._layout = layout
+        self._edited = self._history_edited = self._has_every_field = False
         try:
-            self._fields = loose.split_object(body)
-            history = self._fields.get(history_key)
-            self.items = [] if history is None else loose.split_array(history)
+            self.items = self._split()
         except (ValueError, RecursionError) as error:
             cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
             raise Unreadable(f"the request body is not a JSON object: {cause}") from None
-        self._body = body
-        self._history_key = history_key
-        self._edited = self._history_edited = False
+
+    def _split(self) -> list[Raw]:
+        try:
+            self._fields: dict[str, Any] = self._layout.split(self._body)
+        except ValueError:  # a history that is no array, or JSON that only the lenient reader takes
+            return loose.split_array(self._every_field().get(self._layout.history, Raw(b"null")))
+        items: list[Raw] = self._fields.pop(self._layout.history, [])
+        return items
+
+    def _every_field(self) -> dict[str, Raw]:
+        if not self._has_every_field:
+            self._fields, self._has_every_field = loose.split_object(self._body), True
+        return self._fields
+
+    def _field(self, key: str) -> Raw | None:
+        return (self._fields if key in self._layout.others else self._every_field()).get(key)
 
     def get(self, key: str) -> Any:
-        raw = self._fields.get(key)
+        raw = self._field(key)
         return None if raw is None else loose.parse(raw)
 
     def raw(self, key: str) -> bytes:
-        return bytes(self._fields.get(key, b""))
+        return bytes(self._field(key) or b"")
 
     def has(self, key: str) -> bool:
         """Whether the field holds anything, without decoding a long one."""
-        raw = self._fields.get(key)
+        raw = self._field(key)
         return raw is not None and (len(raw) > 32 or bool(loose.parse(raw)))
 
     def set(self, key: str, value: object) -> None:
-        self._fields[key] = loose.encode(value)
+        self._every_field()[key] = loose.encode(value)
         self._edited = True
 
     def item(self, index: int) -> Any:
@@ -61,9 +86,9 @@ class Document:
         if not (self._edited or self._history_edited):
             return self._body
         pieces: list[bytes | Raw] = []
-        for key, value in self._fields.items():
+        for key, value in self._every_field().items():
             pieces += (b"," if pieces else b"{", loose.encode(key), b":")
-            if self._history_edited and key == self._history_key:
+            if self._history_edited and key == self._layout.history:
                 pieces += (b"[", b",".join(self.items), b"]")
             else:
                 pieces.append(value)

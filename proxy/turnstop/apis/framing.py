@@ -8,6 +8,7 @@ Frame = tuple[bytes, bytes | None]
 
 _EVENT_END = re.compile(rb"\n\r?\n|\r\r\n?|\n\r(?=[^\n])")
 _COMMENTS = re.compile(rb"(?:(?::[^\r\n]*)?(?:\r?\n|\r(?=[^\n])))+")
+_USUAL_EVENT = re.compile(rb"^((?:event:.*+\n)?data:(.*+)\n\n)", re.MULTILINE)
 _JSON_TOKEN = re.compile(rb'[{}"]|\\.?', re.DOTALL)
 
 
@@ -29,6 +30,13 @@ class WholeBody(Framer):
 
 class ServerSentEvents(Framer):
     def feed(self, data: bytes) -> list[Frame]:
+        if not self.pending and b"\r" not in data:
+            usual: list[Frame] = _USUAL_EVENT.findall(data)
+            if sum([len(raw) for raw, _ in usual]) == len(data):
+                return usual
+        return self._cut_anything(data)
+
+    def _cut_anything(self, data: bytes) -> list[Frame]:
         pending, frames, start = self.pending, [], 0
         searched = max(0, len(pending) - 2)  # so that a long line is searched once
         pending += data

@@ -6,7 +6,7 @@ from typing import Any
 
 from turnstop.apis import loose, model_path
 from turnstop.apis.base import Api, Kind, Reader
-from turnstop.apis.document import Document, History
+from turnstop.apis.document import Document, History, Layout
 from turnstop.apis.loose import Object, number, obj, objects, text, tokens
 from turnstop.facts import Call, Entry, Prompt, Result, Usage
 
@@ -18,7 +18,7 @@ _MOST_PATH_STEPS = 64
 class Gemini(Api):
     name = "gemini"
     provider = "gemini"
-    history_key = "contents"
+    layout = Layout("contents", "tools generationConfig generation_config systemInstruction system_instruction")
     refusal_status = 400
 
     def prompt(self, document: Document, path: str) -> Prompt:

@@ -1,12 +1,15 @@
 """Anthropic Messages, directly and on Vertex."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
+
+from msgspec import Struct
 
 from turnstop.apis import loose, model_path
 from turnstop.apis.base import Api, Kind, Reader, sse_event
-from turnstop.apis.document import Document, History
+from turnstop.apis.document import Document, History, Layout
 from turnstop.apis.loose import Object, number, obj, objects, text, texts, tokens
+from turnstop.apis.skimming import TextEvents
 from turnstop.facts import Call, Entry, Prompt, Result, Usage
 
 _ERROR_TYPES = {
@@ -22,7 +25,7 @@ _ERROR_TYPES = {
 class Messages(Api):
     name = "messages"
     provider = "anthropic"
-    history_key = "messages"
+    layout = Layout("messages", "model system tools max_tokens")
     refusal_status = 402
 
     def prompt(self, document: Document, path: str) -> Prompt:
@@ -85,12 +88,31 @@ def _entry(item: Any) -> Entry:
     return Entry("user" if role == "user" else "system", texts(content), results=results)
 
 
+class _TextDelta(Struct, gc=False):
+    text: str
+    partial_json: None = None
+    thinking: None = None
+
+
+class _TextEvent(Struct, gc=False):
+    type: Literal["content_block_delta"]
+    delta: _TextDelta
+
+
+_TEXT_EVENTS = TextEvents(_TextEvent, head=b"event: content_block_delta\ndata: ", sign=b'"text_delta"')
+
+
 class MessagesReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._usage: Object = {}
         self._calls: list[Call] = []
         self._open: dict[int | None, tuple[Call, list[str]]] = {}
+
+    def skim(self, data: bytes) -> int:
+        events, length = _TEXT_EVENTS.leading(data)
+        self.say("".join([event.delta.text for event in events]))
+        return length
 
     def event(self, event: Object) -> Kind:
         kind, index = event.get("type"), number(event.get("index"))

@@ -49,9 +49,13 @@ class Meter:
                 return b""
             self._framer = {b"{": WholeBody, b"[": JsonArray}.get(first, ServerSentEvents)()
             self._blanks = b""
-        ready = b"".join([self._take(frame) for frame in self._framer.feed(data)])
-        if len(self._framer.pending) + len(self._held) > MAX_WAITING_BYTES:
-            raise Oversized
+        # While nothing waits, text may go at once.
+        skimmed = 0 if self._framer.pending or self._held or self.reader.call_open else self.reader.skim(data)
+        ready = data[:skimmed]
+        if skimmed < len(data):
+            ready += b"".join([self._take(frame) for frame in self._framer.feed(data[skimmed:])])
+            if len(self._framer.pending) + len(self._held) > MAX_WAITING_BYTES:
+                raise Oversized
         self._sent_any |= bool(ready)
         return ready
 

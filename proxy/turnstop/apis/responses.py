@@ -1,13 +1,16 @@
 """OpenAI Responses."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
+
+from msgspec import Struct
 
 from turnstop.apis import loose
 from turnstop.apis.base import Kind, Reader, sse_event
-from turnstop.apis.document import Document, History
+from turnstop.apis.document import Document, History, Layout
 from turnstop.apis.loose import Object, number, obj, objects, text, texts, tokens
 from turnstop.apis.openai import OpenAiApi
+from turnstop.apis.skimming import TextEvents
 from turnstop.facts import Call, Entry, Prompt, Result, Usage
 
 _NAMELESS_CALLS = ("local_shell_call", "shell_call", "computer_call", "apply_patch_call", "tool_search_call")
@@ -18,7 +21,7 @@ _CLOSING_EVENTS = ("response.completed", "response.incomplete", "response.failed
 
 class Responses(OpenAiApi):
     name = "responses"
-    history_key = "input"
+    layout = Layout("input", "model instructions tools max_output_tokens conversation previous_response_id background")
     refusal_status = 400
 
     def prompt(self, document: Document, path: str) -> Prompt:
@@ -91,6 +94,15 @@ def _entry(given: Any) -> Entry:
     return Entry("user" if role == "user" else "system", texts(item.get("content")))
 
 
+class _TextEvent(Struct, gc=False):
+    type: Literal["response.output_text.delta"]
+    delta: str
+    sequence_number: int
+
+
+_TEXT_EVENTS = TextEvents(_TextEvent, head=b"event: response.output_text.delta\ndata: ", sign=b'output_text.delta"')
+
+
 class ResponsesReader(Reader):
     def __init__(self) -> None:
         super().__init__()
@@ -99,6 +111,13 @@ class ResponsesReader(Reader):
         self._calls: list[Call] = []
         self._open: set[int | None] = set()
         self._awaits_approval = False
+
+    def skim(self, data: bytes) -> int:
+        events, length = _TEXT_EVENTS.leading(data)
+        if events:
+            self.sequence = events[-1].sequence_number
+            self.say("".join([event.delta for event in events]))
+        return length
 
     def event(self, event: Object) -> Kind:
         kind = text(event.get("type"))

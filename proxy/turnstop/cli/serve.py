@@ -45,6 +45,7 @@ async def _serve(settings: Settings, log: EventLog) -> None:
         asyncio.get_running_loop().add_signal_handler(number, end, number)
     async with proxy:
         gc.freeze()  # what start-up made stays for good, and need not be looked through again
+        gc.set_threshold(10_000)  # turns leave no cycles behind, so frequent passes find nothing
         observing = "" if settings.enforcing else "; observing only"
         click.echo(f"turnstop: listening on {proxy.url}; admin on {proxy.admin_url}{observing}", err=True)
         await ending.wait()

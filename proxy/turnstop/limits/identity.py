@@ -35,7 +35,10 @@ class Place(NamedTuple):
 
 def identify(books: Books, names: Names, marks: Marks, reading: Reading, unique: str) -> Place:
     """`unique` is an id that nothing else has, for whatever begins with this request."""
-    books.expect(run=names.run_id, session=names.session or marks.session, links=links.keys_sought(reading))
+    new_session = f"s-{unique}"
+    books.expect(
+        run=names.run_id, session=names.session or marks.session or new_session, links=links.keys_sought(reading)
+    )
     named = books.run(names.run_id)
     session_id = (named and named.session) or names.session or _marked_session(books, marks)
     scope = names.run_id or session_id
@@ -50,7 +53,7 @@ def identify(books: Books, names: Names, marks: Marks, reading: Reading, unique:
     else:
         found = links.find(books, reading, lambda conversation: fits(conversation) and not conversation.marked)
         found = found or _by_opening(books, opener_key, reading, named=bool(names.run))
-    session = open_session(books, session_id or (found and found.conversation.session) or f"s-{unique}")
+    session = open_session(books, session_id or (found and found.conversation.session) or new_session)
     current = _current_run(books, session, found, names)
     if not found and current and not marks.sub_agent and reading.prompt.has_tools:
         found = _after_compaction(books, current)

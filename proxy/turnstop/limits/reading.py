@@ -98,7 +98,7 @@ class Reading:
         last_results = max((at for at, entry in enumerate(tail) if entry.results), default=0)
         said = [text for entry in tail[last_results:] for text in spoken(entry)]
         newest = said[-1][: 4 * _SAMPLE] if said else ""
-        self.compaction = prompt.compaction or any(mark in newest for mark in clients.COMPACTIONS)
+        self.compaction = prompt.compaction or (bool(said) and any(mark in newest for mark in clients.COMPACTIONS))
         self.has_new_text = bool(said) and not self.compaction and not any(mark in newest for mark in clients.NOTICES)
         reply = self.echoes[0][:2] if self.echoes else ()
         # The same for a retry, even one that has been stripped of its system messages.

@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+import msgspec
+
 from turnstop import clients
 from turnstop.digest import digest
 from turnstop.facts import Call, Result
@@ -12,7 +14,7 @@ from turnstop.settings.schema import RunLimits
 
 _ENDS = 1024  # clients put their stamps at the ends of a result, so the middle of a huge one is only hashed
 _READS_AS_ERROR = re.compile(r"\s*(?:(?i:error|traceback|exception|fatal)|[\w.]{1,80}(?:Error|Exception))\b")
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def _whole_floats(value: object) -> object:
@@ -22,6 +24,13 @@ def _whole_floats(value: object) -> object:
     if isinstance(value, list):
         return [_whole_floats(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _canonical(value: object) -> str:
+    try:
+        return _encode_sorted(value).decode()
+    except ValueError:  # a lone surrogate
+        return json.dumps(value, sort_keys=True)
 
 
 def signature(call: Call, ignore_arguments: Sequence[str] = ()) -> str:

@@ -53,7 +53,7 @@ class Turn:
         body = await read_body(self._request, settings.max_request_bytes)
         started = time.monotonic()
         try:
-            document = Document(body, api.history_key)
+            document = Document(body, api.layout)
         except Unreadable as error:
             raise Rejection(400, "unreadable", str(error)) from None
         if settings.model:

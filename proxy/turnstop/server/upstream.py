@@ -8,6 +8,7 @@ from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 
 from turnstop.events import Event, UpstreamErrorEvent
+from turnstop.server.connector import connector
 from turnstop.server.providers import Provider
 from turnstop.server.replies import Rejection
 
@@ -50,7 +51,7 @@ class Upstream:
         self._retries = retries
         self._emit = emit
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=connector(),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),

@@ -41,4 +41,4 @@ class EventLog:
                 self._output.write(b"".join(lines))
             if not lines[-1]:
                 return
-            time.sleep(0.01)  # under load, one wake-up and one write serve many lines
+            time.sleep(0.05)  # under load, one wake-up and one write serve many lines
