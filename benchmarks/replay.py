@@ -31,7 +31,7 @@ T = TypeVar("T")
 Recorded = dict[str, Any]
 
 RUNS = Path(__file__).resolve().parents[2] / "shared/runs/runs.jsonl.gz"
-NO_CAPS = {"max_turns": None, "max_total_tokens": None}
+NO_CAPS: dict[str, object] = {"max_turns": None, "max_total_tokens": None}
 SETTINGS: dict[str, dict[str, object]] = {
     "the consecutive rule alone": NO_CAPS,
     **{f"max_stale_turns: {turns}": NO_CAPS | {"max_stale_turns": turns} for turns in (4, 3, 2)},

@@ -24,5 +24,5 @@ class _Handler(ResponseHandler):
 
 def connector() -> aiohttp.TCPConnector:
     made = aiohttp.TCPConnector(limit=0)
-    made._factory = partial[ResponseHandler](_Handler, loop=asyncio.get_running_loop())
+    made._factory = partial(_Handler, loop=asyncio.get_running_loop())  # type: ignore[assignment]
     return made

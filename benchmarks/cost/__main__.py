@@ -1,0 +1,58 @@
+"""Measure what turnstop costs. `make bench` runs this in a network namespace that has only loopback."""
+
+import argparse
+import asyncio
+import json
+import resource
+import socket
+import warnings
+from pathlib import Path
+
+import aiohttp
+
+from benchmarks.cost import growth, peers, report
+from benchmarks.cost.loads import Client
+from benchmarks.cost.programs import Programs
+
+PARTS = ("peers", "additions", "scaling", "soak")
+
+
+async def measure(options: argparse.Namespace) -> None:
+    headers = {"authorization": "Bearer sk-dummy", "content-type": "application/json"}
+    for part in options.part or PARTS:
+        async with aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=0)) as session:
+            with Programs() as programs:
+                client = Client(session, programs.provider, options.rounds, options.seconds)
+                print(await _measure_part(part, client, programs, options), flush=True)
+
+
+async def _measure_part(part: str, client: Client, programs: Programs, options: argparse.Namespace) -> str:
+    if part == "additions":
+        return report.changes(await growth.additions(client, programs))
+    if part == "scaling":
+        return report.changes(await growth.scaling(client, programs))
+    if part == "soak":
+        return report.changes(await growth.soak(client, programs, options.runs))
+    figures = await peers.compare(client, programs)
+    if options.figures:
+        options.figures.write_text(json.dumps(figures))
+    return f"{report.peers(figures)}\n{report.targets(figures)}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.cost", description=__doc__)
+    parser.add_argument("--part", action="append", choices=PARTS, help="repeats; all of them by default")
+    parser.add_argument("--rounds", type=int, default=7, help="each CPU figure is the median of this many")
+    parser.add_argument("--seconds", type=float, default=1.5, help="the length of a round")
+    parser.add_argument("--runs", type=int, default=100_000, help="how many runs the soak puts in the store")
+    parser.add_argument("--figures", type=Path, help="where to write the comparison as JSON, for the chart")
+    options = parser.parse_args()
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        parser.error("this machine's network is in reach; use `make bench`")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    warnings.simplefilter("ignore", ResourceWarning)  # aiohttp's advice on large bodies
+    asyncio.run(measure(options))
+
+
+main()

@@ -1,0 +1,78 @@
+"""What Valkey and a steered conversation add, and how turnstop's cost grows with the work and with time."""
+
+import asyncio
+import statistics
+
+from benchmarks.cost.loads import Client, Series
+from benchmarks.cost.programs import Program, Programs
+from benchmarks.cost.traffic import SHAPES, Conversation, Shape
+
+Rows = list[tuple[str, str, float, float]]  # what changes, the unit, and the figure without and with the change
+
+SMALL, AGENT, LARGE = SHAPES.values()
+ROOMY = ("--max-turns", "1M", "--max-total-tokens", "1000000M", "--max-duration", "24h")
+_SOAKERS = 20
+
+
+async def additions(client: Client, programs: Programs) -> Rows:
+    redis, plain = programs.redis(), programs.turnstop()
+    remote = programs.turnstop("--store", f"redis://127.0.0.1:{redis.port}")
+    rows: Rows = []
+    for name, shape in (("small", SMALL), ("agent", AGENT)):
+        on_sqlite, on_redis = Series.of(plain, shape), Series.of(remote, shape)
+        on_redis.beside = redis
+        await client.in_turns([on_sqlite, on_redis])
+        rows += [
+            (f"Redis in place of SQLite, {name}", "CPU ms", on_sqlite.cpu, on_redis.cpu),
+            (f"Redis in place of SQLite, {name}", "the server's CPU ms", 0, statistics.median(on_redis.beside_ms)),
+            (f"Redis in place of SQLite, {name}", "added median ms", on_sqlite.added_ms(50), on_redis.added_ms(50)),
+        ]
+    roomy = programs.turnstop(*ROOMY)
+    for name, shape in (("agent", AGENT), ("large", LARGE)):
+        healthy, steered = Series(roomy, Conversation(shape).next), await _steered(client, roomy, shape)
+        await client.in_turns([healthy, steered])
+        rows.append((f"A conversation that was steered, {name}", "CPU ms", healthy.cpu, steered.cpu))
+    return rows
+
+
+async def _steered(client: Client, program: Program, shape: Shape) -> Series:
+    conversation = Conversation(shape)
+    for path in ("same", "same", "same", ""):
+        await client.send(program, conversation.next(path))
+        conversation.pin()
+    return Series(program, conversation.next, notes=1)
+
+
+async def scaling(client: Client, programs: Programs) -> Rows:
+    program = programs.turnstop()
+    shapes = (AGENT, AGENT._replace(size=LARGE.size), LARGE)
+    await client.in_turns(all_series := [Series.of(program, shape) for shape in shapes])
+    usual, larger, longer = (series.cpu for series in all_series)
+    paced = AGENT._replace(manner="paced")
+    few, many = [(await client.streams(program, paced, count))[1] for count in (20, 200)]
+    return [
+        ("Messages ten times as large", "CPU ms", usual, larger),
+        ("Ten times as many messages", "CPU ms", usual, longer),
+        ("200 paced streams in place of 20", "CPU s", few, many),
+    ]
+
+
+async def soak(client: Client, programs: Programs, runs: int) -> Rows:
+    """Each turn leaves a run open, which is the most that the proxy has to remember."""
+    soaked, mib = programs.turnstop(), []
+
+    async def keep_sending(turns: int) -> None:
+        for _ in range(turns):
+            await client.send(soaked, Conversation(SMALL).next())
+
+    for _ in range(10):
+        await asyncio.gather(*(keep_sending(runs // 10 // _SOAKERS) for _ in range(_SOAKERS)))
+        mib.append(soaked.mib())
+    empty, full = Series.of(programs.turnstop(), SMALL), Series.of(soaked, SMALL)
+    await client.in_turns([empty, full])
+    return [
+        (f"{runs:,} runs in the store, small", "CPU ms", empty.cpu, full.cpu),
+        (f"{runs:,} runs in the store, small", "added median ms", empty.added_ms(50), full.added_ms(50)),
+        (f"After {runs:,} turns in place of {runs // 10:,}", "MiB", mib[0], mib[-1]),
+        (f"After {runs:,} turns in place of {runs // 2:,}", "MiB", mib[4], mib[-1]),
+    ]

@@ -1,0 +1,98 @@
+"""Put traffic through programs and measure them. Every reply is checked."""
+
+import asyncio
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import aiohttp
+
+from benchmarks.cost.programs import Program
+from benchmarks.cost.traffic import CHUNKS, Conversation, Request, Shape
+
+_OPENED_AT_ONCE = 20
+
+
+@dataclass
+class Series:
+    """Requests sent one after another to one program."""
+
+    program: Program
+    request: Callable[[], Request]
+    notes: int = 0  # that the provider must find in each
+    beside: Program | None = None  # a server whose CPU is counted too, apart
+    cpu_ms: list[float] = field(default_factory=list)  # per request, in each round
+    beside_ms: list[float] = field(default_factory=list)
+    through: list[float] = field(default_factory=list)
+    direct: list[float] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, program: Program, shape: Shape) -> "Series":
+        """Each request is a new conversation, so no limit is reached and every turn makes all of its records."""
+        return cls(program, lambda: Conversation(shape).next())
+
+    @property
+    def cpu(self) -> float:
+        return statistics.median(self.cpu_ms)
+
+    def added_ms(self, percentile: int) -> float:
+        through, direct = (statistics.quantiles(t, n=100, method="inclusive") for t in (self.through, self.direct))
+        return 1000 * (through[percentile - 1] - direct[percentile - 1])
+
+
+@dataclass
+class Client:
+    session: aiohttp.ClientSession
+    provider: Program
+    rounds: int
+    seconds: float
+
+    async def send(
+        self, program: Program, request: Request, notes: int | None = None, opened: Callable[[], None] = lambda: None
+    ) -> float:
+        """Returns the seconds until the reply's last byte."""
+        began, call_id, manner = time.perf_counter(), request.call_id, request.manner
+        async with self.session.post(f"{program.url}/v1/chat/completions", data=request.body) as reply:
+            del request
+            body = await reply.content.readany()
+            opened()
+            body += await reply.content.read()
+        seconds = time.perf_counter() - began
+        whole = call_id.encode() in body and b'"total_tokens"' in body
+        if not whole or body.count(b" word") != (CHUNKS if manner in ("burst", "paced") else 0):
+            raise SystemExit(f"{program.name} did not relay a reply: {reply.status} {body[-500:]!r}")
+        if notes and reply.headers["x-notes-seen"] != str(notes):
+            raise SystemExit(f"{program.name} did not put {notes} notes in a request")
+        return seconds
+
+    async def in_turns(self, all_series: Sequence[Series]) -> None:
+        """Short rounds that alternate, so that the machine's moods fall on all alike. The first only warms up."""
+        for number in range(1 + self.rounds):
+            for series in all_series:
+                await self._round(series if number else Series(series.program, series.request, series.notes))
+
+    async def _round(self, series: Series) -> None:
+        counted = [(series.program, series.cpu_ms), *([(series.beside, series.beside_ms)] if series.beside else [])]
+        before = [await program.cpu_seconds() for program, _ in counted]
+        sent, end = 0, time.monotonic() + self.seconds
+        while sent < 3 or time.monotonic() < end:
+            request = series.request()
+            series.through.append(await self.send(series.program, request, series.notes))
+            series.direct.append(await self.send(self.provider, request))
+            sent += 1
+        for (program, figures), earlier in zip(counted, before, strict=True):
+            figures.append(1000 * (await program.cpu_seconds() - earlier) / sent)
+
+    async def streams(self, program: Program, shape: Shape, count: int) -> tuple[float, float]:
+        """Opens this many at once. Returns the MiB in use then, and the CPU seconds from then to their end."""
+        places = asyncio.Semaphore(_OPENED_AT_ONCE)
+        async with asyncio.TaskGroup() as streams:
+            for _ in range(count):
+                await places.acquire()
+                streams.create_task(self.send(program, Conversation(shape).next(), opened=places.release))
+            for _ in range(_OPENED_AT_ONCE):
+                await places.acquire()
+            before, mib = await program.cpu_seconds(), program.mib()
+            (await self.session.post(f"{self.provider.url}/gate")).release()
+        return mib, await program.cpu_seconds() - before

@@ -1,0 +1,22 @@
+# Benchmarks. `make bench` needs root, nginx and redis-server; LiteLLM and matplotlib get an environment of their own.
+BENCH := .tools/bench
+
+.PHONY: bench chart replay lock-bench
+
+bench: $(VENV)/.dev $(BENCH)/.installed ## Pass options as ARGS="--part peers"
+	unshare --net sh -c 'ip link set lo up && $(BIN)/python -m benchmarks.cost --figures $(BENCH)/figures.json $(ARGS)'
+
+chart: $(BENCH)/.installed ## Draw docs/performance.svg from the last `make bench`
+	$(BENCH)/bin/python benchmarks/cost/chart.py $(BENCH)/figures.json docs/performance.svg
+
+replay: $(VENV)/.runtime ## Pass the recorded runs as ARGS=FILE
+	$(BIN)/python -m benchmarks.replay $(ARGS)
+
+$(BENCH)/.installed: requirements/bench.txt | $(UV)
+	$(UV) venv --quiet --clear --python $(BIN)/python $(BENCH)
+	$(UV) pip install --quiet --python $(BENCH) --compile-bytecode -r $<
+	touch $@
+
+lock: lock-bench
+lock-bench: | $(UV)
+	$(COMPILE) requirements/bench.in -o requirements/bench.txt

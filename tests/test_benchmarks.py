@@ -1,0 +1,43 @@
+"""The replay keeps its targets, and the cost benchmark still runs. No timing is judged here."""
+
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks import replay
+from tests.support.needs import ROOT, need
+
+
+@pytest.fixture(scope="module")
+def runs():
+    if not replay.RUNS.exists():
+        pytest.skip("the recorded runs are not here")
+    return replay.read(replay.RUNS)
+
+
+def test_the_stale_rule_stops_more_failed_runs_and_no_more_successful_ones(runs):
+    alone, stale = (replay.score(runs, replay.NO_CAPS | given) for given in ({}, {"max_stale_turns": 3}))
+    assert (alone.failed.total(), alone.successful.total()) == (122, 2)
+    assert stale.failed.total() >= 195
+    assert stale.successful.total() <= 2
+
+
+def test_a_replay_counts_the_turns_before_the_stop():
+    def run(name, success, paths):
+        result = {"digest": "d", "head": "text", "error": False}
+        calls = ([{"name": "read", "arguments": {"path": path}}] for path in paths)
+        turns = [{"user": False, "calls": made, "results": [result], "tokens": 10} for made in calls]
+        return {"id": name, "success": success, "turns": turns}
+
+    score = replay.score([run("a/stuck", False, "xxxxxxxx"), run("a/healthy", True, "abcdefgh")], {})
+    assert score == ({"a": 1}, {}, 0, 2 / 8)
+
+
+def test_the_cost_benchmark_relays_its_traffic():
+    need(subprocess.run(["unshare", "--net", "true"]).returncode == 0, "root, for a network namespace")
+    benchmark = [sys.executable, "-m", "benchmarks.cost", "--part=soak", "--runs=200", "--rounds=1", "--seconds=0.1"]
+    words = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *benchmark]
+    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "200 runs in the store" in done.stdout
