@@ -25,7 +25,7 @@ class Client:
     compactions: tuple[str, ...] = ()
     # Patterns in tool results that change from call to call and mean nothing. Each starts with a literal, for speed.
     stamps: tuple[str, ...] = ()
-    # Tools that are called over and over while something else works, and tools that end a sub-agent.
+    # Tools that are called over and over while something else works, and tools whose call is a final answer.
     waiting_tools: tuple[str, ...] = ()
     finishing_tools: tuple[str, ...] = ()
 
@@ -49,7 +49,11 @@ CLIENTS = (
             "[Your previous response had no visible output",
             "Output token limit hit",
         ),
-        compactions=("Your task is to create a detailed summary of", "CRITICAL: Respond with TEXT ONLY"),
+        compactions=(
+            "Your task is to create a detailed summary of the conversation",
+            "Your task is to create a detailed summary of this conversation",
+            "CRITICAL: Respond with TEXT ONLY",
+        ),
         stamps=(
             r"<system-reminder>\s*<total_tokens>[^<]*</total_tokens>\s*</system-reminder>",
             r"<total_tokens>[^<]*</total_tokens>",
@@ -107,6 +111,8 @@ CLIENTS = (
         waiting_tools=("read_background_output", "list_background_processes"),
         finishing_tools=("complete_task",),
     ),
+    Client("pydantic-ai", finishing_tools=("final_result",)),
+    Client("smolagents", finishing_tools=("final_answer",)),
 )
 
 

@@ -146,3 +146,24 @@ async def test_observe_cuts_nothing(start, provider):
     rig = await start(mode="observe", max_duration=0.001)
     await rig.agent(at="/r/job", stream=True).turns(1)
     assert (await rig.run("job"))["would_stop"] == "max_duration"
+
+
+async def test_a_hold_is_at_least_the_runs_usual_turn(start, provider):
+    provider.script = slow(prompt=10_000, output=0)  # far more than the request's size suggests
+    rig = await start(max_total_tokens=50_000)
+    await rig.agent(at="/r/job", max_tokens=10).turns(1)
+    await asyncio.gather(*(rig.agent(at="/r/job", max_tokens=10).turn() for _ in range(20)))
+    assert len(provider.turns) == 5
+
+
+async def test_a_request_that_waits_for_its_own_run_holds_up_no_other(start, provider):
+    gates = {"crowd": asyncio.Event(), "long": asyncio.Event()}
+    provider.script = lambda seen: Say("Hello.", before=gates.get(seen.json["messages"][0]["content"]))
+    rig, turns = await start(window_max_tokens=100_000, max_total_tokens=20_000), []
+    for run, prompt, cap in [("x", "crowd", 200_000), ("a", "long", 30_000), ("a", "next", 10), ("b", "quick", 10)]:
+        turns.append(asyncio.create_task(rig.agent(at=f"/r/{run}", prompt=prompt, max_tokens=cap).turn()))
+        await asyncio.sleep(0.1)
+    gates["crowd"].set()
+    assert (await asyncio.wait_for(turns[-1], 10)).ok
+    gates["long"].set()
+    assert all(answer.ok for answer in await asyncio.gather(*turns))

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.provider import Say, reply_events
-from tests.support.rig import busy, every_api, in_order, streamed_or_not, stuck
+from tests.support.rig import busy, eventually, every_api, in_order, streamed_or_not, stuck
 
 IDENTICAL = "max_consecutive_identical_tool_calls"
 SAME, OTHER = ("ls", {"path": "same-place"}), ("ls", {"path": "elsewhere"})
@@ -207,3 +207,34 @@ async def test_a_tools_name_stays_text(start, provider):
     [steer] = rig.logged("steer")
     assert steer["tool"].isprintable()
     assert len(json.dumps(provider.turns[3].json["messages"][-1])) < 500
+
+
+@every_api
+async def test_an_error_that_is_sent_again_is_not_seen_again(start, provider, api):
+    provider.script = busy()
+    rig = await start(max_stale_turns=2)
+    agent = rig.agent(api, result=lambda number: "Error: no such page")
+    await agent.turns(1)
+    assert all([(await agent.ask()).ok for _ in range(6)])
+    assert rig.logged("steer") == []
+
+
+async def test_progress_forgives_a_pollers_earlier_steer(start, provider):
+    provider.script = stuck()
+    agent = (await start(allow_polling=True)).agent(result=lambda number: f"{min(number // 4, 3)} built")
+    await agent.turns(12)
+    assert (await agent.until_stopped(8)).reason == IDENTICAL
+
+
+async def test_the_calls_of_a_client_that_hangs_up_at_the_finish_reason_count(behind):
+    async def handler(request):
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        await response.write(b"".join(reply_events("chat", Say(calls=[SAME]))[:-2]))
+        await asyncio.Event().wait()
+
+    rig = await behind(handler, max_consecutive_identical_tool_calls=1)
+    async with rig.agent(stream=True).request() as reply:
+        await reply.content.readuntil(b'"finish_reason": "tool_calls"')
+    await eventually(lambda: rig.logged("turn"))
+    assert (len(rig.logged("steer")), rig.logged("turn")[0]["estimated"]) == (1, True)

@@ -1,5 +1,6 @@
 """Where a note goes, that it stays there, and the two notes that land a run softly."""
 
+import asyncio
 import json
 from itertools import pairwise
 
@@ -7,7 +8,7 @@ import pytest
 
 from tests.support.agent import HISTORY_KEYS, TOOLS
 from tests.support.provider import Say
-from tests.support.rig import busy, every_api, in_process, streamed_or_not, stuck
+from tests.support.rig import busy, eventually, every_api, in_process, streamed_or_not, stuck
 
 FORBIDDEN = {
     "chat": ("tool_choice", "none"),
@@ -146,3 +147,20 @@ async def test_an_agent_that_finishes_early_meets_neither_landing(start, provide
     [answer] = await rig.agent(api).turns(1)
     assert b"[turnstop]" not in provider.turns[0].body
     assert (await rig.run(answer.run))["state"] == "closed"
+
+
+async def test_a_one_shot_call_is_not_asked_for_a_summary(start, provider):
+    rig = await start(final_answer=True, max_turns=1)
+    await rig.agent(tools=False).turns(1)
+    assert (b"[turnstop]" in provider.turns[0].body, rig.logged("stop")) == (False, [])
+
+
+async def test_of_parallel_turns_the_last_is_the_final_answer(start, provider):
+    go_on = asyncio.Event()
+    provider.script = lambda seen: Say("Hello.", before=go_on)
+    rig = await start(final_answer=True, max_turns=3)
+    turns = asyncio.gather(*(rig.agent(at="/r/job").turn() for _ in range(3)))
+    await eventually(lambda: len(provider.turns) == 3)
+    go_on.set()
+    await turns
+    assert sum(b"[turnstop]" in seen.body for seen in provider.turns) == 1

@@ -103,3 +103,22 @@ async def test_the_store_and_the_token_are_made_once_in_the_state_folder(provide
             assert json.loads((await rig.admin("GET", "/runs/job", token=tokens[0])).body)["turns"] == turns
     assert tokens[0] == tokens[1]
     assert stat.S_IMODE((folder / "turnstop/admin_token").stat().st_mode) == 0o600
+
+
+async def test_sigterm_turns_away_those_that_wait_and_outlasts_a_store_outage(start, provider, redis, tmp_path):
+    go_on = asyncio.Event()
+    provider.script = lambda seen: Say("Hello.", before=go_on)
+    async with as_process(provider.url, tmp_path, store=redis.url, max_total_tokens=1000) as rig:
+        first = asyncio.create_task(rig.agent(at="/r/job").turn())
+        await eventually(lambda: provider.turns)
+        waiting = asyncio.create_task(rig.agent(at="/r/job").turn())
+        await asyncio.sleep(0.3)
+        rig.process.terminate()
+        assert (await asyncio.wait_for(waiting, 10)).status == 503
+        redis.stop()
+        go_on.set()
+        assert (await first).ok
+        await asyncio.sleep(2.5)
+        redis.start()
+        assert await rig.process.wait() == 0
+    assert (await (await start(store=redis.url)).run("job"))["tokens"]["total"] == 110

@@ -223,3 +223,10 @@ async def test_a_custom_ca_and_an_https_proxy(aiohttp_raw_server, tmp_path, vari
         env = {name: values[name] for name in variables.split()}
         async with as_process(f"https://localhost:{server.runner.addresses[-1][1]}", tmp_path, env) as rig:
             assert ((await rig.agent().turn()).status, len(asked)) == (status, tunnelled)
+
+
+async def test_the_pin_is_not_escaped_by_fallbacks_or_spelling(start, provider):
+    rig = await start(model="pinned")
+    await rig.agent(models=["other"]).turns(1)
+    assert (await rig.send("/v1beta/models/other:generateContent;x", json={})).status == 400
+    assert [seen.json["models"] for seen in provider.requests] == [["pinned"]]

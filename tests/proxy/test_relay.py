@@ -174,6 +174,13 @@ async def test_an_unreadable_turn_is_refused(start, provider, api, body, encodin
     assert (provider.requests, await rig.runs()) == ([], [])
 
 
+async def test_a_turn_that_cannot_be_edited_is_refused_and_holds_nothing(start):
+    rig = await start(max_turns=1)
+    body = b'{"\xff": 1, "stream": true, "messages": [{"role": "user", "content": "Hi"}]}'
+    assert (await rig.send("/r/job/v1/chat/completions", data=body)).status == 400
+    assert (await asyncio.wait_for(rig.agent(at="/r/job").turn(), 5)).ok
+
+
 @every_api
 async def test_odd_but_legal_requests_are_relayed(behind, api):
     bodies, key = [], HISTORY_KEYS[api]

@@ -11,6 +11,7 @@ from tests.support.provider import Say
 from tests.support.redis import PASSWORD, free_port
 from tests.support.rig import busy, eventually, every_api, stuck
 from turnstop.errors import StoreError
+from turnstop.stores.valkey import ValkeyStore
 
 
 @pytest.fixture
@@ -167,9 +168,22 @@ async def test_an_unfit_file_is_named_and_left_as_it_was(start, tmp_path, spoil,
 async def test_an_unfit_server_is_named_without_its_password(start, redis):
     redis.client.set("turnstop:format", 99)
     unfit = {redis.url: "newer release", redis.url.replace(str(redis.port), str(free_port())): "refused"}
-    unfit |= {redis.url.replace(PASSWORD, PASSWORD + "x"): "password", f"redis://:{PASSWORD}/@127.0.0.1:x": "malformed"}
+    unfit |= {redis.url.replace(PASSWORD, PASSWORD + "x"): "password", f"redis://:{PASSWORD}@127.0.0.1:x": "malformed"}
     for url, cause in unfit.items():
         with pytest.raises(StoreError, match=rf"redis://\*\*\*@127.0.0.1.*{cause}") as raised:
             await start(store=url)
         assert PASSWORD not in str(raised.value)
     assert redis.client.keys() == [b"turnstop:format"]
+
+
+async def test_an_admission_whose_answer_was_lost_uses_no_turn(start, provider, redis, monkeypatch):
+    rig, write = await start(store=redis.url, max_turns=1), ValkeyStore._write
+
+    def write_and_lose_the_answer(*arguments):
+        monkeypatch.setattr(ValkeyStore, "_write", write)
+        write(*arguments)
+        raise ConnectionResetError
+
+    monkeypatch.setattr(ValkeyStore, "_write", write_and_lose_the_answer)
+    assert [(await rig.agent(at="/r/job").turn()).status for _ in range(3)] == [503, 200, 402]
+    assert len(provider.turns) == 1

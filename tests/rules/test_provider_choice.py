@@ -3,6 +3,7 @@
 import pytest
 
 from turnstop.apis.routes import find_route
+from turnstop.errors import SetupError
 from turnstop.server.address import Address
 from turnstop.server.providers import Providers
 from turnstop.server.replies import Rejection
@@ -10,7 +11,7 @@ from turnstop.settings.schema import Settings
 
 
 def url_for(path, headers):
-    provider = Providers(Settings()).choose(Address.parse(path), find_route("POST", path), headers)
+    provider = Providers(Settings()).choose(Address.parse(path), find_route("POST", path.partition("?")[0]), headers)
     return str(provider.url(path, ""))
 
 
@@ -28,3 +29,23 @@ def test_another_hosts_key_does_not_go_to_openai(headers):
     with pytest.raises(Rejection) as raised:
         url_for("/v1/chat/completions", headers)
     assert raised.value.status == 404
+
+
+@pytest.mark.parametrize(
+    ("path", "headers"),
+    [
+        ("/v1/messages", {"authorization": "Bearer sk-or-1"}),
+        ("/v1/messages", {"x-api-key": "sk-proj-1"}),
+        ("/v1beta/models/m:generateContent", {"x-goog-api-key": "sk-ant-1"}),
+        ("/v1beta/models/m:generateContent?key=xai-1", {}),
+    ],
+)
+def test_nor_to_the_other_two(path, headers):
+    with pytest.raises(Rejection) as raised:
+        url_for(path, headers)
+    assert raised.value.status == 404
+
+
+def test_a_url_that_ends_in_a_turns_route_is_refused():
+    with pytest.raises(SetupError, match="base URL"):
+        Providers(Settings(upstream="http://127.0.0.1:1/v1/chat/completions"))

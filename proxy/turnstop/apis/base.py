@@ -57,7 +57,7 @@ class Reader(ABC):
         return Kind.CONTENT
 
     def ended(self) -> None:  # noqa: B027
-        """The provider closed the stream properly."""
+        """No more will be read, and not through a fault of the provider's."""
 
     def say(self, text: str) -> None:
         self.characters += len(text)
@@ -117,6 +117,8 @@ class Api(ABC):
         """Returns the path, since some hosts take the model from there."""
         if document.get("model") != model:
             document.set("model", model)
+        if document.has("models"):  # OpenRouter's fallbacks
+            document.set("models", [model])
         return path
 
     def ask_for_usage(self, document: Document) -> bool:

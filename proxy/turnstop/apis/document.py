@@ -14,10 +14,6 @@ _SAMPLE_STEP = 8192
 _BASE64 = re.compile(rb"(?=[^ ]{0,99}[A-Z])(?=[^ ]{0,99}[0-9])[A-Za-z0-9+/_-]{256}")
 
 
-class Unreadable(Exception):
-    """The request cannot be counted, so it is not forwarded."""
-
-
 class Layout:
     """The key of an API's history, and the other keys that every turn reads. One pass over a body finds them all."""
 
@@ -28,15 +24,13 @@ class Layout:
 
 
 class Document:
+    """A body that cannot be read raises ValueError or RecursionError, at once or when it is first edited."""
+
     def __init__(self, body: bytes, layout: Layout) -> None:
         self._body = body
         self._layout = layout
         self._edited = self._history_edited = self._has_every_field = False
-        try:
-            self.items = self._split()
-        except (ValueError, RecursionError) as error:
-            cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
-            raise Unreadable(f"the request body is not a JSON object: {cause}") from None
+        self.items = self._split()
 
     def _split(self) -> list[Raw]:
         try:

@@ -39,6 +39,8 @@ class Gemini(Api):
         document.insert_item(after + 1, {"role": "user", "parts": [{"text": note}]})
 
     def forbid_tools(self, document: Document) -> None:
+        if b"eclarations" not in document.raw("tools"):  # without functions, Gemini rejects a config for them
+            return
         key = "tool_config" if document.raw("tool_config") else "toolConfig"
         config = {name: value for name, value in obj(document.get(key)).items() if name != "function_calling_config"}
         document.set(key, config | {"functionCallingConfig": {"mode": "NONE"}})

@@ -21,18 +21,21 @@ _CLOSING_EVENTS = ("response.completed", "response.incomplete", "response.failed
 
 class Responses(OpenAiApi):
     name = "responses"
-    layout = Layout("input", "model instructions tools max_output_tokens conversation previous_response_id background")
+    layout = Layout(
+        "input", "model instructions prompt tools max_output_tokens conversation previous_response_id background"
+    )
     refusal_status = 400
 
     def prompt(self, document: Document, path: str) -> Prompt:
         given = document.get("conversation")
         conversation = text(given) or text(obj(given).get("id"))
+        in_first_item = bool(document.items) and bool(obj(document.item(0)).get("tools"))
         return Prompt(
             model=text(document.get("model")),
             entries=History(document.items, _entry),
             system=document.raw("instructions"),
             size=document.estimate_tokens(),
-            has_tools=document.has("tools") or (bool(document.items) and bool(obj(document.item(0)).get("tools"))),
+            has_tools=document.has("tools") or in_first_item or document.has("prompt"),  # a stored one may have some
             output_cap=number(document.get("max_output_tokens")),
             continues=text(document.get("previous_response_id")) or conversation,
             conversation=conversation,

@@ -41,7 +41,7 @@ _UNMETERED = re.compile(
     r"|/(model-invocation-job|async-invoke|retrieveandgenerate(stream)?)$|/agentaliases/.+/text$"
     r"|/(batches|batch/jobs|batchpredictionjobs)$|^/batch(/|$)"
     r"|/(threads(/[^/]+)?|evals/[^/]+)/runs$|/submit_tool_outputs$|/sessions/[^/]+/events$"  # agents that a host runs
-    r"|/realtime(/|$)|/interactions$"
+    r"|/realtime(/|$)|/interactions$|endpoints/[^/]+/invocations(-response-stream)?$"  # Databricks, SageMaker
     r"|:((stream|batch|bidi)?generate(?!content$)\w+|(batch|bidi)generatecontent|(stream|serverstreaming)?(raw)?predict)$"
     r"|/(complete|completion|infill|chat|generate|generate_stream)$"  # legacy Anthropic, llama.cpp, Ollama, Cohere, TGI
 )

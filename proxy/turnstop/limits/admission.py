@@ -98,8 +98,9 @@ def admit(books: Books, request: Request) -> Admitted | Refused | Wait:
     report_steers(scopes, verdict.steers)
     placed = _add_notes(books, place, request, ticket, gauges, verdict.steers)
 
+    held = Hold(estimate + worst_case.output, cost or 0, request.proxy, books.now)
     for account in accounts.values():
-        budgets.hold(account, ticket.turn, Hold(estimate + worst_case.output, cost or 0, request.proxy, books.now))
+        budgets.hold(account, ticket.turn, budgets.at_least_usual(held, scopes.run.account))
     prompts.begin_turn(scopes.run, conversation)
     scopes.touch(conversation)
     conversation.in_flight, conversation.asked = ticket.turn, reading.asked
@@ -165,7 +166,8 @@ def _add_notes(
     run, conversation = place.scopes.run, place.conversation
     limits, memory = books.limits(run), conversation.loops
     new, warns = [], False
-    if limits.enforcing and not conversation.side and not place.compacts:
+    one_shot = run.lone and not run.account.turns
+    if limits.enforcing and not (conversation.side or place.compacts or one_shot):
         if limits.final_answer:
             likely = Usage(ticket.prompt_estimate, conversation.output_tokens)
             cost = request.price(likely) if budgets.tightest(gauges, "cost") else 0

@@ -96,7 +96,11 @@ def last_allowed(found: Sequence[Gauge], tokens: int, cost: int) -> Gauge | None
     """The limit that a turn of about this size will reach. How long a turn takes cannot be told beforehand."""
     size = {"turns": 1, "tokens": tokens, "cost": cost}
     near = (gauge for gauge in found if gauge.scope != "window" and gauge.unit in size)
-    return next((gauge for gauge in near if gauge.used + size[gauge.unit] >= gauge.allowed), None)
+    for gauge in near:
+        in_flight = gauge.held if gauge.unit == "turns" else 0  # what the others hold is only their worst case
+        if gauge.used + in_flight + size[gauge.unit] >= gauge.allowed:
+            return gauge
+    return None
 
 
 def window_key(settings: Settings, now: float) -> str:
@@ -120,6 +124,12 @@ def expire_holds(books: Books, account: Account) -> None:
             hold.lapsed = True
             account.turns += 1
             account.estimated_turns += 1
+
+
+def at_least_usual(held: Hold, run: Account) -> Hold:
+    """An estimate misses what a request only refers to, such as a file, and the run's own turns may show that."""
+    turns = max(1, run.turns)
+    return Hold(max(held.tokens, run.tokens // turns), max(held.cost, run.cost // turns), held.proxy, held.at)
 
 
 def hold(account: Account, turn: str, held: Hold) -> None:

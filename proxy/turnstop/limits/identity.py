@@ -53,6 +53,8 @@ def identify(books: Books, names: Names, marks: Marks, reading: Reading, unique:
     else:
         found = links.find(books, reading, lambda conversation: fits(conversation) and not conversation.marked)
         found = found or _by_opening(books, opener_key, reading, named=bool(names.run))
+    if found:
+        books.expect(run=found.conversation.run, session=found.conversation.session)
     session = open_session(books, session_id or (found and found.conversation.session) or new_session)
     current = _current_run(books, session, found, names)
     if not found and current and not marks.sub_agent and reading.prompt.has_tools:
@@ -89,7 +91,8 @@ def _by_opening(books: Books, opener_key: str, reading: Reading, named: bool) ->
         return None
     if reading.has_history:
         # With no tools, a history that does not grow is a set of few-shot examples.
-        follows = named or reading.prompt.has_tools or reading.depth > conversation.depth
+        retries = conversation.claimed and conversation.asked == reading.asked
+        follows = named or reading.prompt.has_tools or reading.depth > conversation.depth or retries
     else:
         follows = (named or not conversation.head) and not conversation.had_history
         follows = follows and openers[0].content == reading.setup()
@@ -141,6 +144,8 @@ def _conversation(found: links.Found | None, sender: Sender, run: Run, new_id: s
         return Conversation(new_id, marked=marked, sub_agent=sub_agent, side=side, adopted=reading.has_history), True
     known = found.conversation
     awaits_results = known.calling and not known.claimed
+    if sender.retries and not found.at_head:
+        known.loops.awaited = []  # its reply was thrown away, and these results are for the one before
     if marked or not (known.in_flight or (awaits_results and not found.at_head and not sender.retries)):
         return known, False
     # A branch. One that repeats a request takes the conversation's place; any other has streaks of its own.

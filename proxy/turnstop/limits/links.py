@@ -1,7 +1,8 @@
 """Find the earlier reply that a request continues, in a fixed number of look-ups.
 
 A reply is filed under its last call's id, under its content with the conversation's opening, and under its content
-alone. The first survives a trimmed history, the second survives rewritten ids, and the third survives both.
+alone. The first survives a trimmed history, the second survives rewritten ids, and the third survives both. A reply in
+text is also filed under what it answered, since agents that take their actions from text edit it afterwards.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,8 @@ from turnstop.limits.records import Conversation, Link, Ticket
 
 TWINS_KEPT = 128  # conversations with one opening that got the very same reply
 STRANGERS_KEPT = 8
+ASKERS_KEPT = 32  # conversations that asked the very same thing
+_EDITS_FOLLOWED_SECONDS = 600  # later, a request is as likely to quote the question as an example
 _TOGETHER = 60  # twins that were answered this close together are taken to come back in the same order
 
 
@@ -26,6 +29,10 @@ class Found(NamedTuple):
 def _keys(echo: Echo, opening: str) -> tuple[str, str, str]:
     """They share a prefix, so that a store keeps them side by side."""
     return echo.call_id, f"{echo.content}:{opening}", echo.content
+
+
+def _question_key(opening: str, context: str, depth: int) -> str:
+    return f"{opening}:{context}:{depth}"
 
 
 def keys_sought(reading: Reading) -> list[str]:
@@ -41,6 +48,8 @@ def keys_filed(ticket: Ticket, reply: Reply) -> tuple[Link, dict[str, int]]:
     if echo := echo_of(reply.text, [call for call in reply.calls if not call.alternative]):
         link.content = echo.content
         keys |= zip(_keys(echo, ticket.opening), (STRANGERS_KEPT, TWINS_KEPT, STRANGERS_KEPT), strict=True)
+        if not reply.calls:
+            keys[_question_key(ticket.opening, ticket.context, ticket.depth)] = ASKERS_KEPT
     keys.pop("", None)
     return link, keys
 
@@ -59,7 +68,16 @@ def find(books: Books, reading: Reading, fits: Callable[[Conversation], bool]) -
         if found := _find_echo(books, echo, reading.opening, fits):
             # Behind a newer reply that cannot be recognised, the conversation has still moved on.
             return found if echo is reading.echoes[0] else found._replace(at_head=True)
-    return None
+    return _find_edited(books, reading, fits) if reading.echoes and not reading.results else None
+
+
+def _find_edited(books: Books, reading: Reading, fits: Callable[[Conversation], bool]) -> Found | None:
+    echo = reading.echoes[0]
+    askers = books.links(_question_key(reading.opening, echo.context, echo.depth))
+    recent = [link for link in askers if books.now - link.at < _EDITS_FOLLOWED_SECONDS]
+    return _best(
+        books, recent, lambda found: found.at_head and not found.conversation.in_flight and fits(found.conversation)
+    )
 
 
 def _find_echo(books: Books, echo: Echo, opening: str, fits: Callable[[Conversation], bool]) -> Found | None:

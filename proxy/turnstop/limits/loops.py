@@ -99,9 +99,11 @@ def _restart_streak_on_change(memory: LoopMemory, answered: Sequence[tuple[str, 
         since = answered[position:]
         if all(later == memory.signature for later, _, _ in since):
             memory.streak = len(since)
-        if memory.steer and memory.steer.signature == signature and len(since) < max(2, memory.steer.count):
+        if memory.steer and memory.steer.signature == signature:
+            if len(since) >= max(2, memory.steer.count):
+                continue  # the calls since the change earn that steer by themselves
             memory.steer = None
-            memory.steered = [steered for steered in memory.steered if steered != signature]
+        memory.steered = [steered for steered in memory.steered if steered != signature]
 
 
 def _remember(memory: LoopMemory, signature: str, outcome: str, failed: bool) -> bool:

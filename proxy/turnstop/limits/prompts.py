@@ -32,7 +32,7 @@ class Sender(NamedTuple):
             marks,
             reading,
             sub_agent,
-            retries=bool(known and known.asked == reading.asked and (reading.has_history or not known.had_history)),
+            retries=bool(known and _asks_again(known, reading)),
             lone=bare and not known and not marks.prompt,
             side=bare and bool(known and known.has_tools),
         )
@@ -51,6 +51,12 @@ class Sender(NamedTuple):
         return self.reading.has_new_text and not self.reading.results and not self.retries
 
 
+def _asks_again(known: Conversation, reading: Reading) -> bool:
+    """The same words after the same reply are no retry if the history has grown by that reply and those words."""
+    moved_on = not known.claimed and reading.depth >= known.depth + 2
+    return known.asked == reading.asked and not moved_on and (reading.has_history or not known.had_history)
+
+
 def is_new_prompt(current: Scopes, sender: Sender) -> bool:
     """Whether this request starts a new run in place of the current one."""
     run, reading, known = current.run, sender.reading, sender.known
@@ -67,7 +73,8 @@ def is_new_prompt(current: Scopes, sender: Sender) -> bool:
     if not reading.prompt.has_tools and not sender.side:
         # An agent that writes its actions as text gets each result as user text, however long that takes.
         return paused and (gap == 0 or stop is not None)
-    if run.closed and not reading.results:
+    # A run that a finishing tool closed still has that call's result to come.
+    if run.closed and (not reading.results or (known and known.id == run.main and known.calling)):
         return True
     if sender.side or not paused:
         return False
@@ -89,9 +96,10 @@ def begin_turn(run: Run, conversation: Conversation) -> None:
 
 def end_turn(run: Run, conversation: Conversation, ticket: Ticket, reply: Reply) -> bool:
     """Returns whether this reply closes the run."""
-    answered = reply.answered and not reply.calls and not ticket.may_compact
+    finishes = any(call.name in clients.FINISHING_TOOLS for call in reply.calls)
+    answered = finishes or (reply.answered and not reply.calls and not ticket.may_compact)
     if conversation.id in run.sub_agents:
-        if answered or any(call.name in clients.FINISHING_TOOLS for call in reply.calls):
+        if answered:
             run.sub_agents.remove(conversation.id)
     elif conversation.id == run.main:
         one_shot = run.lone and run.account.turns == 1

@@ -100,6 +100,8 @@ class Reading:
         newest = said[-1][: 4 * _SAMPLE] if said else ""
         self.compaction = prompt.compaction or (bool(said) and any(mark in newest for mark in clients.COMPACTIONS))
         self.has_new_text = bool(said) and not self.compaction and not any(mark in newest for mark in clients.NOTICES)
+        if not said and not self.results and not self.compaction:  # an image or a file may be all of a prompt
+            self.has_new_text = any(entry.role == "user" and not any(entry.texts) for entry in tail)
         reply = self.echoes[0][:2] if self.echoes else ()
         # The same for a retry, even one that has been stripped of its system messages.
         self.asked = digest(*reply, prompt.continues, str(len(self.results)), *said)

@@ -54,7 +54,8 @@ def cause(stop: Stop) -> str:
         return f"{STALE} reached twice over ({used:.0f} turns in a row with nothing new, {allowed:.0f} allowed)"
     unit = LIMITS[stop.reason][1]
     suffix = f" {unit}" if unit in ("turns", "tokens") else ""
-    return f"{stop.reason} reached ({amount(used, unit)} of {amount(allowed, unit)}{suffix} used)"
+    reached = "reached" if used >= allowed else "nearly reached, and the final answer given"
+    return f"{stop.reason} {reached} ({amount(used, unit)} of {amount(allowed, unit)}{suffix} used)"
 
 
 def stop_message(stop: Stop, run: str, session: str) -> str:

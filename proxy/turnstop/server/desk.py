@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable
 from weakref import WeakValueDictionary
 
@@ -11,11 +12,16 @@ from turnstop.errors import StoreError
 from turnstop.facts import Reply
 from turnstop.limits import control, settlement
 from turnstop.limits.admission import Admitted, Refused, Request, Wait, admit
+from turnstop.limits.books import Books
 from turnstop.limits.records import Ticket
 from turnstop.limits.settlement import Ending, Settled
 from turnstop.server.ledger import Ledger, Rule
+from turnstop.server.replies import shutting_down
 from turnstop.telemetry.live import LiveRuns
 
+Answer = Admitted | Refused | Wait
+
+_DOUBTS_KEPT = 256
 _POLL_SECONDS = 0.1  # for holds that another proxy settles
 # A client may take a 429 or a 500 in an id, quoted in a refusal, for a status that is worth a retry.
 _NO_4_OR_5 = str.maketrans("456789abcdef", "6789abcdefgh")
@@ -29,11 +35,14 @@ def unique_id() -> str:
 class Desk:
     def __init__(self, ledger: Ledger, live: LiveRuns) -> None:
         self.proxy_id = unique_id()
+        self.closing = False
         self._ledger = ledger
         self._live = live
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._settled = asyncio.Event()
         self._owed: dict[str, Rule[Settled]] = {}
+        # Admissions whose commit failed. It may only have been the store's answer that was lost.
+        self._doubtful: deque[Answer] = deque(maxlen=_DOUBTS_KEPT)
 
     async def admit(self, request: Request) -> tuple[Admitted | Refused, float]:
         """Also returns the seconds spent waiting for holds. Only the first in a line keeps asking the store."""
@@ -41,27 +50,44 @@ class Desk:
         if not isinstance(answer, Wait):
             return answer, 0.0
         since = time.monotonic()
-        async with self._lines.setdefault(answer.line, asyncio.Lock()):
-            while True:
+        while isinstance(answer, Wait):
+            answer = await self._wait_in_line(request, answer)
+        return answer, time.monotonic() - since
+
+    async def _wait_in_line(self, request: Request, wait: Wait) -> Answer:
+        """Until the answer changes, which may be to a wait for other holds, in another line."""
+        async with self._lines.setdefault(wait.line, asyncio.Lock()):
+            while not self.closing:
                 settled = self._settled
-                if not isinstance(answer := await self._ask(request), Wait):
-                    return answer, time.monotonic() - since
+                if (answer := await self._ask(request)) != wait:
+                    return answer
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_POLL_SECONDS):
                         await settled.wait()
+        raise shutting_down()
 
-    async def _ask(self, request: Request) -> Admitted | Refused | Wait:
-        def unheard(answer: Admitted | Refused | Wait) -> None:
-            if isinstance(answer, Admitted):
-                self.settle(answer.ticket, Ending(Reply(), None), lambda settled: None)
+    async def _ask(self, request: Request) -> Answer:
+        decided: list[Answer] = []
 
-        if self._owed or not self._ledger.healthy:
+        def decide(books: Books) -> Answer:
+            decided.append(admit(books, request))
+            return decided[-1]
+
+        if self._owed or self._doubtful or not self._ledger.healthy:
             self.catch_up()
-        answer = await self._ledger.ask(lambda books: admit(books, request), unheard=unheard)
+        try:
+            answer = await self._ledger.ask(decide, unheard=self._take_back)
+        except StoreError:
+            self._doubtful.extend(decided[-1:])
+            raise
         if isinstance(answer, Admitted):
             self._ledger.unsettled.add(request.turn)
             self._live.update(answer.ticket.run, True, answer.gauges)
         return answer
+
+    def _take_back(self, answer: Answer) -> None:
+        if isinstance(answer, Admitted):
+            self.settle(answer.ticket, Ending(Reply(), None), lambda settled: None)
 
     def settle(self, ticket: Ticket, ending: Ending, done: Callable[[Settled | None], None]) -> None:
         """`done` gets None if the store failed; the turn is then settled once the store is back."""
@@ -84,8 +110,13 @@ class Desk:
 
     def catch_up(self) -> None:
         """Say that this proxy's holds are alive, and settle what could not be. Both go ahead of any new turn."""
+
+        def renewed(error: StoreError | None) -> None:
+            while self._doubtful and not error:
+                self._take_back(self._doubtful.pop())
+
         turns = set(self._ledger.unsettled)
-        self._ledger.post(lambda books: control.renew_lease(books, self.proxy_id, turns), lambda result: None)
+        self._ledger.post(lambda books: control.renew_lease(books, self.proxy_id, turns), renewed)
         owed, self._owed = self._owed, {}
         for debt, rule in owed.items():
             self.pay(debt, rule, lambda settled: None)

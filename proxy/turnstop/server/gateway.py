@@ -18,7 +18,7 @@ from turnstop.server.keys import Keys
 from turnstop.server.passing import pass_on, response_for
 from turnstop.server.providers import Providers, marked_providers
 from turnstop.server.relay import Relay
-from turnstop.server.replies import Rejection, id_headers, refusal, unavailable
+from turnstop.server.replies import Rejection, id_headers, refusal, shutting_down, unavailable
 from turnstop.server.services import Services
 from turnstop.server.tab import FetchTab, Tab
 from turnstop.server.turn import Turn
@@ -30,7 +30,6 @@ UNMETERED = "unmetered"
 class Gateway:
     def __init__(self, services: Services, providers: Providers, keys: Keys) -> None:
         self.forced = Names(services.settings.force_session or "", services.settings.force_run or "")
-        self.draining = False
         self.requests_open = 0
         self._services = services
         self._providers = providers
@@ -52,8 +51,8 @@ class Gateway:
         self._keys.check(headers, address.query)
         address.check()
         names = address.names(headers, self.forced)
-        if self.draining:
-            raise unavailable("the proxy is shutting down")
+        if self._services.desk.closing:
+            raise shutting_down()
         if "websocket" in headers.get("upgrade", "").lower():
             raise Rejection(426, "websocket", "WebSocket turns cannot be counted; use HTTP")
         if route.purpose is Purpose.UNMETERED:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from turnstop.apis.routes import Route
+from turnstop.apis.routes import Purpose, Route, find_route
 from turnstop.digest import printable
+from turnstop.errors import SetupError
 from turnstop.server.address import Address
 from turnstop.server.replies import Rejection
 from turnstop.settings.schema import PUBLIC_URLS, Settings
@@ -16,8 +17,8 @@ from turnstop.settings.schema import PUBLIC_URLS, Settings
 UPSTREAM = "upstream"
 _VERSION = re.compile(r"/v\d[^/]*$")
 _KEY_MARKS = {"anthropic-version": "anthropic", "x-api-key": "anthropic", "x-goog-api-key": "gemini"}
-_KEY_PREFIXES = {"sk-ant-": "anthropic", "AIza": "gemini"}
-# Keys of hosts that speak OpenAI's formats on OpenAI's paths: OpenRouter, Groq, xAI, Perplexity, Hugging Face, NVIDIA.
+_KEY_PREFIXES = {"sk-ant-": "anthropic", "AIza": "gemini", "sk-proj-": "openai"}
+# Keys of hosts that speak the same formats on the same paths: OpenRouter, Groq, xAI, Perplexity, Hugging Face, NVIDIA.
 _OTHER_HOSTS_KEYS = ("sk-or-", "gsk_", "xai-", "pplx-", "hf_", "nvapi-")
 
 
@@ -30,6 +31,8 @@ class Provider(NamedTuple):
     @classmethod
     def at(cls, name: str, url: str) -> "Provider":
         base, _, query = url.partition("?")
+        if find_route("POST", URL(base).raw_path).purpose is Purpose.TURN:  # turns to it would pass as unknown routes
+            raise SetupError(f"the URL of the provider '{name}' must be a base URL, without the route at its end")
         parsed, proxies = URL(base), urllib.request.getproxies_environment()
         bypassed = urllib.request.proxy_bypass(f"{parsed.host}:{parsed.port}")
         proxy = None if bypassed else proxies.get(parsed.scheme)
@@ -73,22 +76,29 @@ class Providers:
         elif not marked and not route.api and _from_openai_client(headers):
             marked.add("openai")
         name = marked.pop() if len(marked) == 1 else None
-        if name == "openai" and self._named[name].base == PUBLIC_URLS[name]:
-            return None if "api-key" in headers or _bearer(headers).startswith(_OTHER_HOSTS_KEYS) else name
+        if name and self._named[name].base == PUBLIC_URLS[name]:
+            if "api-key" in headers or any(key.startswith(_OTHER_HOSTS_KEYS) for key in _keys(address, headers)):
+                return None
+            if name == "openai":
+                return name
         # A turn on a path that the provider does not have is meant for a gateway or a cloud.
         return None if route.api and not route.provider else name
 
 
-def _bearer(headers: Mapping[str, str]) -> str:
-    return headers.get("authorization", "").rpartition(" ")[2]
+def _keys(address: Address, headers: Mapping[str, str]) -> list[str]:
+    """Wherever a request may carry one."""
+    in_query = ("&" + address.query).partition("&key=")[2]
+    bearer = headers.get("authorization", "").rpartition(" ")[2]
+    return [key for key in (bearer, headers.get("x-api-key"), headers.get("x-goog-api-key"), in_query) if key]
 
 
 def marked_providers(address: Address, headers: Mapping[str, str]) -> set[str]:
     marked = {name for header, name in _KEY_MARKS.items() if header in headers}
-    marked |= {name for prefix, name in _KEY_PREFIXES.items() if _bearer(headers).startswith(prefix)}
+    for key in _keys(address, headers):
+        marked |= {name for prefix, name in _KEY_PREFIXES.items() if key.startswith(prefix)}
     return marked | ({"gemini"} if "&key=" in "&" + address.query else set())
 
 
 def _from_openai_client(headers: Mapping[str, str]) -> bool:
     own = any(name.lower().startswith("openai-") or name.lower() == "originator" for name in headers)
-    return own or "OpenAI/" in headers.get("user-agent", "") or _bearer(headers).startswith("sk-proj-")
+    return own or "OpenAI/" in headers.get("user-agent", "")

@@ -13,7 +13,7 @@ from aiohttp.http import HttpProcessingError
 
 from turnstop.apis.routes import APIS
 from turnstop.errors import SetupError
-from turnstop.events import Event
+from turnstop.events import Event, StoreErrorEvent
 from turnstop.limits.identity import Names
 from turnstop.prices import Prices
 from turnstop.server.admin import Admin
@@ -104,7 +104,7 @@ class Proxy:
         if self._has_admin:
             metrics = Metrics([api.name for api in APIS], providers.names, self._live, self._watch.turns.__len__)
             self._sinks.append(metrics)
-            admin = Admin(services, metrics, state.admin_token(settings, generate=True), lambda: gateway.draining)
+            admin = Admin(services, metrics, state.admin_token(settings, generate=True), lambda: self._desk.closing)
             runner = web.AppRunner(admin.application(), shutdown_timeout=0.1, **options)
             stack.push_async_callback(runner.cleanup)
             self.admin_url = await _listen(runner, "admin_listen", settings.admin_listen)
@@ -114,7 +114,7 @@ class Proxy:
             await self._drain()
 
     async def _drain(self) -> None:
-        self._gateway.draining = True
+        self._desk.closing = True
         for site in self._runner.sites:
             await site.stop()
         await self._until_quiet(lambda: self.drain_seconds)
@@ -128,11 +128,13 @@ class Proxy:
             async with asyncio.timeout(1.5):
                 await self.ledger.idle()
                 await self._watch.sum_up(list(self._live), only_idle=False)
+        if lost := len(self.ledger.unsettled):
+            self._emit(StoreErrorEvent(message=f"the proxy exits with turns that the store never took: {lost}"))
 
     async def _until_quiet(self, seconds: Callable[[], float]) -> None:
         """The limit is asked for again and again, since a second Ctrl-C shortens it."""
         since = time.monotonic()
-        while self._gateway.requests_open and time.monotonic() - since < seconds():
+        while (self._gateway.requests_open or self.ledger.unsettled) and time.monotonic() - since < seconds():
             await asyncio.sleep(0.02)
 
 

@@ -12,7 +12,7 @@ from turnstop.limits import wording
 from turnstop.limits.admission import Deadline
 from turnstop.limits.records import Stop
 from turnstop.server.passing import break_off, pass_on, response_for
-from turnstop.server.replies import Rejection, refusal, unavailable
+from turnstop.server.replies import Rejection, refusal, shutting_down
 from turnstop.server.services import Services
 from turnstop.server.tab import Tab
 from turnstop.server.upstream import Body
@@ -162,7 +162,7 @@ class Relay:
         stop = None if self._abandoned or not self._deadline else self._deadline.stop
         if not self._settled:
             await self._settle("cut", stop, _STORE_SECONDS_WHEN_CUT)
-        return await self._end_with(self._refusal(stop) if stop else unavailable("the proxy is shutting down"))
+        return await self._end_with(self._refusal(stop) if stop else shutting_down())
 
     async def _broken(self) -> web.StreamResponse:
         """The provider's connection failed, or the client's did."""

@@ -34,6 +34,10 @@ def unavailable(cause: str) -> Rejection:
     return Rejection(503, "unavailable", f"{cause}; try again", {"retry-after": "1"})
 
 
+def shutting_down() -> Rejection:
+    return unavailable("the proxy is shutting down")
+
+
 def id_headers(run: str, session: str) -> dict[str, str]:
     return {name: value for name, value in (("x-turnstop-run", run), ("x-turnstop-session", session)) if value}
 

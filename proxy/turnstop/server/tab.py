@@ -59,6 +59,8 @@ class Tab:
         if self._closed is None:
             self._closed = asyncio.get_running_loop().create_future()
             ended = time.monotonic()
+            if meter and outcome == "disconnected":
+                meter.reader.ended()  # some clients hang up at the finish reason, and run the calls
             reply = Reply() if outcome in NO_TURN else (meter or self.meter()).reader.reply(self._prompt_estimate)
             reply.model = printable(reply.model) or self.requested_model
             charge = None if outcome in NO_TURN else self._charge(reply)

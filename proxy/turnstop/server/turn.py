@@ -7,7 +7,7 @@ import time
 from aiohttp import ClientError, ClientResponse, web
 
 from turnstop.apis.base import Api
-from turnstop.apis.document import Document, Unreadable
+from turnstop.apis.document import Document
 from turnstop.digest import printable
 from turnstop.errors import StoreError
 from turnstop.events import RefusalEvent
@@ -54,32 +54,47 @@ class Turn:
         started = time.monotonic()
         try:
             document = Document(body, api.layout)
-        except Unreadable as error:
-            raise Rejection(400, "unreadable", str(error)) from None
-        if settings.model:
-            outgoing.path = api.pin_model(document, outgoing.path, settings.model)
-        prompt = api.prompt(document, outgoing.path)
+            if settings.model:
+                outgoing.path = api.pin_model(document, outgoing.path, settings.model)
+            reading = Reading(prompt := api.prompt(document, outgoing.path))
+        except (ValueError, RecursionError) as error:
+            raise _unreadable(error) from None
+        if settings.model and prompt.model.removeprefix("models/") != settings.model.removeprefix("models/"):
+            raise Rejection(400, "invalid_path", "the model cannot be pinned in a path that is spelt this way")
         model = printable(prompt.model)
-        admitted, waited = await self._admit(names, Reading(prompt), model)
+        admitted, waited = await self._admit(names, reading, model)
 
         # From here on the turn holds something. Nothing waits until the relay has taken over the duty to settle it.
         tab = Tab(self._services, api, outgoing, model, started, prompt.size)
         if admitted:
             tab.open(admitted.ticket, admitted.limits, admitted.loops)
-            for after, note in reversed(admitted.notes):
-                api.add_note(document, after, note)
-            if admitted.ticket.last and prompt.has_tools:
-                api.forbid_tools(document)
-        body = document.to_bytes()
-        if (outgoing.provider.name, model) not in self._services.shy_of_usage and api.ask_for_usage(document):
-            self._unasked, body, tab.asked_for_usage = body, document.to_bytes(), True
-        outgoing.body = Body(body)
+        try:
+            outgoing.body = Body(self._edited(document, tab, admitted, prompt.has_tools))
+        except (ValueError, RecursionError) as error:
+            raise _unreadable(error) from None
+        finally:
+            if not outgoing.body:
+                tab.close("unreachable")
         tab.forwarding(waited)
         return tab, admitted
+
+    def _edited(self, document: Document, tab: Tab, admitted: Admitted | None, has_tools: bool) -> bytes:
+        if admitted:
+            for after, note in reversed(admitted.notes):
+                self._api.add_note(document, after, note)
+            if admitted.ticket.last and has_tools:
+                self._api.forbid_tools(document)
+        body, host = document.to_bytes(), (self._outgoing.provider.name, tab.requested_model)
+        if host in self._services.shy_of_usage or not self._api.ask_for_usage(document):
+            return body
+        self._unasked, tab.asked_for_usage = body, True
+        return document.to_bytes()
 
     async def _admit(self, names: Names, reading: Reading, model: str) -> tuple[Admitted | None, float]:
         """None when the store is out of reach in observe mode, which forwards all the same."""
         services, url = self._services, self._outgoing.provider.base
+        if not (services.ledger.healthy or services.settings.enforcing):
+            return None, 0.0
 
         def price(usage: Usage) -> int | None:
             return services.prices.cost([usage], (model,), url, services.clock())
@@ -117,6 +132,11 @@ class Turn:
             if len(shy) > _SHY_HOSTS_KEPT:
                 del shy[next(iter(shy))]
         return reply, b""
+
+
+def _unreadable(error: Exception) -> Rejection:
+    cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
+    return Rejection(400, "unreadable", f"the request body is not a JSON object: {cause}")
 
 
 async def _beginning(reply: ClientResponse) -> bytes:

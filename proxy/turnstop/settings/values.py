@@ -18,7 +18,8 @@ _COUNT_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 _BYTE_UNITS = _COUNT_UNITS | {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _TIME_UNITS: dict[str, int | Decimal] = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": Decimal("0.001")}
 _TIME_PART = re.compile(rf"({_NUMBER}) *(ms|[dhms]) *")
-_STORE_SCHEMES = ("redis://", "rediss://", "valkey://", "valkeys://")
+_MEANT_AS_SERVER = re.compile(r"://|^\s*(?:redis|valkey)s?:|^[^/]*:[0-9]+(?:/[0-9]*)?\s*$", re.IGNORECASE)
+_STORE_URL = re.compile(r"(?:redis|valkey)s?://[^/?]+(?:/[0-9]*)?(?:\?.*)?")
 _SECS_AND_NANOS = re.compile(r'\{\s*(?:"?(?:secs|nanos)"?\s*:\s*[0-9]+\s*,?\s*){1,2}\}')
 
 
@@ -139,8 +140,9 @@ def url(value: object) -> str:
 
 
 def store(value: object) -> str:
-    if not isinstance(value, str) or ("://" in value and not value.strip().startswith(_STORE_SCHEMES)):
-        raise ValueError("expected memory, a file path, or a redis:// URL")
+    """A mistyped server must not become a file, which each replica would have to itself."""
+    if not isinstance(value, str) or (_MEANT_AS_SERVER.search(value) and not _STORE_URL.fullmatch(value.strip())):
+        raise ValueError("expected memory, a file path, or a URL such as redis://HOST:6379/0")
     return value.strip()
 
 

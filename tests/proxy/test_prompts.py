@@ -1,0 +1,62 @@
+"""Requests that look like a new prompt and are none, and the other way round."""
+
+import pytest
+
+from tests.support.provider import Say
+from tests.support.rig import every_api
+
+
+def editing(provider):
+    """A turn of an agent that takes its actions from text, and keeps each reply in its own words."""
+    provider.script = lambda seen: Say(f"<think>Hm.</think> ls {len(provider.turns)}")
+
+    async def turn(agent):
+        if (answer := await agent.ask()).ok:
+            agent.say(f"ls {len(provider.turns)} Calling tools", "assistant").say("Observation: ok")
+        return answer
+
+    return turn
+
+
+@every_api
+@pytest.mark.parametrize("at", ["", "/s/night"])
+async def test_an_agent_that_edits_its_replies_is_one_run_and_retries_in_vain(start, provider, api, at):
+    agent, turn = (await start(max_turns=3)).agent(api, at, tools=False), editing(provider)
+    assert [(await turn(agent)).reason for _ in range(6)] == [None] * 3 + ["max_turns"] * 3
+
+
+async def test_in_a_session_a_retry_is_known_even_if_no_reply_is(start, provider, clock):
+    agent, turn = (await start(max_turns=2, max_duration="off")).agent(at="/s/night", tools=False), editing(provider)
+    reasons = []
+    for _ in range(4):
+        reasons.append((await turn(agent)).reason)
+        clock.skip(700)
+    assert reasons == [None, None, "max_turns", "max_turns"]
+
+
+@every_api
+async def test_a_finishing_tool_closes_the_run(start, provider, api):
+    provider.script = lambda seen: Say(calls=[("final_result", {"answer": 42})])
+    rig = await start(max_turns=2)
+    agent = rig.agent(api)
+    for number in range(5):
+        await agent.turns(1)
+        agent.say(f"Question {number}")
+    assert [(run["state"], run["turns"]) for run in await rig.runs()] == [("closed", 1)] * 5
+
+
+@every_api
+async def test_the_same_prompt_after_the_same_answer_is_a_new_one(start, provider, api):
+    provider.script = lambda seen: Say("Still running.")
+    rig = await start(max_turns=1)
+    agent = rig.agent(api)
+    for _ in range(4):
+        await agent.say("Status?").turns(1)
+    assert len(await rig.runs()) == 4
+
+
+async def test_an_image_alone_is_a_prompt(start, provider):
+    provider.script = lambda seen: Say("Done.")
+    agent = (await start(max_turns=1)).agent()
+    await agent.turns(1)
+    assert (await agent.say([{"type": "image_url", "image_url": {"url": "data:,"}}]).turn()).ok
