@@ -1,11 +1,11 @@
 """Whether a turn may go to the provider: admitted with a hold, refused, or told to wait for other holds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from turnstop.events import SteerEvent
 from turnstop.facts import Usage
-from turnstop.limits import budgets, identity, loops, notes, prompts, views, wording
+from turnstop.limits import advice, budgets, identity, loops, prompts, views, wording
 from turnstop.limits.books import Books
 from turnstop.limits.budgets import Gauge
 from turnstop.limits.identity import Names, Place
@@ -24,7 +24,7 @@ class Request(NamedTuple):
     marks: Marks
     reading: Reading
     model: str
-    price: Callable[[Usage], int | None]
+    price: advice.Price
 
 
 class Deadline(NamedTuple):
@@ -96,7 +96,7 @@ def admit(books: Books, request: Request) -> Admitted | Refused | Wait:
     )
     conversation.loops = verdict.memory
     report_steers(scopes, verdict.steers)
-    placed = _add_notes(books, place, request, ticket, gauges, verdict.steers)
+    placed = advice.add_notes(place, reading, ticket, gauges, verdict.steers, request.price)
 
     held = Hold(estimate + worst_case.output, cost or 0, request.proxy, books.now)
     for account in accounts.values():
@@ -158,35 +158,6 @@ def _refuse(books: Books, place: Place, request: Request, stop: Stop, dollars: G
             conversation.asked = request.reading.asked
     _save(books, place, request.reading)
     return Refused(run, session, stop.reason, message)
-
-
-def _add_notes(
-    books: Books, place: Place, request: Request, ticket: Ticket, gauges: Sequence[Gauge], steers: Sequence[Steer]
-) -> list[tuple[int, str]]:
-    run, conversation = place.scopes.run, place.conversation
-    limits, memory = books.limits(run), conversation.loops
-    new, warns = [], False
-    one_shot = run.lone and not run.account.turns
-    if limits.enforcing and not (conversation.side or place.compacts or one_shot):
-        if limits.final_answer:
-            likely = Usage(ticket.prompt_estimate, conversation.output_tokens)
-            cost = request.price(likely) if budgets.tightest(gauges, "cost") else 0
-            last = budgets.last_allowed(gauges, likely.prompt + likely.output, cost or 0)
-            ticket.last = last and last.stop()
-        own = [gauge for gauge in gauges if gauge.scope == "run"]
-        warns = bool(limits.warn_at and not run.warned and any(gauge.ratio >= limits.warn_at for gauge in own))
-        if ticket.last:
-            new = [wording.final_note(ticket.last)]
-        else:
-            due = [*filter(None, [memory.steer]), *(steer for steer in steers if steer.reason == loops.STALE)]
-            new = [*map(wording.steer_note, due), *([wording.warning_note(own)] if warns else [])]
-    placed, delivered = notes.update(
-        books, conversation, request.reading, new if limits.notes else [], search=place.fresh
-    )
-    run.warned |= warns and delivered
-    if delivered or not (limits.notes and limits.enforcing) or limits.allow_polling:
-        memory.steer = None
-    return placed
 
 
 def _save(books: Books, place: Place, reading: Reading) -> None:
