@@ -31,6 +31,7 @@ CONTRACTS = [
     ('checks: [{name: a, command: "a\\0"}]', "NUL"),
     ('checks: [{name: a, command: "\\ud83d"}]', "checks.0.command"),
     ("checks: [{name: a, command: x, timeout_secs: -1}]", "timeout_secs"),
+    ("checks: [{name: a, command: x, output_contains: []}]", "checks.0.output_contains"),
     ("checks: [", "line 1"),
     (differential("{baseline: c, expect: changed}"), "'d' names the baseline 'c'"),
     (differential("{baseline: a, expect: changed}"), "'d' names the baseline 'a'"),

@@ -1,9 +1,11 @@
 """Repairs, transient retries, fallbacks and the outcome that they lead to."""
 
+import asyncio
+
 import pytest
 from aiohttp import web
 
-from tests.exec.harness import DIE, FIX, FIXED, IDLE
+from tests.exec.harness import DIE, FIX, FIXED, IDLE, until
 from tests.support.provider import Say
 from tests.support.redis import RedisServer
 
@@ -21,6 +23,8 @@ CASES = {
     "a repair refills no retry": ([DIE, IDLE, DIE], FIXED, [FIRST, TRANSIENT, REPAIR], UNAVAILABLE),
     "a failing status is no death": (["exit 7", FIX], FIXED, [FIRST, REPAIR], PASSED),
     "a broken pipe is": (["sh -c 'kill -PIPE $$'; exit", FIX], FIXED, [FIRST, TRANSIENT], PASSED),
+    "so is a kill behind a wrapper": (["sh -c 'kill -KILL $$'; exit", FIX], FIXED, [FIRST, TRANSIENT], PASSED),
+    "but not an agent that its user quit": (["exit 130"], (), [FIRST], FAILED),
     "green wins after a death": ([f"{FIX}; {DIE}"], FIXED, [FIRST], PASSED),
     "green wins after a stop": ([f"turn 5; {FIX}"], (*FIXED, "--max-turns", "1"), [FIRST], PASSED),
     "a stop is a used attempt": ([f"turn 5; {DIE}"], (*FIXED, "--max-turns", "1"), [FIRST, REPAIR, REPAIR], STOPPED),
@@ -34,6 +38,10 @@ CASES = {
     "no checks: a spent window": ([RUNAWAY], ("--window-max-tokens", "1"), [FIRST], STOPPED),
     "no checks: never served": ([RUNAWAY], ("--max-cost-usd", "1", "--model", "unpriced"), [FIRST], STOPPED),
 }
+
+
+def wait_for(file):
+    return f"until test -e {file}; do sleep 0.05; done"
 
 
 @pytest.mark.parametrize(("steps", "flags", "kinds", "verdict"), CASES.values(), ids=CASES)
@@ -106,7 +114,7 @@ async def test_a_loop_that_is_stopped_is_a_used_attempt(bench):
 
 async def test_a_store_that_is_lost_midway_is_no_verdict_on_the_work(bench):
     with RedisServer(bench.folder) as redis:
-        agent = bench.agent("touch ready; until test -e lost; do sleep 0.05; done; turn")
+        agent = bench.agent(f"touch ready; {wait_for('lost')}; turn")
         process = await bench.start("--task", "x", *FIXED, "--store", redis.url, "--", *agent)
         await bench.appears("ready")
         redis.stop()
@@ -114,3 +122,35 @@ async def test_a_store_that_is_lost_midway_is_no_verdict_on_the_work(bench):
         done = await bench.finish(process)
     assert (done.kinds, done.verdict) == ([FIRST, TRANSIENT], UNAVAILABLE)
     assert "while the store was out of reach" in done.stderr and "no limits" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("then", "mode", "next_kind"),
+    [(IDLE, "enforce", TRANSIENT), ("turn", "enforce", REPAIR), (IDLE, "observe", REPAIR)],
+)
+async def test_a_store_that_is_back_before_the_agent_gives_up(bench, then, mode, next_kind):
+    outage = f"touch ready; {wait_for('lost')}; turn; touch asked; {wait_for('back')}; {then}; exit 1"
+    with RedisServer(bench.folder) as redis:
+        flags = "--task", "x", *FIXED, "--store", redis.url, "--mode", mode
+        process = await bench.start(*flags, "--", *bench.agent(outage, f"turn; {FIX}"))
+        await bench.appears("ready")
+        redis.stop()
+        bench.write("lost", "")
+        await bench.appears("asked")
+        redis.start()
+        bench.write("back", "")
+        done = await bench.finish(process)
+    assert done.kinds == [FIRST, next_kind]
+    assert "no limits" not in done.stderr
+
+
+async def test_a_slow_turn_does_not_hide_a_refusal_that_came_after_it_began(bench):
+    slow = asyncio.Event()
+    bench.provider.script = lambda seen: Say("Hi", before=slow) if len(bench.provider.turns) == 1 else Say("Hi")
+    agent = bench.agent(f"turn & {wait_for('begun')}; turn 99; touch refused; wait")
+    process = await bench.start("--task", "x", "--window-max-tokens", "100", "--", *agent)
+    await until(lambda: bench.provider.open_streams)
+    bench.write("begun", "")
+    await bench.appears("refused")
+    slow.set()
+    assert (await bench.finish(process)).verdict == STOPPED

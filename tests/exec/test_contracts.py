@@ -71,6 +71,7 @@ async def test_status_output_and_time(bench):
         {"name": "the word null", "command": "echo no", "output_contains": "null"},
         {"name": "status", "command": "echo yes; exit 1", "output_contains": "yes"},
         {"name": "slow", "command": "sleep 300", "expect_exit_zero": False, "timeout_secs": 0.2},
+        {"name": "killed", "command": "sh -c 'kill -KILL $$'; exit", "expect_exit_zero": False},
     ]
     green = [
         {"name": "any status", "command": "echo yes >&2; exit 1", "expect_exit_zero": False, "output_contains": "yes"},

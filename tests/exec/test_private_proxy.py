@@ -117,6 +117,16 @@ async def test_held_keys_and_tokens_stay_with_the_proxy(bench):
     assert "secret-" not in done.stderr + bench.read("report.json")
 
 
+async def test_a_long_secret_is_known_inside_a_value_and_a_short_one_is_not(bench):
+    key, password = "secret-0123456789abcdef", "secret-fedcba9876543210"
+    bench.env |= {"HELD": key, "HEADERS": f"Authorization: Bearer {key}", "SHORT": "ollama", "MODELS": "/srv/ollama"}
+    bench.env |= {"TURNSTOP_STORE": f"redis://:{password}@127.0.0.1", "REDISCLI_AUTH": password}
+    providers = {"openai": {"api_key_env": "HELD"}, "gemini": {"api_key_env": "SHORT"}}
+    flags = "--config", bench.write("config.json", json.dumps({"providers": providers})), "--store", "memory"
+    done = await bench.task(["env"], *flags)
+    assert "secret-" not in done.stdout and "MODELS=/srv/ollama" in done.stdout
+
+
 async def test_the_report_is_not_there_for_the_agent_to_commit_or_to_forge(bench):
     done = await bench.task(["test ! -e report.json || exit 0; echo '{}' > report.json; exit 1"])
     assert done.verdict == (1, "failed")

@@ -73,6 +73,14 @@ async def test_with_no_task_the_streams_are_the_agents(bench):
     assert closing.startswith("turnstop: passed: 2 turns, 220 tokens, $0.0007, ") and closing.endswith("s")
 
 
+@pytest.mark.parametrize(("flags", "again"), [((), ""), (("--task-file", "/dev/stdin"), "Fix it")])
+async def test_a_piped_task_reaches_a_retry_or_there_is_a_warning(bench, flags, again):
+    name, _ = bench.agent(f"cat > first; {DIE}", "cat")
+    done = await bench.finish(await bench.start(*flags, "--", name, stdin=PIPE), b"Fix it")
+    assert (bench.read("first"), done.stdout) == ("Fix it", again)
+    assert ("--task-file /dev/stdin" in done.stderr) == (not again)
+
+
 @pytest.mark.parametrize("task_bytes", [10, 125_000])
 async def test_huge_binary_and_endless_output_fits_in_an_argument(bench, task_bytes):
     contract = bench.contract(

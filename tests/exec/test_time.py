@@ -103,6 +103,15 @@ async def test_the_agent_does_not_outlive_a_turnstop_that_is_killed_outright(ben
     await bench.finish(process)  # the pipes close when the last child has gone
 
 
+async def test_nor_one_that_is_killed_while_it_waits_for_the_agent_to_end(bench):
+    process = await bench.start("--", "sh", "-c", f"{STUBBORN} trap 'touch asked' TERM; touch ready; wait")
+    await bench.appears("ready")
+    process.terminate()
+    await bench.appears("asked")
+    process.kill()
+    await bench.finish(process)
+
+
 async def test_a_background_child_of_a_check_holds_nothing_up(bench):
     done = await bench.task([FIX], "--check", "sleep 300 & echo $! >> pids; echo said; test -e fixed")
     assert done.status == 0

@@ -25,6 +25,10 @@ def _paired(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16")
 
 
+def _null_as_empty(text: object) -> object:
+    return "" if text is None else text
+
+
 def _listed(checks: object) -> object:
     if checks and not isinstance(checks, list):
         raise ValueError("expected a list, each entry with a `name` and a `command`")
@@ -72,7 +76,7 @@ class Check(Strict):
     name: Text
     command: Text
     expect_exit_zero: bool = True
-    output_contains: Annotated[str, BeforeValidator(lambda text: text or ""), AfterValidator(_paired)] = ""
+    output_contains: Annotated[str, BeforeValidator(_null_as_empty), AfterValidator(_paired)] = ""
     timeout_secs: Annotated[TimeLimit, AfterValidator(above_zero)] = 120
     baseline: bool = False
     differential: Differential | None = None

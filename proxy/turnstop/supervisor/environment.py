@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from turnstop.errors import SetupError
 from turnstop.server.keys import Keys
@@ -11,6 +11,7 @@ from turnstop.settings.schema import Settings
 
 BASE_URLS = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL", "gemini": "GOOGLE_GEMINI_BASE_URL"}
 _LOOPBACK = "127.0.0.1"
+_UNMISTAKABLE = 16  # characters; a shorter secret, such as `ollama`, may be part of any value by chance
 
 
 def private_settings(settings: Settings, inherited: Mapping[str, str]) -> Settings:
@@ -23,12 +24,18 @@ def private_settings(settings: Settings, inherited: Mapping[str, str]) -> Settin
 
 
 def without_secrets(inherited: Mapping[str, str], settings: Settings, keys: Keys) -> dict[str, str]:
-    """A secret is known by its value too, since CI often exports one key under two names."""
+    """A secret is known by its value too, since CI often exports one key under two names, or inside a header."""
     names = {*keys.secret_variables, "TURNSTOP_ADMIN_TOKEN", "TURNSTOP_CLIENT_TOKEN"}
-    stores = filter(None, (settings.store, inherited.get("TURNSTOP_STORE")))
-    secrets = {settings.admin_token, settings.client_token, *keys.held_keys}
-    secrets |= {store.strip() for store in stores if values.without_secrets(store) != store}
-    return {name: value for name, value in inherited.items() if name not in names and value.strip() not in secrets}
+    stores = [store.strip() for store in (settings.store, inherited.get("TURNSTOP_STORE")) if store]
+    secrets = {*filter(None, (settings.admin_token, settings.client_token)), *keys.held_keys}
+    secrets |= {store for store in stores if values.without_secrets(store) != store}
+    passwords = {unquote(found[1]) for store in stores if (found := re.search(r"://[^:]*:(.*)@", store))}
+    telling = [secret for secret in secrets | passwords if len(secret) >= _UNMISTAKABLE]
+    return {
+        name: value
+        for name, value in inherited.items()
+        if not (name in names or value.strip() in secrets or any(secret in value for secret in telling))
+    }
 
 
 def pointing_at(proxy_url: str, settings: Settings, inherited: Mapping[str, str]) -> dict[str, str]:

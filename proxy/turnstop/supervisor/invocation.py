@@ -1,6 +1,5 @@
 """The record of one invocation, and how it is to be read."""
 
-import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +8,6 @@ from turnstop.limits.attempts import Ending, Invoke
 from turnstop.supervisor.exits import Exit
 from turnstop.supervisor.traffic import Traffic
 from turnstop.supervisor.verdicts import Verdict
-
-_SHELL_STATUS_FOR_SIGPIPE = 128 + signal.SIGPIPE
 
 
 @dataclass
@@ -38,13 +35,13 @@ class Invocation:
 
     @property
     def death(self) -> str | None:
-        if self.exit.cut_by or self.exit.signal:
+        if self.exit.killed:
             return str(self.exit)
         if self.exit.status and self.traffic.provider_fault:
             return f"{self.exit} after a provider fault"
         if self.exit.status and self.traffic.store_fault:
             return f"{self.exit} while the store was out of reach"
-        if self.exit.status == _SHELL_STATUS_FOR_SIGPIPE or (self.exit.status and self.unread_input):
+        if self.exit.status and self.unread_input:
             return f"{self.exit} after a broken pipe"
         return None
 

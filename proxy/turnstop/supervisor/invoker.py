@@ -4,6 +4,7 @@ import itertools
 import os
 import secrets
 import time
+from dataclasses import replace
 
 from turnstop.errors import StoreError
 from turnstop.limits import control
@@ -67,7 +68,9 @@ class Invoker:
         if exit.cut_by == "deadline" and not run["stop_reason"]:
             # The proxy's own clock began later, at the first turn.
             run |= {"state": "stopped", "stop_reason": "session_deadline"}
-        return Invocation(step, words[0], timeout, exit, bool(feeder and feeder.broken), self._traffic, run)
+        # A copy, since events go on during the checks. Observe mode serves turns without its store.
+        traffic = replace(self._traffic, store_fault=self._traffic.store_fault and self._settings.enforcing)
+        return Invocation(step, words[0], timeout, exit, bool(feeder and feeder.broken), traffic, run)
 
     async def _closed_run(self, run_id: str) -> View:
         await self.proxy.ledger.idle(_SETTLING_SECONDS)
@@ -75,5 +78,4 @@ class Invoker:
             return await self.proxy.ledger.ask(lambda books: close_run(books, self.session, run_id))
         except StoreError as error:
             warn(f"the counts of run {run_id} are missing from the report: {error}")
-            self._traffic.store_fault = self._settings.enforcing
             return empty_run(self._settings, self.session, run_id)

@@ -1,8 +1,8 @@
 """Run one command at a time in a process group of its own, and own the signals that end it.
 
 Nothing that a command started outlives it. Each group is led by a small shell, the lookout. It dies of Ctrl-C, which
-goes to that group alone while the agent has the terminal, and so tells us of it. And if turnstop is killed outright,
-its pipe closes and it kills the group.
+goes to that group alone while the agent has the terminal, and so tells us of it. A second shell, the guard, stays
+outside until the group is gone. If turnstop is killed outright, the guard's pipe closes and it kills the group.
 """
 
 import asyncio
@@ -10,14 +10,15 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 
 from turnstop.supervisor.exits import Cut, Exit
 from turnstop.supervisor.groups import GRACE_SECONDS, adopt_orphans, end_groups, groups_below
 from turnstop.supervisor.terminal import Terminal
 
 SHELL = (b"/bin/sh", b"-c")
-_LOOKOUT = (*SHELL, b"trap '' TERM TSTP; ulimit -c 0; read -r released || kill -s KILL 0")
+_LOOKOUT = b"trap '' TERM TSTP; ulimit -c 0; read -r released"
+_GUARD = b"trap '' HUP INT TERM; read -r released || kill -KILL -%d 2>/dev/null"
 _INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
@@ -72,22 +73,30 @@ class Processes:
         # A shell that ended in `exec turnstop` has left us children of its own.
         spared = groups_below() | {os.getpgrp()}
         self._codes, self._stopped_by = {}, None
+        with self._helper(_LOOKOUT) as (lookout, release), self._helper(_GUARD % lookout) as (guard, _):
+            try:
+                if terminal:
+                    terminal.offer(lookout)
+                yield lookout
+            finally:
+                os.write(release, b"\n")
+                until = time.monotonic() + GRACE_SECONDS
+                while self._codes[lookout] is None and time.monotonic() < until:
+                    os.kill(lookout, signal.SIGCONT)
+                    await self._next_news(until)
+                self._heed(lookout, terminal)
+                await end_groups(lookout, spared | {guard})
+                if terminal:
+                    terminal.restore()
+
+    @contextlib.contextmanager
+    def _helper(self, script: bytes) -> Iterator[tuple[int, int]]:
+        """Gives a shell that leads a new group, and its input. The end of the block sends it a line."""
         listening, release = os.pipe()
-        lookout = self._spawn(_LOOKOUT, {}, {0: listening}, group=0)
         try:
-            if terminal:
-                terminal.offer(lookout)
-            yield lookout
+            yield self._spawn([*SHELL, script], {}, {0: listening}, group=0), release
         finally:
             os.write(release, b"\n")
-            until = time.monotonic() + GRACE_SECONDS
-            while self._codes[lookout] is None and time.monotonic() < until:
-                os.kill(lookout, signal.SIGCONT)
-                await self._next_news(until)
-            self._heed(lookout, terminal)
-            await end_groups(lookout, spared)
-            if terminal:
-                terminal.restore()
             os.close(listening)
             os.close(release)
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import stat
 import time
 
 from turnstop.limits.attempts import Allowance, Attempt, Invoke, Outcome, next_step
@@ -88,6 +89,8 @@ class _Session:
         words, prompt = plan.agents[step.agent], plan.task
         if step.kind == "first" and reads_as_option(words, prompt):
             warn(f"{words[0]} may take a task that starts with `-` for an option; leave {{prompt}} out to pipe it in")
+        if not plan.task and self._last_started and _input_is_redirected():
+            warn("standard input is not sent again; if it held the task, use --task-file /dev/stdin")
         if step.repairing is not None:
             failures = self.invocations[step.repairing].failures
             prompt = repair_prompt(plan.task, failures, step.same_failure, room_for_feedback(words, plan.task))
@@ -123,6 +126,11 @@ class _Session:
             if failure.output.text and not self._processes.interruption:
                 say(f"output of `{failure.check.name}`:")
                 quote(clip(failure.output.text, _QUOTED_BYTES))
+
+
+def _input_is_redirected() -> bool:
+    """A terminal and /dev/null are devices, and have nothing that one invocation could use up."""
+    return not stat.S_ISCHR(os.fstat(0).st_mode)
 
 
 def _comment_on_traffic(invocation: Invocation) -> None:

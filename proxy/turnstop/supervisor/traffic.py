@@ -1,8 +1,9 @@
 """What the proxy knows of one invocation that its run does not tell."""
 
+import time
 from dataclasses import dataclass
 
-from turnstop.events import Event, RefusalEvent, TurnEvent
+from turnstop.events import Event, RefusalEvent, StoreErrorEvent, TurnEvent
 
 # Another 4xx is the request's fault or the key's, and would only come again.
 _PASSING_STATUSES = (408, 429)
@@ -12,15 +13,22 @@ _PASSING_STATUSES = (408, 429)
 class Traffic:
     came: bool = False  # the agent asked for a turn, whether or not it got one
     provider_fault: bool = False  # the provider's last word was a fault
-    store_fault: bool = False  # the store was out of reach at the end, so turns were being turned away
+    store_fault: bool = False  # the store went out of reach, and no turn has come through since
     refusal: str | None = None  # the reason, if the last request was refused
+    _refused_at: float = 0
 
     def see(self, event: Event) -> None:
-        if isinstance(event, RefusalEvent):
-            self.came, self.refusal = True, event.reason
+        if isinstance(event, StoreErrorEvent):
+            self.store_fault = True
+        elif isinstance(event, RefusalEvent):
+            self.came, self.store_fault = True, False
+            self.refusal, self._refused_at = event.reason, time.monotonic()
         elif isinstance(event, TurnEvent):
-            self.came, self.refusal = True, None
+            self.came, self.store_fault = True, False
             self.provider_fault = _is_fault(event)
+            # A turn that was already in flight does not show that the refusal has been lifted.
+            if time.monotonic() - event.seconds > self._refused_at:
+                self.refusal = None
 
 
 def _is_fault(turn: TurnEvent) -> bool:

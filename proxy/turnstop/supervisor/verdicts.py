@@ -52,7 +52,7 @@ class Verdict:
 
 def judge(check: Check, exit: Exit, output: Output, captures: Mapping[str, Output]) -> Verdict:
     failure = None
-    if exit.cut_by or exit.error or exit.signal or (check.expect_exit_zero and exit.status != 0):
+    if exit.error or exit.killed or (check.expect_exit_zero and exit.status != 0):
         failure = str(exit)
     elif not output.found:
         failure = f"did not print {check.output_contains!r}"
