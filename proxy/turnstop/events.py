@@ -6,6 +6,8 @@ from msgspec import Struct
 
 Outcome = Literal["ok", "queued", "cut", "blocked", "disconnected", "incomplete", "provider_error", "unreachable"]
 NO_TURN: tuple[Outcome, ...] = ("provider_error", "unreachable")
+# Reasons that turn away one request, and stop no run.
+ONE_REQUEST = UNMETERED, UNPRICED, TOO_LARGE = ("unmetered", "unpriced", "max_request_bytes")
 
 
 class Event(Struct, tag_field="event", kw_only=True):

@@ -36,6 +36,7 @@ CASES = {
     "no checks: stopped, status 0": ([RUNAWAY], ("--max-turns", "2"), [FIRST], STOPPED),
     "no checks: exactly at the limit": (["turn 2"], ("--max-turns", "2"), [FIRST], PASSED),
     "no checks: a spent window": ([RUNAWAY], ("--window-max-tokens", "1"), [FIRST], STOPPED),
+    "no checks: too large": ([RUNAWAY], ("--max-request-bytes", "10"), [FIRST], STOPPED),
     "no checks: never served": ([RUNAWAY], ("--max-cost-usd", "1", "--model", "unpriced"), [FIRST], STOPPED),
 }
 

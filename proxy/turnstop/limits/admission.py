@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from turnstop.events import SteerEvent
+from turnstop.events import UNPRICED, SteerEvent
 from turnstop.facts import Usage
 from turnstop.limits import advice, budgets, identity, loops, prompts, views, wording
 from turnstop.limits.books import Books
@@ -13,8 +13,6 @@ from turnstop.limits.reading import Marks, Reading
 from turnstop.limits.records import Conversation, Hold, LoopMemory, Steer, Stop, Ticket
 from turnstop.limits.scopes import Scopes, alert_turns_in_flight
 from turnstop.settings.schema import Settings
-
-UNPRICED = "unpriced"
 
 
 class Request(NamedTuple):

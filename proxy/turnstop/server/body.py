@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from aiohttp import web
 
+from turnstop.events import TOO_LARGE
 from turnstop.server.replies import Rejection
 
 if sys.version_info >= (3, 14):
@@ -59,4 +60,4 @@ async def read_body(request: web.BaseRequest, limit: int | None) -> bytes:
 
 
 def _too_large(most: int) -> Rejection:
-    return Rejection(413, "request_too_large", f"the request is larger than max_request_bytes ({most} bytes)")
+    return Rejection(413, "request_too_large", f"the request is larger than {TOO_LARGE} ({most} bytes)")

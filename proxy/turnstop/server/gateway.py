@@ -8,7 +8,7 @@ from turnstop.apis import routes
 from turnstop.apis.base import Api
 from turnstop.apis.routes import Purpose, Route
 from turnstop.errors import StoreError
-from turnstop.events import RefusalEvent, StopEvent
+from turnstop.events import UNMETERED, RefusalEvent, StopEvent
 from turnstop.limits import settlement
 from turnstop.limits.identity import Names
 from turnstop.server.address import Address
@@ -23,8 +23,6 @@ from turnstop.server.services import Services
 from turnstop.server.tab import FetchTab, Tab
 from turnstop.server.turn import Turn
 from turnstop.server.upstream import Outgoing
-
-UNMETERED = "unmetered"
 
 
 class Gateway:

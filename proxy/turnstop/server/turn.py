@@ -10,7 +10,7 @@ from turnstop.apis.base import Api
 from turnstop.apis.document import Document
 from turnstop.digest import printable
 from turnstop.errors import StoreError
-from turnstop.events import RefusalEvent
+from turnstop.events import TOO_LARGE, RefusalEvent
 from turnstop.facts import Usage
 from turnstop.limits.admission import Admitted, Refused, Request
 from turnstop.limits.identity import Names
@@ -50,7 +50,12 @@ class Turn:
 
     async def _prepare(self, names: Names) -> tuple[Tab, Admitted | None]:
         settings, api, outgoing = self._services.settings, self._api, self._outgoing
-        body = await read_body(self._request, settings.max_request_bytes)
+        try:
+            body = await read_body(self._request, settings.max_request_bytes)
+        except Rejection as rejection:
+            if rejection.status == 413:
+                self._services.emit(RefusalEvent(run=names.run_id or None, reason=TOO_LARGE))
+            raise
         started = time.monotonic()
         try:
             document = Document(body, api.layout)

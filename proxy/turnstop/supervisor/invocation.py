@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from turnstop.events import ONE_REQUEST
 from turnstop.limits.attempts import Ending, Invoke
 from turnstop.supervisor.exits import Exit
 from turnstop.supervisor.traffic import Traffic
@@ -29,8 +30,8 @@ class Invocation:
     def stop_reason(self) -> str | None:
         """Some refusals mark no run as stopped, and yet an agent that they turned away has not finished."""
         refusal = self.traffic.refusal
-        # These two refuse one request, which may be a side call of an agent that was otherwise served.
-        incidental = refusal in ("unmetered", "unpriced") and self.run["turns"]
+        # A request that is refused by itself may be a side call of an agent that was otherwise served.
+        incidental = refusal in ONE_REQUEST and self.run["turns"]
         return self.run["stop_reason"] or (None if incidental else refusal)
 
     @property

@@ -9,7 +9,6 @@ from prometheus_client.exposition import generate_latest
 
 from turnstop import __version__, events
 from turnstop.limits import budgets
-from turnstop.limits.admission import UNPRICED
 from turnstop.limits.loops import IDENTICAL, STALE
 from turnstop.limits.scopes import OPERATOR
 from turnstop.telemetry.live import LiveRuns
@@ -18,7 +17,7 @@ MOST_MODELS = 40
 OTHER_MODEL = "other"
 TOKEN_KINDS = ("input", "cache_read", "cache_write", "output")
 OUTCOMES = (*get_args(events.Outcome), "estimated")
-STOP_REASONS = (*budgets.LIMITS, IDENTICAL, STALE, OPERATOR, UNPRICED, "unmetered")
+STOP_REASONS = (*budgets.LIMITS, IDENTICAL, STALE, OPERATOR, *events.ONE_REQUEST)
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 3600)
 _OVERHEAD = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
