@@ -6,7 +6,7 @@ BENCH := .tools/bench
 bench: $(VENV)/.dev $(BENCH)/.installed ## Pass options as ARGS="--part peers"
 	unshare --net sh -c 'ip link set lo up && $(BIN)/python -m benchmarks.cost --figures $(BENCH)/figures.json $(ARGS)'
 
-chart: $(BENCH)/.installed ## Draw docs/performance.svg from the last `make bench`
+chart: $(BENCH)/.installed ## Draw docs/performance.svg from the last comparison with the peers
 	$(BENCH)/bin/python benchmarks/cost/chart.py $(BENCH)/figures.json docs/performance.svg
 
 replay: $(VENV)/.runtime ## Pass the recorded runs as ARGS=FILE

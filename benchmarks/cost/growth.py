@@ -1,4 +1,4 @@
-"""What Valkey and a steered conversation add, and how turnstop's cost grows with the work and with time."""
+"""What another store, an edit and a note change, and how turnstop's cost grows with the work and with time."""
 
 import asyncio
 import statistics
@@ -27,6 +27,14 @@ async def additions(client: Client, programs: Programs) -> Rows:
             (f"Redis in place of SQLite, {name}", "the server's CPU ms", 0, statistics.median(on_redis.beside_ms)),
             (f"Redis in place of SQLite, {name}", "added median ms", on_sqlite.added_ms(50), on_redis.added_ms(50)),
         ]
+    forgetful = programs.turnstop("--store", "memory")
+    for name, usual, changed in [
+        ("Memory in place of SQLite, small", Series.of(plain, SMALL), Series.of(forgetful, SMALL)),
+        ("Memory in place of SQLite, agent", Series.of(plain, AGENT), Series.of(forgetful, AGENT)),
+        ("Usage not asked for, agent", Series.of(plain, AGENT), Series.of(plain, AGENT._replace(asks_for_usage=False))),
+    ]:
+        await client.in_turns([usual, changed])
+        rows.append((name, "CPU ms", usual.cpu, changed.cpu))
     roomy = programs.turnstop(*ROOMY)
     for name, shape in (("agent", AGENT), ("large", LARGE)):
         healthy, steered = Series(roomy, Conversation(shape).next), await _steered(client, roomy, shape)

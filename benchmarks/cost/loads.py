@@ -59,7 +59,7 @@ class Client:
             opened()
             body += await reply.content.read()
         seconds = time.perf_counter() - began
-        whole = call_id.encode() in body and b'"total_tokens"' in body
+        whole = call_id.encode() in body and body.rstrip().endswith((b"[DONE]", b"}"))
         if not whole or body.count(b" word") != (CHUNKS if manner in ("burst", "paced") else 0):
             raise SystemExit(f"{program.name} did not relay a reply: {reply.status} {body[-500:]!r}")
         if notes and reply.headers["x-notes-seen"] != str(notes):

@@ -20,6 +20,7 @@ class Shape(NamedTuple):
     messages: int
     tools: int
     manner: Manner
+    asks_for_usage: bool = True
 
 
 SHAPES = {
@@ -69,7 +70,8 @@ def _body(shape: Shape, text: str) -> bytes:
     ]
     for number in range(shape.messages // 2 - 2):
         messages += _exchange(f"call_{_ID}_{number}", f"{_ID}/{number}.py", text)
-    stream = {} if shape.manner == "whole" else {"stream": True, "stream_options": {"include_usage": True}}
+    options = {"stream_options": {"include_usage": True}} if shape.asks_for_usage else {}
+    stream = {} if shape.manner == "whole" else {"stream": True, **options}
     return compact({"model": "gpt-4o", **({"tools": tools} if tools else {}), **stream, "messages": messages})
 
 

@@ -112,7 +112,7 @@ CLIENTS = (
         finishing_tools=("complete_task",),
     ),
     Client("pydantic-ai", finishing_tools=("final_result",)),
-    Client("smolagents", finishing_tools=("final_answer",)),
+    Client("smolagents", notices=("Now let's retry: take care not to repeat",), finishing_tools=("final_answer",)),
 )
 
 

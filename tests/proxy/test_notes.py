@@ -160,7 +160,7 @@ async def test_of_parallel_turns_the_last_is_the_final_answer(start, provider):
     provider.script = lambda seen: Say("Hello.", before=go_on)
     rig = await start(final_answer=True, max_turns=3)
     turns = asyncio.gather(*(rig.agent(at="/r/job").turn() for _ in range(3)))
-    await eventually(lambda: len(provider.turns) == 3)
+    await eventually(lambda: len(provider.turns) == 2)
     go_on.set()
     await turns
-    assert sum(b"[turnstop]" in seen.body for seen in provider.turns) == 1
+    assert [b"[turnstop]" in seen.body for seen in provider.turns] == [False, False, True]

@@ -45,6 +45,13 @@ async def test_a_finishing_tool_closes_the_run(start, provider, api):
     assert [(run["state"], run["turns"]) for run in await rig.runs()] == [("closed", 1)] * 5
 
 
+@pytest.mark.parametrize(("result", "text"), [("Error: wrong", "Try again."), ("ok", "Error: the check failed")])
+async def test_a_final_answer_that_is_turned_down_starts_no_run(start, provider, result, text):
+    provider.script = lambda seen: Say(calls=[("final_answer", {"answer": len(provider.turns)})])
+    agent = (await start(max_turns=3)).agent(result=lambda number: result)
+    assert [(await agent.say(text).turn()).reason for _ in range(4)] == [None, None, None, "max_turns"]
+
+
 @every_api
 async def test_the_same_prompt_after_the_same_answer_is_a_new_one(start, provider, api):
     provider.script = lambda seen: Say("Still running.")

@@ -91,6 +91,7 @@ class Api(ABC):
     provider: ClassVar[str]  # whose format it is
     layout: ClassVar[Layout]
     refusal_status: ClassVar[int]  # the one that this API's clients show and do not retry
+    pause_before_error: ClassVar[float] = 0
 
     @abstractmethod
     def prompt(self, document: Document, path: str) -> Prompt: ...

@@ -20,6 +20,7 @@ class Gemini(Api):
     provider = "gemini"
     layout = Layout("contents", "tools generationConfig generation_config systemInstruction system_instruction")
     refusal_status = 400
+    pause_before_error = 0.03  # Google's JavaScript SDK knows an error only when a read brings it alone
 
     def prompt(self, document: Document, path: str) -> Prompt:
         config = obj(document.get("generationConfig") or document.get("generation_config"))

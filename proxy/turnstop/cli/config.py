@@ -6,6 +6,7 @@ import click
 from ruamel.yaml import YAML
 
 from turnstop.cli.options import with_settings
+from turnstop.server.providers import Providers
 from turnstop.settings import state
 from turnstop.settings.schema import Settings
 
@@ -14,6 +15,7 @@ from turnstop.settings.schema import Settings
 @with_settings()
 def config(settings: Settings) -> None:
     """Check the settings and print those in force, without secrets."""
+    Providers(settings)
     shown = settings.model_copy(update={"store": state.store_location(settings)}).model_dump(mode="json")
     for name in ("providers", "prices"):
         entries = shown[name].items()

@@ -57,7 +57,8 @@ def exec_command(
     """Run an agent under limits, check its work and let it repair.
 
     CMD runs behind a private proxy. The base URL variables point at it, and so does {base_url} in CMD's words.
-    --session-deadline is one clock for every invocation, check and fallback.
+    --session-deadline is one clock, from the start, for every invocation, check and fallback. --listen,
+    --admin-listen and --client-token are not used.
 
     Exit status: 0 passed, 1 failed, 2 wrong usage, 3 stopped by a limit or the deadline, 4 agent unavailable.
     """

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from turnstop.events import UNPRICED, SteerEvent
+from turnstop.events import UNPRICED
 from turnstop.facts import Usage
 from turnstop.limits import advice, budgets, identity, loops, prompts, views, wording
 from turnstop.limits.books import Books
 from turnstop.limits.budgets import Gauge
 from turnstop.limits.identity import Names, Place
 from turnstop.limits.reading import Marks, Reading
-from turnstop.limits.records import Conversation, Hold, LoopMemory, Steer, Stop, Ticket
-from turnstop.limits.scopes import Scopes, alert_turns_in_flight
+from turnstop.limits.records import Conversation, Hold, LoopMemory, Stop, Ticket
+from turnstop.limits.scopes import alert_turns_in_flight
 from turnstop.settings.schema import Settings
 
 
@@ -73,7 +73,7 @@ def admit(books: Books, request: Request) -> Admitted | Refused | Wait:
         return _refuse(books, place, request, stop, dollars)
     if stop:
         scopes.impose(stop)
-    elif enforcing and (full := budgets.crowded(gauges)):
+    elif enforcing and (full := budgets.crowded(gauges, last_goes_alone=limits.final_answer)):
         lines = {"run": scopes.run.id, "session": scopes.session.id, "window": window}
         return Wait(f"{full.scope}:{lines[full.scope]}")
 
@@ -93,12 +93,12 @@ def admit(books: Books, request: Request) -> Admitted | Refused | Wait:
         may_compact=place.may_compact,
     )
     conversation.loops = verdict.memory
-    report_steers(scopes, verdict.steers)
+    advice.report_steers(scopes, verdict.steers)
     placed = advice.add_notes(place, reading, ticket, gauges, verdict.steers, request.price)
 
-    held = Hold(estimate + worst_case.output, cost or 0, request.proxy, books.now)
+    held = budgets.at_least_usual(scopes.run.account, estimate + worst_case.output, cost or 0)
     for account in accounts.values():
-        budgets.hold(account, ticket.turn, budgets.at_least_usual(held, scopes.run.account))
+        budgets.hold(account, ticket.turn, Hold(*held, request.proxy, books.now))
     prompts.begin_turn(scopes.run, conversation)
     scopes.touch(conversation)
     conversation.in_flight, conversation.asked = ticket.turn, reading.asked
@@ -113,18 +113,6 @@ def deadline(gauges: Sequence[Gauge], limits: Settings) -> Deadline | None:
     """When a turn in flight is to be cut."""
     time = budgets.tightest(gauges, "time") if limits.cut_in_flight and limits.enforcing else None
     return time and Deadline(time.left, time.stop(time.allowed))
-
-
-def report_steers(scopes: Scopes, steers: Sequence[Steer]) -> None:
-    run, books = scopes.run, scopes.books
-    for steer in steers:
-        run.steers += 1
-        noted = books.settings.enforcing and books.limits(run).notes
-        books.events.append(
-            SteerEvent(
-                run=run.id, session=run.session, reason=steer.reason, tool=steer.tool, count=steer.count, noted=noted
-            )
-        )
 
 
 def _prompt_estimate(conversation: Conversation, reading: Reading) -> int:

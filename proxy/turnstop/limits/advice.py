@@ -2,14 +2,28 @@
 
 from collections.abc import Callable, Sequence
 
+from turnstop.events import SteerEvent
 from turnstop.facts import Usage
 from turnstop.limits import budgets, loops, notes, wording
 from turnstop.limits.budgets import Gauge
 from turnstop.limits.identity import Place
 from turnstop.limits.reading import Reading
 from turnstop.limits.records import Steer, Ticket
+from turnstop.limits.scopes import Scopes
 
 Price = Callable[[Usage], int | None]
+
+
+def report_steers(scopes: Scopes, steers: Sequence[Steer]) -> None:
+    run, books = scopes.run, scopes.books
+    for steer in steers:
+        run.steers += 1
+        noted = books.settings.enforcing and books.limits(run).notes
+        books.events.append(
+            SteerEvent(
+                run=run.id, session=run.session, reason=steer.reason, tool=steer.tool, count=steer.count, noted=noted
+            )
+        )
 
 
 def add_notes(

@@ -83,9 +83,13 @@ def reached(found: Sequence[Gauge]) -> Gauge | None:
     return next((gauge for gauge in found if gauge.used >= gauge.allowed), None)
 
 
-def crowded(found: Sequence[Gauge]) -> Gauge | None:
-    """A limit that turns in flight may yet reach."""
-    return next((gauge for gauge in found if gauge.used + gauge.held >= gauge.allowed), None)
+def crowded(found: Sequence[Gauge], *, last_goes_alone: bool) -> Gauge | None:
+    """A limit that turns in flight may yet reach. Whether a turn is the last is known only once they have settled."""
+    for gauge in found:
+        own = last_goes_alone and gauge.unit == "turns"
+        if gauge.held and gauge.used + gauge.held + own >= gauge.allowed:
+            return gauge
+    return None
 
 
 def tightest(found: Sequence[Gauge], unit: Unit) -> Gauge | None:
@@ -96,11 +100,7 @@ def last_allowed(found: Sequence[Gauge], tokens: int, cost: int) -> Gauge | None
     """The limit that a turn of about this size will reach. How long a turn takes cannot be told beforehand."""
     size = {"turns": 1, "tokens": tokens, "cost": cost}
     near = (gauge for gauge in found if gauge.scope != "window" and gauge.unit in size)
-    for gauge in near:
-        in_flight = gauge.held if gauge.unit == "turns" else 0  # what the others hold is only their worst case
-        if gauge.used + in_flight + size[gauge.unit] >= gauge.allowed:
-            return gauge
-    return None
+    return next((gauge for gauge in near if gauge.used + size[gauge.unit] >= gauge.allowed), None)
 
 
 def window_key(settings: Settings, now: float) -> str:
@@ -126,10 +126,10 @@ def expire_holds(books: Books, account: Account) -> None:
             account.estimated_turns += 1
 
 
-def at_least_usual(held: Hold, run: Account) -> Hold:
+def at_least_usual(run: Account, tokens: int, cost: int) -> tuple[int, int]:
     """An estimate misses what a request only refers to, such as a file, and the run's own turns may show that."""
     turns = max(1, run.turns)
-    return Hold(max(held.tokens, run.tokens // turns), max(held.cost, run.cost // turns), held.proxy, held.at)
+    return max(tokens, run.tokens // turns), max(cost, run.cost // turns)
 
 
 def hold(account: Account, turn: str, held: Hold) -> None:

@@ -73,8 +73,10 @@ def is_new_prompt(current: Scopes, sender: Sender) -> bool:
     if not reading.prompt.has_tools and not sender.side:
         # An agent that writes its actions as text gets each result as user text, however long that takes.
         return paused and (gap == 0 or stop is not None)
-    # A run that a finishing tool closed still has that call's result to come.
-    if run.closed and (not reading.results or (known and known.id == run.main and known.calling)):
+    if run.closed and known and known.id == run.main and known.calling:
+        # A finishing tool closed it. A framework that turns that answer down says so, and the work goes on.
+        return paused or not reading.reports_error()
+    if run.closed and not reading.results:
         return True
     if sender.side or not paused:
         return False

@@ -8,7 +8,7 @@ import msgspec
 from turnstop import clients
 from turnstop.digest import digest
 from turnstop.facts import Call, Entry, Prompt, Result
-from turnstop.limits.signatures import signature
+from turnstop.limits.signatures import is_error, signature
 
 _REPLIES_TRIED = 3  # the newest may be a prefill, a filler, or a reply that was cut short
 _SAMPLE = 512
@@ -105,6 +105,11 @@ class Reading:
         reply = self.echoes[0][:2] if self.echoes else ()
         # The same for a retry, even one that has been stripped of its system messages.
         self.asked = digest(*reply, prompt.continues, str(len(self.results)), *said)
+
+    def reports_error(self) -> bool:
+        """In a result, or in user text that stands for one."""
+        tail = self.prompt.entries[self.tail_start :]
+        return any(map(is_error, [*self.results, *(Result("", text) for entry in tail for text in spoken(entry))]))
 
     def setup(self) -> str:
         """The opening together with the system prompt."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from turnstop.digest import digest, printable
 from turnstop.facts import Reply
 from turnstop.limits import budgets, links, loops, prompts, views
-from turnstop.limits.admission import report_steers
+from turnstop.limits.advice import report_steers
 from turnstop.limits.books import Books
 from turnstop.limits.records import Account, Background, Charge, Conversation, LoopMemory, Stop, Ticket
 from turnstop.limits.scopes import Scopes, alert_turns_in_flight

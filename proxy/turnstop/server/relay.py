@@ -21,7 +21,6 @@ Send = Callable[[Tab], Awaitable[tuple[ClientResponse, bytes]]]
 
 _STORE_SECONDS = 10  # past this, a reply ends without waiting for its turn to be stored
 _STORE_SECONDS_WHEN_CUT = 0.05
-_PAUSE_BEFORE_ERROR = 0.03  # Google's JavaScript SDK knows an error only when a read brings it alone
 
 
 class Relay:
@@ -184,7 +183,7 @@ class Relay:
         if not (response and response.prepared and meter):
             return error.response(self._tab.api)
         try:
-            await asyncio.sleep(_PAUSE_BEFORE_ERROR if self._tab.api.name == "gemini" else 0)
+            await asyncio.sleep(self._tab.api.pause_before_error)
             await response.write_eof(meter.error(error.status, error.code, error.message))
         except ConnectionError:
             break_off(self._request)

@@ -1,10 +1,8 @@
 """A turn up to its forwarding: read, identify, admit, edit. The body lives no longer than this takes."""
 
-import contextlib
-import re
 import time
 
-from aiohttp import ClientError, ClientResponse, web
+from aiohttp import web
 
 from turnstop.apis.base import Api
 from turnstop.apis.document import Document
@@ -16,20 +14,13 @@ from turnstop.limits.admission import Admitted, Refused, Request
 from turnstop.limits.identity import Names
 from turnstop.limits.reading import Reading, read_marks
 from turnstop.server.body import read_body
+from turnstop.server.courier import Courier
 from turnstop.server.desk import unique_id
 from turnstop.server.relay import Relay
 from turnstop.server.replies import Rejection, refusal, turn_headers, unavailable
 from turnstop.server.services import Services
 from turnstop.server.tab import Tab
-from turnstop.server.upstream import Body, Outgoing
-
-_REJECTS_A_FIELD = re.compile(
-    rb"stream_options|include_usage|(?:extra|unknown|unrecognized|unexpected|additional) (?:\w+ )?"
-    rb"(?:field|input|param|argument|propert|key|name)",
-    re.IGNORECASE,
-)
-_ERROR_BYTES_READ = 1 << 16
-_SHY_HOSTS_KEPT = 256
+from turnstop.server.upstream import Outgoing
 
 
 class Turn:
@@ -38,7 +29,7 @@ class Turn:
         self._request = request
         self._api = api
         self._outgoing = outgoing
-        self._unasked: bytes | None = None  # the body without our request for usage
+        self._courier = Courier(services)
 
     async def serve(self, names: Names) -> web.StreamResponse:
         tab, admitted = await self._prepare(names)
@@ -46,7 +37,7 @@ class Turn:
         relay = Relay(self._services, self._request, tab, headers)
         if admitted:
             relay.watch(admitted.deadline, admitted.changes)
-        return await relay.exchange(self._send)
+        return await relay.exchange(self._courier.send)
 
     async def _prepare(self, names: Names) -> tuple[Tab, Admitted | None]:
         settings, api, outgoing = self._services.settings, self._api, self._outgoing
@@ -71,10 +62,14 @@ class Turn:
 
         # From here on the turn holds something. Nothing waits until the relay has taken over the duty to settle it.
         tab = Tab(self._services, api, outgoing, model, started, prompt.size)
-        if admitted:
-            tab.open(admitted.ticket, admitted.limits, admitted.loops)
         try:
-            outgoing.body = Body(self._edited(document, tab, admitted, prompt.has_tools))
+            if admitted:
+                tab.open(admitted.ticket, admitted.limits, admitted.loops)
+                for after, note in reversed(admitted.notes):
+                    api.add_note(document, after, note)
+                if admitted.ticket.last and prompt.has_tools:
+                    api.forbid_tools(document)
+            self._courier.load(tab, document)
         except (ValueError, RecursionError) as error:
             raise _unreadable(error) from None
         finally:
@@ -82,18 +77,6 @@ class Turn:
                 tab.close("unreachable")
         tab.forwarding(waited)
         return tab, admitted
-
-    def _edited(self, document: Document, tab: Tab, admitted: Admitted | None, has_tools: bool) -> bytes:
-        if admitted:
-            for after, note in reversed(admitted.notes):
-                self._api.add_note(document, after, note)
-            if admitted.ticket.last and has_tools:
-                self._api.forbid_tools(document)
-        body, host = document.to_bytes(), (self._outgoing.provider.name, tab.requested_model)
-        if host in self._services.shy_of_usage or not self._api.ask_for_usage(document):
-            return body
-        self._unasked, tab.asked_for_usage = body, True
-        return document.to_bytes()
 
     async def _admit(self, names: Names, reading: Reading, model: str) -> tuple[Admitted | None, float]:
         """None when the store is out of reach in observe mode, which forwards all the same."""
@@ -118,35 +101,7 @@ class Turn:
             raise refusal(services.settings, self._api, answer.reason, answer.message, answer.run, answer.session)
         return answer, waited
 
-    async def _send(self, tab: Tab) -> tuple[ClientResponse, bytes]:
-        """Returns the reply, and as much of it as had to be read."""
-        upstream, outgoing = self._services.upstream, self._outgoing
-        unasked, self._unasked = self._unasked, None
-        reply = await upstream.send(outgoing, unpack=True)
-        if unasked is None or reply.status not in (400, 422):
-            return reply, b""
-        complaint = await _beginning(reply)
-        if reply.status == 400 and not _REJECTS_A_FIELD.search(complaint):
-            return reply, complaint
-        reply.close()
-        outgoing.body, tab.asked_for_usage = Body(unasked), False
-        reply = await upstream.send(outgoing, unpack=True)
-        if reply.ok:
-            shy = self._services.shy_of_usage
-            shy[outgoing.provider.name, tab.requested_model] = None
-            if len(shy) > _SHY_HOSTS_KEPT:
-                del shy[next(iter(shy))]
-        return reply, b""
-
 
 def _unreadable(error: Exception) -> Rejection:
     cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
     return Rejection(400, "unreadable", f"the request body is not a JSON object: {cause}")
-
-
-async def _beginning(reply: ClientResponse) -> bytes:
-    read = b""
-    with contextlib.suppress(ClientError):  # whoever reads on meets the same error
-        while len(read) < _ERROR_BYTES_READ and (piece := await reply.content.readany()):
-            read += piece
-    return read
