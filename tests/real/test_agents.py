@@ -76,7 +76,9 @@ async def test_a_sub_agent_shares_the_run(name, tmp_path):
     working = [turn for turn in trial.reported(TurnEvent) if turn.tool_calls]
     assert len({turn.run for turn in working}) == 1
     assert len({turn.conversation for turn in working}) == 2
-    trial.assert_stopped("max_turns", agents=2)
+    # Each agent is refused once. Claude Code's sub-agent works in the background, and if it is the second to fail,
+    # the notice of that is one more request.
+    trial.assert_stopped("max_turns", requests=3 if name == "claude" else 2)
 
 
 async def test_opencode_does_not_wait_on_a_number_that_looks_like_a_status(tmp_path):

@@ -47,12 +47,12 @@ class Trial:
     def commands_run(self):
         return (self.folder / "work" / "ran").read_text().split()
 
-    def assert_stopped(self, setting, agents=1):
+    def assert_stopped(self, setting, requests=1):
         [stop] = self.reported(StopEvent)
         assert stop.reason == setting
         assert self.result.status != 0, self.result.output
         message = re.search(rf"turnstop: run {stop.run} is stopped: {setting} .*", self.result.output)
         assert message, self.result.output
         retries = 5 if self.name == "opencode" and OPENCODE_RETRIES.search(message[0]) else 0
-        assert len(self.reported(RefusalEvent)) <= agents * (1 + retries)
+        assert len(self.reported(RefusalEvent)) <= requests * (1 + retries)
         assert self.result.ended - self.stopped < 20
