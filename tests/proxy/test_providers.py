@@ -2,16 +2,15 @@
 
 import asyncio
 import contextlib
-import ssl
 
 import aiohttp
 import pytest
-import trustme
 from aiohttp import web
 
 from tests.support.agent import path_of
 from tests.support.provider import Say, reply_json
 from tests.support.rig import as_process, every_api, streamed_or_not
+from tests.support.tls import tls_for_localhost
 from turnstop.errors import SetupError
 
 KEY_HEADERS = {
@@ -212,9 +211,7 @@ async def test_a_custom_ca_and_an_https_proxy(aiohttp_raw_server, tmp_path, vari
     async def handler(request):
         return web.json_response(reply_json("chat", Say("Hello.")))
 
-    authority, context, asked = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), []
-    authority.issue_cert("localhost").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    context, asked = tls_for_localhost(tmp_path / "ca.pem"), []
     server = await aiohttp_raw_server(handler)
     site = web.TCPSite(server.runner, "127.0.0.1", 0, ssl_context=context)
     await site.start()
