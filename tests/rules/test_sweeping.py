@@ -16,11 +16,12 @@ def put(store, names, expires, **options):
 
 def test_a_sweep_frees_what_has_expired_and_nothing_else(store):
     with closing(open_store(store)) as opened:
+        lasting = [f"lasting-{number:03}" for number in range(700)]
+        put(opened, lasting, 1000, keep=True)
         put(opened, [f"old-{number}" for number in range(1200)], 100)
-        put(opened, ["new"], 1000)
-        for _ in range(8):
-            opened.sweep(500)
-        assert opened.ranked("~", 5000, now=0) == [("new", b"value")]
+        for now in [50] + [500] * 20:  # the first finds nothing, and the others each look at a stretch
+            opened.sweep(now)
+        assert [rank for rank, _ in opened.ranked("~", 5000, now=0)] == lasting[::-1]
 
 
 def test_a_full_memory_store_keeps_its_stops():

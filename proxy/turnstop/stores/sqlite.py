@@ -1,5 +1,6 @@
 """The default store: one SQLite file, which any number of processes on one machine can share."""
 
+import math
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,10 +15,11 @@ CHECKED_UP_TO_BYTES = 32 << 20  # checking a larger file would hold up the start
 _KEYS_AT_ONCE = 500
 _SWEPT_AT_LEAST = 500
 _SCHEMA = (
+    # With row ids, new records lie together at the table's end, and a large store makes a turn no slower.
     "CREATE TABLE IF NOT EXISTS records"
-    " (key TEXT PRIMARY KEY, expires REAL NOT NULL, rank TEXT, value BLOB NOT NULL) WITHOUT ROWID",
+    " (key TEXT NOT NULL UNIQUE, expires REAL NOT NULL, rank TEXT, value BLOB NOT NULL)",
     "CREATE INDEX IF NOT EXISTS by_rank ON records (rank) WHERE rank IS NOT NULL",
-    "CREATE TABLE IF NOT EXISTS sweep (one INTEGER PRIMARY KEY, after TEXT NOT NULL)",
+    "CREATE TABLE IF NOT EXISTS sweep (one INTEGER PRIMARY KEY, after INTEGER NOT NULL)",
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )
@@ -108,14 +110,16 @@ class SqliteStore(Store):
         return self._db.execute(query, (before, now, most)).fetchall()
 
     def sweep(self, now: float) -> None:
-        """Walks the keys a stretch at a time, which spares every turn the upkeep of an index on expiry."""
+        """Walks the rows a stretch at a time, which spares every turn the upkeep of an index on expiry."""
         with self._transaction(writes=True):
-            (after,) = self._db.execute("SELECT after FROM sweep").fetchone() or ("",)
-            stretch = (after, max(_SWEPT_AT_LEAST, self._written))
-            last = self._db.execute("SELECT key FROM records WHERE key > ? ORDER BY key LIMIT 1 OFFSET ?", stretch)
-            (until,) = last.fetchone() or ("",)
+            (after,) = self._db.execute("SELECT after FROM sweep").fetchone() or (0,)
+            stretch = (after, max(_SWEPT_AT_LEAST, 4 * self._written))  # it must outrun the table's end
+            last = self._db.execute(
+                "SELECT rowid FROM records WHERE rowid > ? ORDER BY rowid LIMIT 1 OFFSET ?", stretch
+            )
+            (until,) = last.fetchone() or (0,)
             self._db.execute(
-                "DELETE FROM records WHERE key > ? AND key <= ? AND expires <= ?", (after, until or "~", now)
+                "DELETE FROM records WHERE rowid > ? AND rowid <= ? AND expires <= ?", (after, until or math.inf, now)
             )
             if until != after:
                 self._db.execute("REPLACE INTO sweep VALUES (1, ?)", (until,))
