@@ -24,7 +24,9 @@ CONTRACTS = [
     ("checks: []", "no checks"),
     (f"checks: [{BASELINE}]", "no checks, only baselines"),
     ("checks: pytest", "checks: expected a list"),
-    ("checks: [pytest]", "checks.0"),
+    ("checks: [pytest]", "each entry with a `name` and a `command`"),
+    ("checks:\n- name: a\n  command: ! grep -q TODO a.py", "line 3: put text that starts with `!` in quotes"),
+    ("checks:\n- name: a\n  output_contains: # fail 0\n  command: x", "line 3: output_contains has no value"),
     ("checks: [{name: a}]", "command: field required"),
     ("checks: [{name: a, command: null}]", "checks.0.command"),
     ("checks: [{name: a, command: ''}]", "not empty"),
@@ -55,6 +57,7 @@ USAGES = [
     ((*AGENT, "{prompt}"), "no --task"),
     (("--task-file", "long", *AGENT, "{prompt}{prompt}"), "too long for one argument"),
     (("--task-file", "nul", "--fallback", "echo {prompt}", *AGENT), "NUL"),
+    (("--check", "make", "test", *AGENT), "'test' stands before `--`"),
     (("--check", " ", *AGENT), "--check needs a command"),
     (("--fallback", "a 'b", *AGENT), "no closing quotation"),
     (("--fallback", "", *AGENT), "--fallback needs a command"),
@@ -100,9 +103,17 @@ async def test_a_report_that_cannot_be_written(bench, path):
 
 
 async def test_a_store_that_is_out_of_reach(bench, closed_port):
+    bench.write("report.json", '{"earlier": 1}')
     done = await bench.exec("--store", f"redis://127.0.0.1:{closed_port}", "--check", "touch ran", *AGENT)
     assert done.status == 2 and f"127.0.0.1:{closed_port}" in done.stderr
+    assert done.report == {"earlier": 1}
     assert not (bench.folder / "ran").exists()
+
+
+async def test_a_script_saved_with_crlf(bench):
+    bench.write("bin/agent", "#!/bin/sh\r\ntrue\r\n")
+    done = await bench.exec("--", "agent")
+    assert done.status == 4 and "CRLF" in done.stderr
 
 
 async def test_a_base_url_that_is_none(bench):

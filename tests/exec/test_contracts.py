@@ -76,12 +76,14 @@ async def test_status_output_and_time(bench):
     green = [
         {"name": "any status", "command": "echo yes >&2; exit 1", "expect_exit_zero": False, "output_contains": "yes"},
         {"name": "in the middle", "command": "seq 1000000", "output_contains": "\n500000\n"},
+        {"name": "in colour", "command": r"printf '\033[32m5 passed\033[0m, 0 failed'", "output_contains": "passed, 0"},
         {"name": "no input", "command": "cat", "output_contains": None},
         {"name": "escaped \U0001f600", "command": "echo \U0001f600", "output_contains": "\U0001f600"},
     ]
     done = await bench.task([IDLE], *bench.contract(*red, *green), "--check", "true", *ONCE)
     passed = {name: check["passed"] for name, check in done.checks().items()}
     assert passed == {check["name"]: check in green for check in red + green} | {"true": True}
+    assert done.checks()["slow"]["failure"] == "timed out after 0.2s (timeout_secs)"
 
 
 async def test_green_before_any_work_earns_a_warning_and_the_agent_still_runs(bench):

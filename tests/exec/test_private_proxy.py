@@ -1,10 +1,13 @@
 """Runs and sessions, where traffic goes, and what the agent may see."""
 
+import asyncio
 import json
+import os
+import shlex
 
 import pytest
 
-from tests.exec.harness import FIX, FIXED, IDLE
+from tests.exec.harness import EXEC, FIX, FIXED, IDLE
 from tests.support.provider import Say
 
 EVERY_API = (
@@ -130,3 +133,17 @@ async def test_a_long_secret_is_known_inside_a_value_and_a_short_one_is_not(benc
 async def test_the_report_is_not_there_for_the_agent_to_commit_or_to_forge(bench):
     done = await bench.task(["test ! -e report.json || exit 0; echo '{}' > report.json; exit 1"])
     assert done.verdict == (1, "failed")
+
+
+async def test_a_report_to_standard_output_keeps_the_log_behind_it(bench):
+    bench.write("job.log", "earlier\n")
+    inner = shlex.join([*EXEC, "--report", "/dev/stdout", "--", "echo", "working"])
+    await bench.exec("--", "sh", "-c", f"{inner} >> job.log")
+    earlier, working, report = bench.read("job.log").split("\n", 2)
+    assert (earlier, working, json.loads(report)["outcome"]) == ("earlier", "working", "passed")
+
+
+async def test_a_report_to_a_named_pipe(bench):
+    os.mkfifo(pipe := bench.folder / "pipe")
+    _, report = await asyncio.gather(bench.exec("--report", "pipe", "--", "true"), asyncio.to_thread(pipe.read_text))
+    assert json.loads(report)["outcome"] == "passed"

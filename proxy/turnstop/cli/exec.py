@@ -25,7 +25,17 @@ def _timeout(text: str) -> float:
     return seconds
 
 
-@click.command("exec", context_settings={"allow_interspersed_args": False, "show_default": True})
+class _Exec(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """`--check make test -- agent` would check with `make`, run `test` for the agent, and might pass."""
+        after = args[args.index("--") + 1 :] if "--" in args else args.copy()
+        rest = super().parse_args(ctx, args)
+        if len(command := list(ctx.params["command"] or ())) > len(after):
+            ctx.fail(f"{command[0]!r} stands before `--` and is no flag's value; put a value with spaces in quotes")
+        return rest
+
+
+@click.command("exec", cls=_Exec, context_settings={"allow_interspersed_args": False, "show_default": True})
 @click.option("--task", metavar="TEXT", help="Replaces {prompt} in CMD; with no {prompt}, goes to its standard input.")
 @click.option("--task-file", type=_FILE, metavar="FILE", help="Read the task from a file.")
 @click.option("--check", multiple=True, metavar="CMD", help="A shell command that must exit 0. May be repeated.")

@@ -1,7 +1,8 @@
 """Read settings from a YAML file, lay flags and variables over it, and say plainly what is wrong."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import BaseConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.events import ScalarEvent
 
 from turnstop.errors import SetupError
 from turnstop.settings.schema import PRESETS, Settings
@@ -32,11 +34,24 @@ class _TextOrNull(BaseConstructor):
         return None if node.style is None and node.value in ("null", "~", "") else super().construct_scalar(node)
 
 
-def read_yaml(file: Path) -> dict[str, Any]:
+def _refuse_lost_text(events: Iterable[Any], never_blank: Collection[str]) -> None:
+    """YAML takes a leading `!` for a tag and a leading `#` for a comment, and drops either without a word."""
+    for before, event in pairwise(events):
+        if not isinstance(event, ScalarEvent):
+            continue
+        if (event.tag or "").startswith("!"):
+            raise MarkedYAMLError(problem="put text that starts with `!` in quotes", problem_mark=event.start_mark)
+        if not (event.value or event.style) and isinstance(before, ScalarEvent) and before.value in never_blank:
+            problem = f"{before.value} has no value; put text that starts with `#` in quotes"
+            raise MarkedYAMLError(problem=problem, problem_mark=before.start_mark)
+
+
+def read_yaml(file: Path, never_blank: Collection[str] = ()) -> dict[str, Any]:
     yaml = YAML(typ="base", pure=True)
     yaml.Constructor = _TextOrNull
     try:
-        content = yaml.load(file.read_bytes())
+        content = yaml.load(data := file.read_bytes())
+        _refuse_lost_text(yaml.parse(data), never_blank)
     except OSError as error:
         raise SetupError(f"cannot read {file}: {error.strerror}") from None
     except MarkedYAMLError as error:
@@ -62,7 +77,7 @@ def _explain(model: type[BaseModel], fault: Mapping[str, Any]) -> str:
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] != "extra_forbidden":
         cause = fault["msg"].removeprefix("Value error, ")
-        return f"{key or 'the content'}: {cause[0].lower()}{cause[1:]}"
+        return f"{key}: {cause[0].lower()}{cause[1:]}".removeprefix(": ")
     *parents, unknown = fault["loc"]
     for step in parents:
         if field := model.model_fields.get(step):

@@ -30,7 +30,7 @@ def _null_as_empty(text: object) -> object:
 
 
 def _listed(checks: object) -> object:
-    if checks and not isinstance(checks, list):
+    if checks and not (isinstance(checks, list) and all(isinstance(entry, dict) for entry in checks)):
         raise ValueError("expected a list, each entry with a `name` and a `command`")
     return checks or ()
 
@@ -115,7 +115,7 @@ def load_checks(file: Path | None, commands: Sequence[str]) -> tuple[Check, ...]
     flags = tuple(Check.model_construct(name=command, command=command) for command in dict.fromkeys(commands))
     if file is None:
         return flags
-    content = read_yaml(file)
+    content = read_yaml(file, never_blank=["output_contains"])
     try:
         return validate(Contract, content).checks + flags
     except SetupError as error:

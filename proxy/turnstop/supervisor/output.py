@@ -14,7 +14,7 @@ class Stream:
     """Keeps a head and a tail, while the digest and the search for `needle` see every byte."""
 
     def __init__(self, needle: str = "") -> None:
-        self.found = not needle
+        self._found = not needle
         self._needle = needle.encode()
         self._head, self._tail = b"", bytearray()
         self._overlap = b""
@@ -24,13 +24,19 @@ class Stream:
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
         self._digest.update(chunk)
-        if not self.found:
+        if not self._found:
             seen = self._overlap + chunk
-            self.found, self._overlap = self._needle in seen, seen[-len(self._needle) :]
+            self._found, self._overlap = self._needle in seen, seen[-len(self._needle) :]
         room = KEPT_BYTES - len(self._head)
         self._head += chunk[:room]
         self._tail += chunk[room:]
         del self._tail[:-KEPT_BYTES]
+
+    @property
+    def found(self) -> bool:
+        """As it was printed, or, in what is kept, as it reads without colours."""
+        kept = [self._head + self._tail] if self.whole else [self._head, bytes(self._tail)]
+        return self._found or any(self._needle.decode() in plain(part.decode(errors="replace")) for part in kept)
 
     @property
     def whole(self) -> bool:

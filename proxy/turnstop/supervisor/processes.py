@@ -8,6 +8,7 @@ outside until the group is gone. If turnstop is killed outright, the guard's pip
 import asyncio
 import contextlib
 import os
+import shutil
 import signal
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
@@ -59,6 +60,8 @@ class Processes:
             try:
                 command = self._spawn(words, environment, streams, group)
             except (OSError, ValueError) as error:
+                if isinstance(error, FileNotFoundError) and shutil.which(words[0]):
+                    return Exit(error="the program in its #! line is not found, or that line ends in CRLF")
                 return Exit(error=getattr(error, "strerror", None) or str(error))
             cut_by = await self._wait(command, group, began + timeout, terminal)
         code, seconds = self._codes[command], time.monotonic() - began

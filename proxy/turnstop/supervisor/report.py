@@ -59,14 +59,22 @@ class Report:
         }
         try:
             file.parent.mkdir(parents=True, exist_ok=True)  # the agent may have cleaned it away
-            file.write_text(json.dumps(content, indent=2) + "\n")
+            with file.open("a" if _is_stream(file) else "w") as output:
+                output.write(json.dumps(content, indent=2) + "\n")
         except OSError as error:
             raise _unwritable(file, error) from None
+
+
+def _is_stream(file: Path) -> bool:
+    """Such as /dev/stdout. To empty it would wipe the log behind it, and to try a pipe would end its reader."""
+    return file.is_fifo() or (str(file.parent) in ("/dev", "/dev/fd", "/proc/self/fd") and file.exists())
 
 
 def reserve(file: Path) -> None:
     """Fail now if it cannot be written. Empty an old report, and leave no new file for the agent to commit."""
     try:
+        if _is_stream(file):
+            return None
         with contextlib.suppress(FileExistsError):
             file.touch(exist_ok=False)
             return file.unlink()

@@ -26,10 +26,10 @@ async def supervise(plan: Plan, settings: Settings) -> int:
     began = time.monotonic()
     processes = Processes(math.inf if settings.session_deadline is None else began + settings.session_deadline)
     invoker = Invoker(settings, processes)
-    if plan.report:
-        reserve(plan.report)
     async with invoker.proxy:
         await invoker.require_store()
+        if plan.report:
+            reserve(plan.report)
         checker = Checker(plan.checks, processes, invoker.environment)
         await checker.before_any_work()
         session = _Session(plan, processes, invoker, checker)

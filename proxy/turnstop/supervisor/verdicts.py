@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
+from turnstop.settings.values import show_duration
 from turnstop.supervisor.contract import Bounds, Check, Differential
 from turnstop.supervisor.exits import Exit
 from turnstop.supervisor.output import Stream
@@ -52,7 +53,9 @@ class Verdict:
 
 def judge(check: Check, exit: Exit, output: Output, captures: Mapping[str, Output]) -> Verdict:
     failure = None
-    if exit.error or exit.killed or (check.expect_exit_zero and exit.status != 0):
+    if exit.cut_by == "timeout":
+        failure = f"{exit} after {show_duration(check.timeout_secs or 0)} (timeout_secs)"
+    elif exit.error or exit.killed or (check.expect_exit_zero and exit.status != 0):
         failure = str(exit)
     elif not output.found:
         failure = f"did not print {check.output_contains!r}"
