@@ -8,14 +8,22 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.http import RawResponseMessage
 
 _FLOOD_CHUNKS = 4  # so many at once show a provider that writes faster than we read
+_FLOOD_CHUNK_BYTES = 2048  # larger ones are a download, which a rest would only slow
 _REST_SECONDS = 0.001
-_LAST_READ_UNPACKED_BYTES = 32 << 20
+_UNPACKED_AT_CLOSE_BYTES = 32 << 20  # of the last read; a reply with more than this left is broken off
 
 
 class _Content(aiohttp.StreamReader):
-    """aiohttp keeps the bounds of each HTTP chunk, and takes them out one by one. A relay only wants the bytes."""
+    """aiohttp keeps the bounds of each HTTP chunk, and takes them out one by one. A relay only wants the bytes.
+
+    What waits here is then limited by its size alone, and not by the number of chunks.
+    """
 
     __slots__ = ()
+
+    def flooded(self) -> bool:
+        chunks = len(self._buffer)
+        return chunks >= _FLOOD_CHUNKS and self._size < chunks * _FLOOD_CHUNK_BYTES and not self._eof
 
     def begin_http_chunk_receiving(self) -> None:
         pass
@@ -48,8 +56,7 @@ class _Handler(ResponseHandler):
     def data_received(self, data: bytes) -> None:
         """Chasing a flood costs a wake-up for every few chunks. What has come goes out now; the next read waits."""
         super().data_received(data)
-        content = self._payload
-        if content and not content.is_eof() and len(content._buffer) >= _FLOOD_CHUNKS and not self._buffer_paused:
+        if isinstance(self._payload, _Content) and self._payload.flooded() and not self._buffer_paused:
             self._pause_reading_for_buffer()
             self._loop.call_later(_REST_SECONDS, self._resume_reading_for_buffer)
 
@@ -65,10 +72,13 @@ class _Handler(ResponseHandler):
 
     def connection_lost(self, exc: BaseException | None) -> None:
         """TLS can end while the parser is paused within the last read, and aiohttp would call the reply broken."""
-        if self._was_paused and self._payload and not self._payload.is_eof():
-            self._payload.set_read_chunk_size(_LAST_READ_UNPACKED_BYTES)
+        content = self._payload
+        if content and self._was_paused and not content.is_eof():
+            content.set_read_chunk_size(_UNPACKED_AT_CLOSE_BYTES // 2)  # it pauses at twice this
             self.resume_reading()
         super().connection_lost(exc)
+        if content and not content.is_eof() and not content.exception():
+            content.set_exception(aiohttp.ClientPayloadError("too much was left to unpack"))
 
 
 def connector() -> aiohttp.TCPConnector:
