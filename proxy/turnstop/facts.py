@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 
-class Call(NamedTuple):
+class Call(Struct, frozen=True):
     """A tool call that the client is to run."""
 
     name: str
@@ -16,13 +16,13 @@ class Call(NamedTuple):
     alternative: bool = False  # from a second or later choice, which a client does not run beside the first
 
 
-class Result(NamedTuple):
+class Result(Struct, frozen=True):
     call_id: str
     text: str
     flagged: bool = False  # the API marks it as an error
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True):
     """One item of a request's history. Tool results have the role `user`."""
 
     role: Literal["user", "model", "system"]

@@ -141,11 +141,8 @@ class ChatReader(Reader):
 
     def skim(self, data: bytes) -> int:
         chunks, length = _TEXT_CHUNKS.leading(data)
-        said = ""
-        for chunk in chunks:
-            self.model = chunk.model or self.model
-            said += chunk.choices[0].delta.content
-        self.say(said)
+        self.model = next((chunk.model for chunk in reversed(chunks) if chunk.model), self.model)
+        self.say("".join([chunk.choices[0].delta.content for chunk in chunks]))
         return length
 
     def event(self, event: Object) -> Kind:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from turnstop.apis import loose, model_path
 from turnstop.apis.base import Api, Kind, Reader, sse_event
@@ -133,7 +134,7 @@ class MessagesReader(Reader):
             call, pieces = self._open.pop(index)
             if not event.get("incomplete"):
                 given = "".join(pieces)
-                self._calls.append(call._replace(arguments=loose.arguments(given)) if given else call)
+                self._calls.append(replace(call, arguments=loose.arguments(given)) if given else call)
         elif kind == "message_start":
             self._message(obj(event.get("message")))
         elif kind == "message_delta":

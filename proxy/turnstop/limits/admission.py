@@ -1,7 +1,8 @@
 """Whether a turn may go to the provider: admitted with a hold, refused, or told to wait for other holds."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from turnstop.events import UNPRICED
 from turnstop.facts import Usage
@@ -15,7 +16,7 @@ from turnstop.limits.scopes import alert_turns_in_flight
 from turnstop.settings.schema import Settings
 
 
-class Request(NamedTuple):
+class Request(Struct, frozen=True):
     turn: str  # an id that nothing else has
     proxy: str
     names: Names
@@ -25,12 +26,12 @@ class Request(NamedTuple):
     price: advice.Price
 
 
-class Deadline(NamedTuple):
+class Deadline(Struct, frozen=True):
     seconds: float
     stop: Stop
 
 
-class Admitted(NamedTuple):
+class Admitted(Struct, frozen=True):
     ticket: Ticket
     limits: Settings
     loops: LoopMemory
@@ -40,14 +41,14 @@ class Admitted(NamedTuple):
     changes: int
 
 
-class Refused(NamedTuple):
+class Refused(Struct, frozen=True):
     run: str
     session: str
     reason: str
     message: str
 
 
-class Wait(NamedTuple):
+class Wait(Struct, frozen=True):
     line: str  # requests in one line wait for the same holds
 
 
@@ -112,7 +113,7 @@ def admit(books: Books, request: Request) -> Admitted | Refused | Wait:
 def deadline(gauges: Sequence[Gauge], limits: Settings) -> Deadline | None:
     """When a turn in flight is to be cut."""
     time = budgets.tightest(gauges, "time") if limits.cut_in_flight and limits.enforcing else None
-    return time and Deadline(time.left, time.stop(time.allowed))
+    return Deadline(time.left, time.stop(time.allowed)) if time else None
 
 
 def _prompt_estimate(conversation: Conversation, reading: Reading) -> int:

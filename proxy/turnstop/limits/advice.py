@@ -40,7 +40,7 @@ def add_notes(
             likely = Usage(ticket.prompt_estimate, conversation.output_tokens)
             cost = price(likely) if budgets.tightest(gauges, "cost") else 0
             last = budgets.last_allowed(gauges, likely.prompt + likely.output, cost or 0)
-            ticket.last = last and last.stop()
+            ticket.last = last.stop() if last else None
         own = [gauge for gauge in gauges if gauge.scope == "run"]
         warns = bool(limits.warn_at and not run.warned and any(gauge.ratio >= limits.warn_at for gauge in own))
         if ticket.last:

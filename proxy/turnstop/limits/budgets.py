@@ -1,7 +1,9 @@
 """Turns, tokens, dollars and time: what is used, what is held, and whether there is room for one more turn."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from turnstop.limits.books import DAY, Books
 from turnstop.limits.records import NANO, Account, Charge, Hold, Scope, Stop
@@ -27,7 +29,7 @@ LIMITS: dict[str, tuple[Scope, Unit]] = {
 }
 
 
-class Gauge(NamedTuple):
+class Gauge(Struct, frozen=True):
     """One limit in force, against its account. Cost is in billionths of a dollar."""
 
     key: str

@@ -1,7 +1,6 @@
 """Which session, run and conversation a request belongs to."""
 
-from typing import NamedTuple
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from turnstop.digest import digest
@@ -13,7 +12,7 @@ from turnstop.limits.records import Conversation, Link, LoopMemory, Run, Session
 from turnstop.limits.scopes import Scopes, new_run, open_session
 
 
-class Names(NamedTuple):
+class Names(Struct, frozen=True):
     """The session and the run that the address or the settings name."""
 
     session: str = ""
@@ -24,7 +23,7 @@ class Names(NamedTuple):
         return f"{self.session}:{self.run}" if self.session and self.run else self.run
 
 
-class Place(NamedTuple):
+class Place(Struct, frozen=True):
     scopes: Scopes
     conversation: Conversation
     fresh: bool  # the conversation begins here, as far as the books know

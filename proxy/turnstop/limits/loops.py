@@ -1,8 +1,8 @@
 """The two loop rules. Each takes what a conversation remembers and returns what it remembers afterwards."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from turnstop.digest import digest, printable
@@ -19,7 +19,7 @@ SEEN_KEPT = 256
 AWAITED_KEPT = 128
 
 
-class Verdict(NamedTuple):
+class Verdict(Struct, frozen=True):
     memory: LoopMemory
     steers: Sequence[Steer] = ()
     stop: Stop | None = None

@@ -1,6 +1,6 @@
 """When a run ends and the next begins: each prompt starts at zero, and nothing that a client does by itself does."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from turnstop import clients
 from turnstop.facts import Reply
@@ -12,7 +12,7 @@ SUB_AGENTS_KEPT = 256
 _SPAWN_SECONDS = 60  # a tool call may take this long to start a sub-agent, however short `prompt_gap` is
 
 
-class Sender(NamedTuple):
+class Sender(Struct, frozen=True):
     """Who sends a request, as far as that can be told before its run is known."""
 
     known: Conversation | None

@@ -1,9 +1,10 @@
 """What a request's history says about where it comes from. Only its two ends are looked at."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from turnstop import clients
 from turnstop.digest import digest
@@ -15,7 +16,7 @@ _SAMPLE = 512
 _DISTINCTIVE_TEXT = 32
 
 
-class Marks(NamedTuple):
+class Marks(Struct, frozen=True):
     """What a client's own headers say, as digests."""
 
     session: str = ""
@@ -51,7 +52,7 @@ def read_marks(headers: Mapping[str, str]) -> Marks:
     )
 
 
-class Echo(NamedTuple):
+class Echo(Struct, frozen=True):
     """A reply, reduced to what survives in a client's history."""
 
     content: str
@@ -102,7 +103,7 @@ class Reading:
         self.has_new_text = bool(said) and not self.compaction and not any(mark in newest for mark in clients.NOTICES)
         if not said and not self.results and not self.compaction:  # an image or a file may be all of a prompt
             self.has_new_text = any(entry.role == "user" and not any(entry.texts) for entry in tail)
-        reply = self.echoes[0][:2] if self.echoes else ()
+        reply = (self.echoes[0].content, self.echoes[0].call_id) if self.echoes else ()
         # The same for a retry, even one that has been stripped of its system messages.
         self.asked = digest(*reply, prompt.continues, str(len(self.results)), *said)
 
@@ -142,7 +143,7 @@ def _echoes(entries: Sequence[Entry], end: int) -> list[Echo]:
         reply = entries[start:end]
         text = "".join(text for entry in reply for text in entry.texts)
         if echo := echo_of(text, [call for entry in reply for call in entry.calls]):
-            found.append(echo._replace(context=_context(entries, start), depth=start))
+            found.append(replace(echo, context=_context(entries, start), depth=start))
         end = _start_of(entries, start, model=False)
         if not end:
             break

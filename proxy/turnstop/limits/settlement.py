@@ -1,6 +1,6 @@
 """The end of a turn, however it ended: release its hold, charge it, judge its calls, and file its reply."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from turnstop.digest import digest, printable
 from turnstop.facts import Reply
@@ -14,14 +14,14 @@ from turnstop.settings.schema import Settings
 MODELS_KEPT = 8
 
 
-class Ending(NamedTuple):
+class Ending(Struct, frozen=True):
     reply: Reply
     charge: Charge | None  # None if the provider never took the turn on
     cut: Stop | None = None
     blocked: bool = False  # a call was seen to stop the run before the reply was complete
 
 
-class Settled(NamedTuple):
+class Settled(Struct, frozen=True):
     stop: Stop | None  # the reply's calls must not reach the agent
     standing: views.Standing | None
 
@@ -52,7 +52,7 @@ def settle(books: Books, ticket: Ticket, ending: Ending) -> Settled:
     return _save(scopes, conversation, ticket, accounts, stop)
 
 
-class Pending(NamedTuple):
+class Pending(Struct, frozen=True):
     ticket: Ticket
     model: str
     limits: Settings

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 from urllib.parse import unquote
+
+from msgspec import Struct
 
 from turnstop.digest import printable
 from turnstop.limits.identity import Names
@@ -14,7 +15,7 @@ _PREFIX = re.compile(r"/+([srp])/([^/]*)")
 _DOT_DOT = re.compile(r"[/\\]\.\.(?:[/\\;]|$)")
 
 
-class Address(NamedTuple):
+class Address(Struct, frozen=True):
     prefix: dict[str, str]
     path: str  # as it was sent
     query: str

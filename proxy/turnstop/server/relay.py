@@ -40,13 +40,13 @@ class Relay:
 
     def watch(self, deadline: Deadline | None, changes: int) -> None:
         self._deadline, self.changes = deadline, changes
-        self._timer = asyncio.timeout(deadline and deadline.seconds)
+        self._timer = asyncio.timeout(deadline.seconds if deadline else None)
         self._services.watch.turns.add(self)
 
     def reschedule(self, deadline: Deadline | None) -> None:
         if self in self._services.watch.turns and not self._timer.expired():
             self._deadline = deadline
-            self._timer.reschedule(deadline and asyncio.get_running_loop().time() + deadline.seconds)
+            self._timer.reschedule(asyncio.get_running_loop().time() + deadline.seconds if deadline else None)
 
     def abandon(self) -> None:
         """The proxy is exiting."""

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, TypeVar
+
+from msgspec import Struct
 
 from turnstop.errors import StoreError
 
@@ -12,7 +14,7 @@ FORMAT = 1
 PATIENCE_SECONDS = 3.0  # for a lock, a connection or an answer
 
 
-class Row(NamedTuple):
+class Row(Struct, frozen=True):
     value: bytes
     expires: float
     rank: str | None  # its place in the one list that a store can page through

@@ -5,12 +5,14 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from turnstop.stores.base import Store, Transaction
 
 
-class Job(NamedTuple):
+class Job(Struct, frozen=True):
     work: Callable[[Transaction], Any] | None  # None sweeps
     writes: bool
     done: Callable[[Any], None]  # called on the event loop, with the result or the exception
