@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shlex
+from datetime import UTC, datetime
 
 import pytest
 
@@ -52,6 +53,13 @@ async def test_an_agent_that_never_came_earns_a_warning_and_an_empty_run(bench):
 async def test_an_agent_that_was_refused_did_not_run_without_limits(bench):
     done = await bench.task(["turn"], "--max-turns", "0")
     assert done.status == 3 and NO_TURN not in done.stderr
+
+
+@pytest.mark.parametrize("step", ["turn", IDLE])
+async def test_the_report_dates_a_run_as_the_control_api_does(bench, step):
+    before = datetime.now(UTC)
+    done = await bench.task([step])
+    assert before <= datetime.fromisoformat(done.runs[0]["started_at"]) <= datetime.now(UTC)
 
 
 async def test_observe_mode_says_what_it_would_have_done(bench):

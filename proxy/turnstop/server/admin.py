@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import partial
 
 import msgspec
@@ -17,6 +16,7 @@ from turnstop.errors import SetupError, StoreError
 from turnstop.limits import control, views
 from turnstop.limits.books import Books
 from turnstop.limits.views import View
+from turnstop.server.dates import dated
 from turnstop.server.keys import is_token
 from turnstop.server.services import Services
 from turnstop.settings.load import validate
@@ -103,7 +103,7 @@ class Admin:
                 return _error(404, f"there is no {kind} {name}")
             if writes:
                 await self._services.watch.review()
-            return _json(_dated(view) | ({"mode": self._services.settings.mode} if writes else {}))
+            return _json(dated(view) | ({"mode": self._services.settings.mode} if writes else {}))
 
         return handle
 
@@ -133,7 +133,7 @@ class Admin:
             found, cursor = await self._ledger.ask(page, writes=False)
             runs += found
             if cursor is None or len(runs) == int(limit):
-                return _json({"runs": [_dated(run) for run in runs], "next": cursor})
+                return _json({"runs": [dated(run) for run in runs], "next": cursor})
 
 
 def _id(request: web.Request, kind: str) -> str:
@@ -141,10 +141,6 @@ def _id(request: web.Request, kind: str) -> str:
     if not (_RUN_ID if kind == "run" else ID).fullmatch(name):
         raise SetupError(f"the {kind} id is malformed: {ID_RULE}")
     return name
-
-
-def _dated(view: View) -> View:
-    return view | {"started_at": datetime.fromtimestamp(view["started_at"], UTC)} if "started_at" in view else view
 
 
 def _json(content: object, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:

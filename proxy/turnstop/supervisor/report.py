@@ -10,6 +10,7 @@ from typing import Any
 
 from turnstop.errors import SetupError
 from turnstop.limits.attempts import Outcome
+from turnstop.server.dates import dated
 from turnstop.settings.values import show_duration
 from turnstop.supervisor.exits import Exit
 from turnstop.supervisor.invocation import Invocation
@@ -100,7 +101,7 @@ def _invocation(invocation: Invocation) -> dict[str, Any]:
         **_exit(invocation.exit),
         "timeout_secs": round(invocation.timeout, 3),
         "same_failure": invocation.step.same_failure,
-        "run": invocation.run,
+        "run": dated(invocation.run),
         "checks": list(map(_verdict, invocation.checks)),
     }
 
