@@ -32,11 +32,14 @@ class Stream:
         self._tail += chunk[room:]
         del self._tail[:-KEPT_BYTES]
 
+    def _kept(self) -> list[bytes]:
+        """In one piece, unless something was left out between the head and the tail."""
+        return [self._head + self._tail] if self.whole else [self._head, bytes(self._tail)]
+
     @property
     def found(self) -> bool:
         """As it was printed, or, in what is kept, as it reads without colours."""
-        kept = [self._head + self._tail] if self.whole else [self._head, bytes(self._tail)]
-        return self._found or any(self._needle.decode() in plain(part.decode(errors="replace")) for part in kept)
+        return self._found or any(self._needle.decode() in _readable(part) for part in self._kept())
 
     @property
     def whole(self) -> bool:
@@ -44,12 +47,16 @@ class Stream:
 
     @property
     def text(self) -> str:
-        return plain((self._head + (b"" if self.whole else GAP.encode()) + self._tail).decode(errors="replace"))
+        return _readable(GAP.encode().join(self._kept()))
 
     @property
     def fingerprint(self) -> bytes:
         """Equal for equal output. White space around it does not count, so `echo 5` is the same as `printf 5`."""
         return hashlib.sha256((self._head + self._tail).strip()).digest() if self.whole else self._digest.digest()
+
+
+def _readable(data: bytes) -> str:
+    return plain(data.decode(errors="replace"))
 
 
 def plain(text: str) -> str:
