@@ -16,13 +16,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from tabulate import tabulate
 
-from turnstop.facts import Call, Entry, Prompt, Reply, Result, Usage
-from turnstop.limits.admission import Admitted, Request, admit
-from turnstop.limits.books import Books
-from turnstop.limits.identity import Names
-from turnstop.limits.reading import Marks, Reading
-from turnstop.limits.records import Charge, Tokens
-from turnstop.limits.settlement import Ending, settle
+from turnstop.limits.admit import Admitted, Request, admit
+from turnstop.limits.identity.request import ClientHints, RequestSummary
+from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.limits.settle import TurnResult, settle
+from turnstop.limits.state.records import Charge, Tokens
+from turnstop.limits.state.repository import Repository
+from turnstop.model import HistoryItem, ModelRequest, Reply, ToolCall, ToolResult, Usage
 from turnstop.settings.load import load_settings
 from turnstop.settings.schema import Settings
 from turnstop.stores.memory import MemoryStore
@@ -51,38 +51,44 @@ class Replay:
 
     def __init__(self, settings: Settings, error_flags: bool) -> None:
         self._settings, self._error_flags, self._store = settings, error_flags, MemoryStore()
-        self._history: list[Entry] = []
+        self._history: list[HistoryItem] = []
         self._run = ""
 
     def turns_made(self, turns: Sequence[Recorded]) -> int | None:
         """How many turns the provider would have served before a stop; None if there is no stop."""
         for number, turn in enumerate(turns):
             if turn["user"] or not number:
-                self._run, self._history = f"prompt-{number}", [Entry("user", [f"Prompt {number}"])]
+                self._run, self._history = f"prompt-{number}", [HistoryItem("user", [f"Prompt {number}"])]
             if not (admitted := self._ask(number)):
                 return number
-            calls = [Call(call["name"], call["arguments"], f"{number}-{at}") for at, call in enumerate(turn["calls"])]
+            calls = [
+                ToolCall(call["name"], call["arguments"], f"{number}-{at}") for at, call in enumerate(turn["calls"])
+            ]
             usage = [Usage(turn["tokens"], 0)]
             reply = Reply(usage=usage, complete=True, text=f"Reply {number}", calls=calls)
-            if self._apply(settle, admitted.ticket, Ending(reply, Charge(Tokens.of(usage), 0, False))).stop:
+            if self._apply(settle, admitted.ticket, TurnResult(reply, Charge(Tokens.of(usage), 0, False))).stop:
                 return number + 1
             results = [self._result(call, result) for call, result in zip(calls, turn["results"], strict=False)]
-            self._history[1:] = [Entry("model", [reply.text], calls), Entry("user", results=results)]
+            self._history[1:] = [HistoryItem("model", [reply.text], calls), HistoryItem("user", results=results)]
         # The last results would have come in one more request. The caps have no say in one that was never made.
         self._settings = self._settings.model_copy(update=NO_CAPS)
         return None if self._ask(len(turns)) else len(turns)
 
-    def _result(self, call: Call, result: Recorded) -> Result:
-        return Result(call.id, f"{result['head']} {result['digest']}", self._error_flags and bool(result["error"]))
+    def _result(self, call: ToolCall, result: Recorded) -> ToolResult:
+        return ToolResult(call.id, f"{result['head']} {result['digest']}", self._error_flags and bool(result["error"]))
 
     def _ask(self, number: int) -> Admitted | None:
-        prompt = Prompt(model="m", entries=self._history, system=b"", size=0, has_tools=True, output_cap=None)
-        request = Request(f"t{number}", "p", Names(run=self._run), Marks(), Reading(prompt), "m", lambda usage: 0)
+        prompt = ModelRequest(model="m", entries=self._history, system=b"", size=0, has_tools=True, output_cap=None)
+        request = Request(
+            f"t{number}", "p", ExplicitIds(run=self._run), ClientHints(), RequestSummary(prompt), "m", lambda usage: 0
+        )
         answer = self._apply(admit, request)
         return answer if isinstance(answer, Admitted) else None
 
     def _apply(self, rule: Callable[..., T], *arguments: object) -> T:
-        return self._store.atomically(lambda shelf: rule(Books(shelf, self._settings, 0), *arguments), 0, writes=True)
+        return self._store.atomically(
+            lambda transaction: rule(Repository(transaction, self._settings, 0), *arguments), 0, writes=True
+        )
 
 
 class Score(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from genai_prices.data import providers
 from genai_prices.types import ModelInfo, TieredPrices
 
-from turnstop.facts import Usage
+from turnstop.model import Usage
 from turnstop.settings.schema import Price
 
 _MOST_COST = 2**60  # keeps an absurd usage within 64 bits

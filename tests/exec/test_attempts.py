@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnstop.limits.attempts import Allowance, Attempt, Invoke, next_step
+from turnstop.supervisor.attempts import Allowance, Attempt, Invoke, next_step
 
 DEFAULTS = Allowance(agents=1, repairs=2, retries=1, deadline=100)
 

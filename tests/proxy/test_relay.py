@@ -16,7 +16,7 @@ from yarl import URL
 from tests.support.agent import HISTORY_KEYS, path_of, send
 from tests.support.provider import Say, reply_events, reply_json
 from tests.support.rig import eventually, every_api, streamed_or_not
-from turnstop.server.body import zstd
+from turnstop.server.http.body import zstd
 
 PACKERS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstd.compress}
 SSE = {"content-type": "text/event-stream"}

@@ -16,7 +16,7 @@ from turnstop.stores.valkey import ValkeyStore
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("turnstop.stores.sqlite.PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr("turnstop.stores.sqlite.TIMEOUT_SECONDS", 0.3)
 
 
 @contextlib.contextmanager
@@ -117,8 +117,8 @@ async def test_a_full_disk_gives_503_until_there_is_room(start, provider, sqlite
     rig = await start(store=sqlite)
 
     async def allow_pages(count):  # the limit belongs to a connection, so it is set on the proxy's own
-        await rig.proxy.ledger.ask(
-            lambda books: rig.proxy.ledger._store._db.execute(f"PRAGMA max_page_count={count}").fetchall()
+        await rig.proxy.transactions.ask(
+            lambda books: rig.proxy.transactions._store._db.execute(f"PRAGMA max_page_count={count}").fetchall()
         )
 
     await allow_pages(8)

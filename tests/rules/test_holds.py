@@ -3,14 +3,14 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnstop.facts import Entry, Prompt, Reply, Usage
 from turnstop.limits import views
-from turnstop.limits.admission import Admitted, Refused, Request, admit
-from turnstop.limits.books import Books
-from turnstop.limits.identity import Names
-from turnstop.limits.reading import Marks, Reading
-from turnstop.limits.records import Charge, Tokens
-from turnstop.limits.settlement import Ending, settle
+from turnstop.limits.admit import Admitted, Refused, Request, admit
+from turnstop.limits.identity.request import ClientHints, RequestSummary
+from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.limits.settle import TurnResult, settle
+from turnstop.limits.state.records import Charge, Tokens
+from turnstop.limits.state.repository import Repository
+from turnstop.model import HistoryItem, ModelRequest, Reply, Usage
 from turnstop.settings.schema import Settings
 from turnstop.stores.memory import MemoryStore
 
@@ -22,16 +22,23 @@ steps = st.lists(st.none() | st.tuples(st.integers(0, 9), st.none() | st.integer
 @given(steps, st.integers(0, 12), st.integers(0, 400))
 def test_parallel_turns_overshoot_no_further_than_serial_ones(steps, max_turns, max_tokens):
     settings, store = Settings(max_turns=max_turns, max_total_tokens=max_tokens), MemoryStore()
-    prompt = Prompt(model="m", entries=[Entry("user", ["Hi"])], system=b"", size=PROMPT, has_tools=True, output_cap=CAP)
+    prompt = ModelRequest(
+        model="m", entries=[HistoryItem("user", ["Hi"])], system=b"", size=PROMPT, has_tools=True, output_cap=CAP
+    )
     in_flight, spent = [], []
 
     def apply(rule, *arguments):
-        return store.atomically(lambda shelf: rule(Books(shelf, settings, 0), *arguments), 0, writes=True)
+        return store.atomically(
+            lambda transaction: rule(Repository(transaction, settings, 0), *arguments), 0, writes=True
+        )
 
     for number, step in enumerate([None, *steps]):
         if step is None:
             answer = apply(
-                admit, Request(f"t{number}", "p", Names(run="job"), Marks(), Reading(prompt), "m", lambda _: 0)
+                admit,
+                Request(
+                    f"t{number}", "p", ExplicitIds(run="job"), ClientHints(), RequestSummary(prompt), "m", lambda _: 0
+                ),
             )
             assert isinstance(answer, Refused) == (len(spent) >= max_turns or sum(spent) >= max_tokens)
             assert in_flight or isinstance(answer, Admitted | Refused)
@@ -40,7 +47,7 @@ def test_parallel_turns_overshoot_no_further_than_serial_ones(steps, max_turns, 
             ticket, output = in_flight.pop(step[0] % len(in_flight)), step[1]
             charge = None if output is None else Charge(Tokens.of([Usage(PROMPT, output)]), 0, False)
             for _ in range(2):  # as when a store's answer is lost
-                apply(settle, ticket, Ending(Reply(), charge))
+                apply(settle, ticket, TurnResult(Reply(), charge))
             spent += [] if output is None else [PROMPT + output]
         run = apply(views.show_run, "job")
         assert (run["turns"], run["tokens"]["total"]) == (len(spent), sum(spent))

@@ -4,14 +4,14 @@ import pytest
 
 from turnstop.apis.routes import find_route
 from turnstop.errors import SetupError
-from turnstop.server.address import Address
-from turnstop.server.providers import Providers
-from turnstop.server.replies import Rejection
+from turnstop.server.http.errors import ProxyError
+from turnstop.server.routing.providers import Providers
+from turnstop.server.routing.url_prefix import UrlPrefix
 from turnstop.settings.schema import Settings
 
 
 def url_for(path, headers):
-    provider = Providers(Settings()).choose(Address.parse(path), find_route("POST", path.partition("?")[0]), headers)
+    provider = Providers(Settings()).choose(UrlPrefix.parse(path), find_route("POST", path.partition("?")[0]), headers)
     return str(provider.url(path, ""))
 
 
@@ -26,7 +26,7 @@ def test_the_default_providers():
     [{"authorization": f"Bearer {start}1"} for start in ("sk-ant-", "sk-or-", "gsk_", "AIza")] + [{"api-key": "k"}],
 )
 def test_another_hosts_key_does_not_go_to_openai(headers):
-    with pytest.raises(Rejection) as raised:
+    with pytest.raises(ProxyError) as raised:
         url_for("/v1/chat/completions", headers)
     assert raised.value.status == 404
 
@@ -41,7 +41,7 @@ def test_another_hosts_key_does_not_go_to_openai(headers):
     ],
 )
 def test_nor_to_the_other_two(path, headers):
-    with pytest.raises(Rejection) as raised:
+    with pytest.raises(ProxyError) as raised:
         url_for(path, headers)
     assert raised.value.status == 404
 

@@ -12,8 +12,8 @@ from tests.support.provider import Say, reply_events, reply_json
 from turnstop.apis.document import Document
 from turnstop.apis.meter import Meter
 from turnstop.apis.routes import APIS, GEMINI
-from turnstop.limits import notes
-from turnstop.limits.reading import Reading
+from turnstop.limits.identity.request import RequestSummary
+from turnstop.limits.notes import placement as notes
 
 apis = st.sampled_from(APIS)
 cuts = st.lists(st.floats(0, 1), max_size=12) | st.just("every byte")
@@ -101,7 +101,7 @@ def test_skimming_finds_what_reading_each_event_finds(api):
     def framed(event):
         return head + b"data: %b\n\n" % json.dumps(event, separators=(",", ":")).encode()
 
-    assert api.reader().skim(framed(plain) * 2 + b"data: [") == 2 * len(framed(plain))
+    assert api.reader().read_text_events(framed(plain) * 2 + b"data: [") == 2 * len(framed(plain))
     for place, key in itertools.product(range(len(objects_in(plain))), EXTRAS):
         for value in (EXTRAS[key], None, ""):
             odd = copy.deepcopy(plain)
@@ -150,7 +150,7 @@ def test_a_history_that_makes_no_sense_is_read_and_takes_a_note(api, items):
         ).encode(),
         api.layout,
     )
-    places = notes.anchors(Reading(api.prompt(document, "/")))
+    places = notes.anchors(RequestSummary(api.prompt(document, "/")))
     for after in reversed(places):
         api.add_note(document, after, "[turnstop]")
     assert json.dumps(json.loads(document.to_bytes())).count("[turnstop]") == len(places) > 0

@@ -3,10 +3,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnstop.facts import Call, Result
-from turnstop.limits import loops
-from turnstop.limits.records import LoopMemory
-from turnstop.limits.signatures import signature
+from turnstop.limits.loops import rules as loops
+from turnstop.limits.loops.signatures import signature
+from turnstop.limits.state.records import LoopState
+from turnstop.model import ToolCall, ToolResult
 from turnstop.settings.schema import RunLimits
 
 replies = st.lists(st.text("aaab", max_size=5), max_size=25)
@@ -18,7 +18,7 @@ json_values = st.recursive(
 
 
 def calls_of(names):
-    return [Call(name, {}, f"id{position}") for position, name in enumerate(names)]
+    return [ToolCall(name, {}, f"id{position}") for position, name in enumerate(names)]
 
 
 def plain_streaks(replies, limit):
@@ -39,7 +39,7 @@ def plain_streaks(replies, limit):
 
 @given(replies, st.integers(0, 4))
 def test_the_streak_rule_is_its_plain_model(replies, limit):
-    limits, memory = RunLimits(max_consecutive_identical_tool_calls=limit), LoopMemory()
+    limits, memory = RunLimits(max_consecutive_identical_tool_calls=limit), LoopState()
     for reply, expected in zip(replies, plain_streaks(replies, limit), strict=False):
         verdict = loops.judge_calls(memory, calls_of(reply), limits)
         assert ("stop" if verdict.stop else "steer" if verdict.steers else "pass") == expected
@@ -48,7 +48,7 @@ def test_the_streak_rule_is_its_plain_model(replies, limit):
 
 @given(replies, st.integers(1, 4))
 def test_a_call_that_is_let_through_unjudged_never_stops_the_run(replies, limit):
-    limits, memory = RunLimits(max_consecutive_identical_tool_calls=limit), LoopMemory()
+    limits, memory = RunLimits(max_consecutive_identical_tool_calls=limit), LoopState()
     for reply in replies:
         assert not loops.judge_calls(memory, calls_of(reply[: loops.safe_calls(memory, limits)]), limits).stop
         memory = loops.judge_calls(memory, calls_of(reply), limits).memory
@@ -64,7 +64,7 @@ def test_a_call_that_is_let_through_unjudged_never_stops_the_run(replies, limit)
     st.integers(1, 3),
 )
 def test_the_stale_rule_is_its_plain_model(turns, limit):
-    limits, memory = RunLimits(max_consecutive_identical_tool_calls=0, max_stale_turns=limit), LoopMemory()
+    limits, memory = RunLimits(max_consecutive_identical_tool_calls=0, max_stale_turns=limit), LoopState()
     earlier, stale = [], 0
     for turn in turns:
         brought_news = False
@@ -74,7 +74,7 @@ def test_the_stale_rule_is_its_plain_model(turns, limit):
         stale = 0 if brought_news else stale + 1
 
         calls = calls_of([name for name, _ in turn])
-        results = [Result(call.id, text) for call, (_, text) in zip(calls, turn, strict=True)]
+        results = [ToolResult(call.id, text) for call, (_, text) in zip(calls, turn, strict=True)]
         verdict = loops.judge_results(loops.judge_calls(memory, calls, limits).memory, results[::-1], limits)
         assert (bool(verdict.steers), bool(verdict.stop)) == (stale == limit, stale >= 2 * limit)
         memory = verdict.memory
@@ -82,17 +82,17 @@ def test_the_stale_rule_is_its_plain_model(turns, limit):
 
 def test_only_the_last_32_steers_are_remembered():
     def stops_again(others):
-        calls = [Call("ls", number) for number in [*range(others + 1), 0]]
-        return bool(loops.judge_calls(LoopMemory(), calls, RunLimits(max_consecutive_identical_tool_calls=1)).stop)
+        calls = [ToolCall("ls", number) for number in [*range(others + 1), 0]]
+        return bool(loops.judge_calls(LoopState(), calls, RunLimits(max_consecutive_identical_tool_calls=1)).stop)
 
     assert (stops_again(31), stops_again(32)) == (True, False)
 
 
 def test_what_a_conversation_remembers_is_bounded():
-    limits, memory, sizes = RunLimits(max_consecutive_identical_tool_calls=1, max_stale_turns=3), LoopMemory(), []
+    limits, memory, sizes = RunLimits(max_consecutive_identical_tool_calls=1, max_stale_turns=3), LoopState(), []
     for number in range(1000, 2000):
-        memory = loops.judge_calls(memory, [Call("ls", number)], limits).memory
-        memory = loops.judge_results(memory, [Result("", f"Error {number}" * 100)], limits).memory
+        memory = loops.judge_calls(memory, [ToolCall("ls", number)], limits).memory
+        memory = loops.judge_results(memory, [ToolResult("", f"Error {number}" * 100)], limits).memory
         sizes.append(len(repr(memory)))
     assert sizes[500] == sizes[-1] < 10_000
 
@@ -105,6 +105,6 @@ def reversed_keys(value):
 
 @given(json_values, json_values)
 def test_a_signature_is_the_json_value(one, other):
-    assert signature(Call("f", one, "id1")) == signature(Call("f", reversed_keys(one), "id2"))
-    assert signature(Call("f", one)) != signature(Call("g", one))
-    assert one == other or signature(Call("f", one)) != signature(Call("f", other))
+    assert signature(ToolCall("f", one, "id1")) == signature(ToolCall("f", reversed_keys(one), "id2"))
+    assert signature(ToolCall("f", one)) != signature(ToolCall("g", one))
+    assert one == other or signature(ToolCall("f", one)) != signature(ToolCall("f", other))

@@ -17,15 +17,15 @@ def put(store, names, expires, **options):
 def test_a_sweep_frees_what_has_expired_and_nothing_else(store):
     with closing(open_store(store)) as opened:
         lasting = [f"lasting-{number:03}" for number in range(700)]
-        put(opened, lasting, 1000, keep=True)
+        put(opened, lasting, 1000, pinned=True)
         put(opened, [f"old-{number}" for number in range(1200)], 100)
         for now in [50] + [500] * 20:  # the first finds nothing, and the others each look at a stretch
             opened.sweep(now)
-        assert [rank for rank, _ in opened.ranked("~", 5000, now=0)] == lasting[::-1]
+        assert [rank for rank, _ in opened.scan("~", 5000, now=0)] == lasting[::-1]
 
 
 def test_a_full_memory_store_keeps_its_stops():
     store = MemoryStore(capacity=10)
-    put(store, ["stop"], 100, keep=True)
+    put(store, ["stop"], 100, pinned=True)
     put(store, [f"run-{number:02}" for number in range(50)], 100)
-    assert [rank for rank, _ in store.ranked("~", 99, 0)] == ["stop", *(f"run-{n}" for n in range(49, 39, -1))]
+    assert [rank for rank, _ in store.scan("~", 99, 0)] == ["stop", *(f"run-{n}" for n in range(49, 39, -1))]

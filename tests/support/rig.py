@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.agent import Agent, send
 from tests.support.provider import APIS, Say
-from turnstop.server.proxy import Proxy
+from turnstop.server.app import App
 from turnstop.settings.load import load_settings
 from turnstop.settings.schema import PUBLIC_URLS
 
@@ -117,7 +117,7 @@ def on_loopback(provider_url, settings):
 async def in_process(provider_url, clock=time.time, **settings):
     events = []
     sink = [lambda event: events.append(msgspec.to_builtins(event))]
-    proxy = Proxy(load_settings(on_loopback(provider_url, settings)), sink, clock=clock)
+    proxy = App(load_settings(on_loopback(provider_url, settings)), sink, clock=clock)
     proxy.drain_seconds = 0
     async with proxy, client() as http:
         rig = Rig(http, proxy.url, proxy.admin_url, events)

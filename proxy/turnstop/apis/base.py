@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import ClassVar
 
-from turnstop.apis import loose
+from turnstop.apis import lenient_json
 from turnstop.apis.document import Document, Layout
-from turnstop.apis.loose import Object
-from turnstop.facts import Call, Prompt, Reply, Usage
+from turnstop.apis.lenient_json import Object
+from turnstop.model import ModelRequest, Reply, ToolCall, Usage
 
 _TEXT_KEPT = 4096
 
 
-class Kind(Enum):
+class EventKind(Enum):
     """What a stream event means for the order in which it may be sent."""
 
     CONTENT = auto()  # stays in order
-    ASIDE = auto()  # may overtake tool calls that are held back
+    UNORDERED = auto()  # may overtake tool calls that are held back
     USAGE_ONLY = auto()  # exists only because usage was asked for
-    CLOSING = auto()  # the client acts on it, so the turn is stored first
+    TERMINAL = auto()  # the client acts on it, so the turn is stored first
 
 
 class Reader(ABC):
@@ -32,34 +32,34 @@ class Reader(ABC):
         self.call_open = False
         self.complete = self.answered = self.failed = self.queued = False
 
-    def skim(self, data: bytes) -> int:
+    def read_text_events(self, data: bytes) -> int:
         """Take text events from the start of a stream's next bytes, and return how many bytes that was."""
         return 0
 
     @abstractmethod
-    def event(self, event: Object) -> Kind:
+    def event(self, event: Object) -> EventKind:
         """Take one event of a stream."""
 
     @abstractmethod
-    def whole(self, body: Object) -> None:
+    def read_body(self, body: Object) -> None:
         """Take a reply that was not streamed."""
 
     @abstractmethod
-    def calls(self) -> list[Call]: ...
+    def calls(self) -> list[ToolCall]: ...
 
     @abstractmethod
     def usage(self) -> Sequence[Usage]:
         """What the provider has reported so far; empty if nothing."""
 
-    def other(self, data: bytes) -> Kind:
+    def other(self, data: bytes) -> EventKind:
         """Take an event whose data is no JSON object."""
         self.characters += len(data)
-        return Kind.CONTENT
+        return EventKind.CONTENT
 
     def ended(self) -> None:  # noqa: B027
         """No more will be read, and not through a fault of the provider's."""
 
-    def say(self, text: str) -> None:
+    def add_text(self, text: str) -> None:
         self.characters += len(text)
         if len(self.text) < _TEXT_KEPT:
             self.text += text[: _TEXT_KEPT - len(self.text)]
@@ -94,7 +94,7 @@ class Api(ABC):
     pause_before_error: ClassVar[float] = 0
 
     @abstractmethod
-    def prompt(self, document: Document, path: str) -> Prompt: ...
+    def prompt(self, document: Document, path: str) -> ModelRequest: ...
 
     @abstractmethod
     def reader(self) -> Reader: ...
@@ -128,4 +128,4 @@ class Api(ABC):
 
 
 def sse_event(data: Object, name: str = "") -> bytes:
-    return (f"event: {name}\n".encode() if name else b"") + b"data: " + bytes(loose.encode(data)) + b"\n\n"
+    return (f"event: {name}\n".encode() if name else b"") + b"data: " + bytes(lenient_json.encode(data)) + b"\n\n"

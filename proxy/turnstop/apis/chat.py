@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from turnstop.apis import loose
-from turnstop.apis.base import Kind, Reader, sse_event
+from turnstop.apis import lenient_json
+from turnstop.apis.base import EventKind, Reader, sse_event
 from turnstop.apis.document import Document, History, Layout
-from turnstop.apis.loose import Object, number, obj, objects, text, texts, tokens
+from turnstop.apis.lenient_json import Object, number, obj, objects, text, texts, tokens
 from turnstop.apis.openai import OpenAiApi
-from turnstop.apis.skimming import TextEvents
-from turnstop.facts import Call, Entry, Prompt, Result, Usage
+from turnstop.apis.text_fast_path import TextEvents
+from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult, Usage
 
 # These refuse a user message straight after a tool message.
 _MISTRAL_FAMILY = re.compile(r"(mis|mix|codes|devs|magis|minis|pix)tral", re.IGNORECASE)
@@ -24,12 +24,12 @@ class Chat(OpenAiApi):
     layout = Layout("messages", "model tools functions max_completion_tokens max_tokens n stream stream_options")
     refusal_status = 402
 
-    def prompt(self, document: Document, path: str) -> Prompt:
-        entries: Sequence[Entry] = History(document.items, _entry)
+    def prompt(self, document: Document, path: str) -> ModelRequest:
+        entries: Sequence[HistoryItem] = History(document.items, _entry)
         if not entries:
-            entries = [Entry("user", texts(document.get("prompt")), sealed=True)]
+            entries = [HistoryItem("user", texts(document.get("prompt")), forbids_note=True)]
         cap = number(document.get("max_completion_tokens")) or number(document.get("max_tokens"))
-        return Prompt(
+        return ModelRequest(
             model=text(document.get("model")),
             entries=entries,
             system=b"",
@@ -64,17 +64,21 @@ class Chat(OpenAiApi):
         return sse_event(self.error(status, code, message))
 
 
-def _entry(item: Any) -> Entry:
+def _entry(item: Any) -> HistoryItem:
     message = obj(item)
     role, content = message.get("role"), message.get("content")
     if role == "assistant":
         calls = [
-            Call(name, loose.arguments(given), call_id) for _, call_id, name, given in _call_pieces(message) if name
+            ToolCall(name, lenient_json.arguments(given), call_id)
+            for _, call_id, name, given in _call_pieces(message)
+            if name
         ]
-        return Entry("model", texts(content), calls)
+        return HistoryItem("model", texts(content), calls)
     if role in ("tool", "function"):
-        return Entry("user", results=[Result(text(message.get("tool_call_id")), loose.result_text(content))])
-    return Entry("user" if role == "user" else "system", texts(content))
+        return HistoryItem(
+            "user", results=[ToolResult(text(message.get("tool_call_id")), lenient_json.result_text(content))]
+        )
+    return HistoryItem("user" if role == "user" else "system", texts(content))
 
 
 def _call_pieces(message: Object) -> list[tuple[int | None, str, str, object]]:
@@ -92,7 +96,7 @@ def _call_pieces(message: Object) -> list[tuple[int | None, str, str, object]]:
 
 
 @dataclass
-class _Draft:
+class _PartialCall:
     choice: int
     id: str
     name: str
@@ -102,7 +106,9 @@ class _Draft:
         """Whether a piece begins another call. Some hosts give no index, or the same one to every call."""
         if not name or (index is not None and call_id in ("", self.id)):
             return False
-        return isinstance(loose.parse("".join(self.pieces)), dict) or (not self.pieces and call_id not in ("", self.id))
+        return isinstance(lenient_json.parse("".join(self.pieces)), dict) or (
+            not self.pieces and call_id not in ("", self.id)
+        )
 
 
 class _TextDelta(Struct, gc=False):
@@ -135,35 +141,35 @@ class ChatReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._usage: Object = {}
-        self._drafts: list[_Draft] = []
-        self._latest: dict[tuple[int, int | None], _Draft] = {}
+        self._drafts: list[_PartialCall] = []
+        self._latest: dict[tuple[int, int | None], _PartialCall] = {}
         self._finished = False
 
-    def skim(self, data: bytes) -> int:
+    def read_text_events(self, data: bytes) -> int:
         chunks, length = _TEXT_CHUNKS.leading(data)
         self.model = next((chunk.model for chunk in reversed(chunks) if chunk.model), self.model)
-        self.say("".join([chunk.choices[0].delta.content for chunk in chunks]))
+        self.add_text("".join([chunk.choices[0].delta.content for chunk in chunks]))
         return length
 
-    def event(self, event: Object) -> Kind:
-        kind = Kind.CONTENT
+    def event(self, event: Object) -> EventKind:
+        kind = EventKind.CONTENT
         for choice in (choices := objects(event.get("choices"))):
             if self._choice(choice, obj(choice.get("delta")), streamed=True) and len(choices) == 1:
-                kind = Kind.ASIDE
+                kind = EventKind.UNORDERED
         if self._envelope(event) and not choices and not self.failed:
-            return Kind.USAGE_ONLY
+            return EventKind.USAGE_ONLY
         return kind
 
-    def other(self, data: bytes) -> Kind:
+    def other(self, data: bytes) -> EventKind:
         if data.strip() != b"[DONE]":
             return super().other(data)
         self.complete, self.call_open = True, False
-        return Kind.CLOSING
+        return EventKind.TERMINAL
 
     def ended(self) -> None:
         self.complete |= self._finished  # some hosts send no [DONE]
 
-    def whole(self, body: Object) -> None:
+    def read_body(self, body: Object) -> None:
         for choice in objects(body.get("choices")):
             self._choice(choice, obj(choice.get("message")), streamed=False)
         self._envelope(body)
@@ -183,7 +189,7 @@ class ChatReader(Reader):
         position = number(choice.get("index")) or 0
         said = "".join(texts(message.get("content") or choice.get("text")))
         if position == 0:
-            self.say(said)
+            self.add_text(said)
         else:
             self.characters += len(said)
         self.characters += len(text(message.get("reasoning_content") or message.get("reasoning")))
@@ -191,12 +197,12 @@ class ChatReader(Reader):
         for index, call_id, name, given in pieces:
             draft = self._latest.get((position, index))
             if draft is None or not streamed or draft.is_followed_by(index, call_id, name):
-                draft = self._latest[position, index] = _Draft(position, call_id, name)
+                draft = self._latest[position, index] = _PartialCall(position, call_id, name)
                 self._drafts.append(draft)
                 self.calls_begun += 1
             draft.id, draft.name = draft.id or call_id, draft.name or name
             if given:
-                draft.pieces.append(given if isinstance(given, str) else bytes(loose.encode(given)).decode())
+                draft.pieces.append(given if isinstance(given, str) else bytes(lenient_json.encode(given)).decode())
                 self.characters += len(draft.pieces[-1])
             self.call_open = True  # only [DONE] shows that no more arguments will come
         if finish := choice.get("finish_reason"):
@@ -204,9 +210,9 @@ class ChatReader(Reader):
             self.answered = finish in ("stop", "eos", "end_turn")
         return bool(said) and not pieces and not finish
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[ToolCall]:
         return [
-            Call(draft.name, loose.arguments("".join(draft.pieces)), draft.id, alternative=draft.choice > 0)
+            ToolCall(draft.name, lenient_json.arguments("".join(draft.pieces)), draft.id, alternative=draft.choice > 0)
             for draft in sorted(self._drafts, key=lambda draft: draft.choice)
             if draft.name
         ]

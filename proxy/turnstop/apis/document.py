@@ -6,9 +6,9 @@ from typing import Any, TypedDict, overload
 
 import msgspec
 
-from turnstop.apis import loose
-from turnstop.apis.loose import Raw
-from turnstop.facts import Entry
+from turnstop.apis import lenient_json
+from turnstop.apis.lenient_json import Raw
+from turnstop.model import HistoryItem
 
 _SAMPLE_STEP = 8192
 _BASE64 = re.compile(rb"(?=[^ ]{0,99}[A-Z])(?=[^ ]{0,99}[0-9])[A-Za-z0-9+/_-]{256}")
@@ -36,13 +36,13 @@ class Document:
         try:
             self._fields: dict[str, Any] = self._layout.split(self._body)
         except ValueError:  # a history that is no array, or JSON that only the lenient reader takes
-            return loose.split_array(self._every_field().get(self._layout.history, Raw(b"null")))
+            return lenient_json.split_array(self._every_field().get(self._layout.history, Raw(b"null")))
         items: list[Raw] = self._fields.pop(self._layout.history, [])
         return items
 
     def _every_field(self) -> dict[str, Raw]:
         if not self._has_every_field:
-            self._fields, self._has_every_field = loose.split_object(self._body), True
+            self._fields, self._has_every_field = lenient_json.split_object(self._body), True
         return self._fields
 
     def _field(self, key: str) -> Raw | None:
@@ -50,7 +50,7 @@ class Document:
 
     def get(self, key: str) -> Any:
         raw = self._field(key)
-        return None if raw is None else loose.parse(raw)
+        return None if raw is None else lenient_json.parse(raw)
 
     def raw(self, key: str) -> bytes:
         return bytes(self._field(key) or b"")
@@ -58,21 +58,21 @@ class Document:
     def has(self, key: str) -> bool:
         """Whether the field holds anything, without decoding a long one."""
         raw = self._field(key)
-        return raw is not None and (len(raw) > 32 or bool(loose.parse(raw)))
+        return raw is not None and (len(raw) > 32 or bool(lenient_json.parse(raw)))
 
     def set(self, key: str, value: object) -> None:
-        self._every_field()[key] = loose.encode(value)
+        self._every_field()[key] = lenient_json.encode(value)
         self._edited = True
 
     def item(self, index: int) -> Any:
-        return loose.parse(self.items[index])
+        return lenient_json.parse(self.items[index])
 
     def replace_item(self, index: int, *values: object) -> None:
-        self.items[index : index + 1] = map(loose.encode, values)
+        self.items[index : index + 1] = map(lenient_json.encode, values)
         self._history_edited = True
 
     def insert_item(self, index: int, value: object) -> None:
-        self.items.insert(index, loose.encode(value))
+        self.items.insert(index, lenient_json.encode(value))
         self._history_edited = True
 
     def to_bytes(self) -> bytes:
@@ -81,7 +81,7 @@ class Document:
             return self._body
         pieces: list[bytes | Raw] = []
         for key, value in self._every_field().items():
-            pieces += (b"," if pieces else b"{", loose.encode(key), b":")
+            pieces += (b"," if pieces else b"{", lenient_json.encode(key), b":")
             if self._history_edited and key == self._layout.history:
                 pieces += (b"[", b",".join(self.items), b"]")
             else:
@@ -95,25 +95,25 @@ class Document:
         return (len(body) - opaque + 3) // 4 + opaque // 100
 
 
-class History(Sequence[Entry]):
+class History(Sequence[HistoryItem]):
     """Entries that are decoded when first asked for. Most turns look at the two ends only."""
 
-    def __init__(self, items: Sequence[Raw], read: Callable[[Any], Entry]) -> None:
+    def __init__(self, items: Sequence[Raw], read: Callable[[Any], HistoryItem]) -> None:
         self._items = tuple(items)
         self._read = read
-        self._entries: dict[int, Entry] = {}
+        self._entries: dict[int, HistoryItem] = {}
 
     def __len__(self) -> int:
         return len(self._items)
 
     @overload
-    def __getitem__(self, index: int) -> Entry: ...
+    def __getitem__(self, index: int) -> HistoryItem: ...
     @overload
-    def __getitem__(self, index: slice) -> Sequence[Entry]: ...
-    def __getitem__(self, index: int | slice) -> Entry | Sequence[Entry]:
+    def __getitem__(self, index: slice) -> Sequence[HistoryItem]: ...
+    def __getitem__(self, index: int | slice) -> HistoryItem | Sequence[HistoryItem]:
         if isinstance(index, slice):
             return [self[at] for at in range(*index.indices(len(self._items)))]
         entry = self._entries.get(index)
         if entry is None:
-            entry = self._entries[index] = self._read(loose.parse(self._items[index]))
+            entry = self._entries[index] = self._read(lenient_json.parse(self._items[index]))
         return entry

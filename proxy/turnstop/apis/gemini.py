@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from turnstop.apis import loose, model_path
-from turnstop.apis.base import Api, Kind, Reader
+from turnstop.apis import lenient_json, model_path
+from turnstop.apis.base import Api, EventKind, Reader
 from turnstop.apis.document import Document, History, Layout
-from turnstop.apis.loose import Object, number, obj, objects, text, tokens
-from turnstop.facts import Call, Entry, Prompt, Result, Usage
+from turnstop.apis.lenient_json import Object, number, obj, objects, text, tokens
+from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult, Usage
 
 _STATUSES = {401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
 _PATH_STEP = re.compile(r"""\[(\d{1,9})\]|\[['"](.*?)['"]\]|\.([^.\[]+)""")
@@ -22,9 +22,9 @@ class Gemini(Api):
     refusal_status = 400
     pause_before_error = 0.03  # Google's JavaScript SDK knows an error only when a read brings it alone
 
-    def prompt(self, document: Document, path: str) -> Prompt:
+    def prompt(self, document: Document, path: str) -> ModelRequest:
         config = obj(document.get("generationConfig") or document.get("generation_config"))
-        return Prompt(
+        return ModelRequest(
             model=model_path.model_in(path),
             entries=History(document.items, _entry),
             system=document.raw("systemInstruction") or document.raw("system_instruction"),
@@ -57,12 +57,12 @@ class Gemini(Api):
 
     def stream_error(self, status: int, code: str, message: str, reader: Reader) -> bytes:
         """Bare JSON, as Google sends it. Gemini CLI ignores an error that is framed as an event."""
-        return bytes(loose.encode(self.error(status, code, message))) + b"\n"
+        return bytes(lenient_json.encode(self.error(status, code, message))) + b"\n"
 
 
 def _offers_tools(tools: bytes) -> bool:
     """`[{"functionDeclarations": []}]` offers none."""
-    return len(tools) > 64 or any(value != [] for tool in objects(loose.parse(tools)) for value in tool.values())
+    return len(tools) > 64 or any(value != [] for tool in objects(lenient_json.parse(tools)) for value in tool.values())
 
 
 def _call_id(part: Object) -> str:
@@ -70,25 +70,25 @@ def _call_id(part: Object) -> str:
     return text(part.get("id")).rpartition("__")[2]
 
 
-def _result(part: Object) -> Result:
+def _result(part: Object) -> ToolResult:
     response = obj(part.get("response"))
     content = next(iter(response.values())) if len(response) == 1 else response
-    media = loose.result_text(part["parts"]) if "parts" in part else ""
-    return Result(_call_id(part), loose.result_text(content) + media, bool(response.get("error")))
+    media = lenient_json.result_text(part["parts"]) if "parts" in part else ""
+    return ToolResult(_call_id(part), lenient_json.result_text(content) + media, bool(response.get("error")))
 
 
-def _entry(item: Any) -> Entry:
+def _entry(item: Any) -> HistoryItem:
     content = obj(item)
     said, calls, results = [], [], []
     given = content.get("parts")
     for part in objects(given if isinstance(given, list) else [given]):
         if call := obj(part.get("functionCall") or part.get("function_call")):
-            calls.append(Call(text(call.get("name")), loose.arguments(call.get("args")), _call_id(call)))
+            calls.append(ToolCall(text(call.get("name")), lenient_json.arguments(call.get("args")), _call_id(call)))
         elif response := obj(part.get("functionResponse") or part.get("function_response")):
             results.append(_result(response))
         elif not part.get("thought"):
             said.append(text(part.get("text")))
-    return Entry("model" if content.get("role") == "model" else "user", said, calls, results)
+    return HistoryItem("model" if content.get("role") == "model" else "user", said, calls, results)
 
 
 class GeminiReader(Reader):
@@ -97,9 +97,9 @@ class GeminiReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._usage: Object = {}
-        self._calls: list[Call] = []
+        self._calls: list[ToolCall] = []
 
-    def event(self, event: Object) -> Kind:
+    def event(self, event: Object) -> EventKind:
         self.model = text(event.get("modelVersion")) or self.model
         usage = {key: value for key, value in obj(event.get("usageMetadata")).items() if value is not None}
         # A report with a prompt and a total is whole: a count that it leaves out is zero, not as it was.
@@ -114,26 +114,28 @@ class GeminiReader(Reader):
                 elif part.get("thought") or alternative:
                     self.characters += len(text(part.get("text")))
                 else:
-                    self.say(text(part.get("text")))
+                    self.add_text(text(part.get("text")))
             if reason := candidate.get("finishReason"):
                 self.complete, self.call_open = True, False
                 self.answered = reason in ("STOP", 1)
-        return Kind.CONTENT
+        return EventKind.CONTENT
 
-    def whole(self, body: Object) -> None:
+    def read_body(self, body: Object) -> None:
         self.event(body)
         self.complete = True
 
     def _call_part(self, part: Object, alternative: bool) -> None:
         if name := text(part.get("name")):
-            self._calls.append(Call(name, loose.arguments(part.get("args")), _call_id(part), alternative=alternative))
+            self._calls.append(
+                ToolCall(name, lenient_json.arguments(part.get("args")), _call_id(part), alternative=alternative)
+            )
             self.calls_begun += 1
         for piece in objects(part.get("partialArgs")) if self._calls else ():
             _add_argument(self._calls[-1].arguments, piece)
-        self.characters += len(loose.encode(part))
+        self.characters += len(lenient_json.encode(part))
         self.call_open = part.get("willContinue") is True
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[ToolCall]:
         return list(self._calls)
 
     def usage(self) -> Sequence[Usage]:

@@ -6,12 +6,12 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstop.apis import loose, model_path
-from turnstop.apis.base import Api, Kind, Reader, sse_event
+from turnstop.apis import lenient_json, model_path
+from turnstop.apis.base import Api, EventKind, Reader, sse_event
 from turnstop.apis.document import Document, History, Layout
-from turnstop.apis.loose import Object, number, obj, objects, text, texts, tokens
-from turnstop.apis.skimming import TextEvents
-from turnstop.facts import Call, Entry, Prompt, Result, Usage
+from turnstop.apis.lenient_json import Object, number, obj, objects, text, texts, tokens
+from turnstop.apis.text_fast_path import TextEvents
+from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult, Usage
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -29,8 +29,8 @@ class Messages(Api):
     layout = Layout("messages", "model system tools max_tokens")
     refusal_status = 402
 
-    def prompt(self, document: Document, path: str) -> Prompt:
-        return Prompt(
+    def prompt(self, document: Document, path: str) -> ModelRequest:
+        return ModelRequest(
             model=model_path.model_in(path) or text(document.get("model")),
             entries=History(document.items, _entry),
             system=document.raw("system"),
@@ -69,24 +69,28 @@ class Messages(Api):
         return sse_event(self.error(status, code, message), "error")
 
 
-def _call(block: Object) -> Call:
-    return Call(text(block.get("name")), loose.arguments(block.get("input")), text(block.get("id")))
+def _call(block: Object) -> ToolCall:
+    return ToolCall(text(block.get("name")), lenient_json.arguments(block.get("input")), text(block.get("id")))
 
 
-def _entry(item: Any) -> Entry:
+def _entry(item: Any) -> HistoryItem:
     message = obj(item)
     role, content = message.get("role"), message.get("content")
     if role == "assistant":
         uses = [block for block in objects(content) if block.get("type") == "tool_use"]
         # The results of calls made from server-side code must stand alone in their message.
         from_code = any(obj(use.get("caller")).get("type", "direct") != "direct" for use in uses)
-        return Entry("model", texts(content), [_call(use) for use in uses], sealed=from_code)
+        return HistoryItem("model", texts(content), [_call(use) for use in uses], forbids_note=from_code)
     results = [
-        Result(text(block.get("tool_use_id")), loose.result_text(block.get("content")), block.get("is_error") is True)
+        ToolResult(
+            text(block.get("tool_use_id")),
+            lenient_json.result_text(block.get("content")),
+            block.get("is_error") is True,
+        )
         for block in objects(content)
         if block.get("type") == "tool_result"
     ]
-    return Entry("user" if role == "user" else "system", texts(content), results=results)
+    return HistoryItem("user" if role == "user" else "system", texts(content), results=results)
 
 
 class _TextDelta(Struct, gc=False):
@@ -107,26 +111,26 @@ class MessagesReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._usage: Object = {}
-        self._calls: list[Call] = []
-        self._open: dict[int | None, tuple[Call, list[str]]] = {}
+        self._calls: list[ToolCall] = []
+        self._open: dict[int | None, tuple[ToolCall, list[str]]] = {}
 
-    def skim(self, data: bytes) -> int:
+    def read_text_events(self, data: bytes) -> int:
         events, length = _TEXT_EVENTS.leading(data)
-        self.say("".join([event.delta.text for event in events]))
+        self.add_text("".join([event.delta.text for event in events]))
         return length
 
-    def event(self, event: Object) -> Kind:
+    def event(self, event: Object) -> EventKind:
         kind, index = event.get("type"), number(event.get("index"))
         if kind == "content_block_delta":
             delta = obj(event.get("delta"))
-            self.say(text(delta.get("text")))
+            self.add_text(text(delta.get("text")))
             piece = text(delta.get("partial_json") or delta.get("thinking"))
             self.characters += len(piece)
             if index in self._open:
                 self._open[index][1].append(piece)
         elif kind == "content_block_start":
             block = obj(event.get("content_block"))
-            self.say(text(block.get("text")))
+            self.add_text(text(block.get("text")))
             if block.get("type") == "tool_use":
                 self._open[index] = (_call(block), [])
                 self.calls_begun += 1
@@ -134,23 +138,23 @@ class MessagesReader(Reader):
             call, pieces = self._open.pop(index)
             if not event.get("incomplete"):
                 given = "".join(pieces)
-                self._calls.append(replace(call, arguments=loose.arguments(given)) if given else call)
+                self._calls.append(replace(call, arguments=lenient_json.arguments(given)) if given else call)
         elif kind == "message_start":
             self._message(obj(event.get("message")))
         elif kind == "message_delta":
             self._message({"usage": event.get("usage")} | obj(event.get("delta")))
         elif kind == "message_stop":
             self.complete = True
-            return Kind.CLOSING
+            return EventKind.TERMINAL
         elif kind == "error":
             self.failed = True
-            return Kind.CLOSING
+            return EventKind.TERMINAL
         elif kind == "ping":
-            return Kind.ASIDE
+            return EventKind.UNORDERED
         self.call_open = bool(self._open)
-        return Kind.CONTENT
+        return EventKind.CONTENT
 
-    def whole(self, body: Object) -> None:
+    def read_body(self, body: Object) -> None:
         self._message(body)
         self.complete, self.failed = True, body.get("type") == "error"
 
@@ -160,12 +164,12 @@ class MessagesReader(Reader):
         if reason := message.get("stop_reason"):
             self.answered = reason in ("end_turn", "stop_sequence", "refusal")
         for block in objects(message.get("content")):
-            self.say(text(block.get("text")))
+            self.add_text(text(block.get("text")))
             if block.get("type") == "tool_use":
                 self._calls.append(_call(block))
                 self.calls_begun += 1
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[ToolCall]:
         return list(self._calls)
 
     def usage(self) -> Sequence[Usage]:

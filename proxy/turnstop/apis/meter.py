@@ -6,10 +6,10 @@ stop the run, until they are judged; the closing event, until the turn is stored
 
 from collections.abc import Callable, Sequence
 
-from turnstop.apis import loose
-from turnstop.apis.base import Api, Kind
+from turnstop.apis import lenient_json
+from turnstop.apis.base import Api, EventKind
 from turnstop.apis.framing import Frame, Framer, JsonArray, ServerSentEvents, WholeBody, event_data
-from turnstop.facts import Call
+from turnstop.model import ToolCall
 
 MAX_WAITING_BYTES = 128 << 20
 
@@ -25,7 +25,7 @@ class Meter:
         *,
         hide_usage: bool = False,
         safe_calls: int | None = None,
-        would_stop: Callable[[Sequence[Call]], object] = lambda calls: None,
+        would_stop: Callable[[Sequence[ToolCall]], object] = lambda calls: None,
     ) -> None:
         """The first `safe_calls` calls of a reply cannot stop the run; None if no call can."""
         self.reader = api.reader()
@@ -50,7 +50,9 @@ class Meter:
             self._framer = {b"{": WholeBody, b"[": JsonArray}.get(first, ServerSentEvents)()
             self._blanks = b""
         # While nothing waits, text may go at once.
-        skimmed = 0 if self._framer.pending or self._held or self.reader.call_open else self.reader.skim(data)
+        skimmed = (
+            0 if self._framer.pending or self._held or self.reader.call_open else self.reader.read_text_events(data)
+        )
         ready = data[:skimmed]
         if skimmed < len(data):
             ready += b"".join([self._take(frame) for frame in self._framer.feed(data[skimmed:])])
@@ -63,18 +65,18 @@ class Meter:
         raw, data = frame
         reader = self.reader
         if self.closed:
-            kind = Kind.CLOSING
+            kind = EventKind.TERMINAL
         elif data is None:
-            kind = Kind.ASIDE
-        elif isinstance(event := loose.parse(data), dict):
+            kind = EventKind.UNORDERED
+        elif isinstance(event := lenient_json.parse(data), dict):
             kind = reader.event(event)
         else:
             kind = reader.other(data)
-        if kind is Kind.ASIDE:
+        if kind is EventKind.UNORDERED:
             return raw
-        if kind is Kind.USAGE_ONLY and self._hide_usage:
+        if kind is EventKind.USAGE_ONLY and self._hide_usage:
             return b""
-        if kind is Kind.CLOSING:
+        if kind is EventKind.TERMINAL:
             self.closed = True
         elif self._safe_calls is None or reader.calls_begun <= self._safe_calls:
             return raw
@@ -91,8 +93,8 @@ class Meter:
         """The provider has closed the reply properly."""
         framer = self._framer
         rest = bytes(framer.pending) if framer else self._blanks
-        if isinstance(framer, WholeBody) and isinstance(body := loose.parse(rest), dict):
-            self.reader.whole(body)
+        if isinstance(framer, WholeBody) and isinstance(body := lenient_json.parse(rest), dict):
+            self.reader.read_body(body)
             self._held += rest
         elif isinstance(framer, ServerSentEvents) and (data := event_data(rest)) is not None:
             last = self._take((rest, data))  # an event that lacks its blank line
@@ -116,4 +118,8 @@ class Meter:
         """What ends this stream with an error, in place of all that is held back."""
         if not isinstance(self._framer, JsonArray):
             return self._api.stream_error(status, code, message, self.reader)
-        return (b"," if self._sent_any else b"[") + bytes(loose.encode(self._api.error(status, code, message))) + b"]"
+        return (
+            (b"," if self._sent_any else b"[")
+            + bytes(lenient_json.encode(self._api.error(status, code, message)))
+            + b"]"
+        )

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from turnstop.apis.base import Api
 from turnstop.apis.document import Document
-from turnstop.apis.loose import Object
+from turnstop.apis.lenient_json import Object
 
 _DEPLOYMENT = re.compile(r"(?<=/deployments/)[^/]+", re.IGNORECASE)
 

@@ -5,13 +5,13 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from turnstop.apis import loose
-from turnstop.apis.base import Kind, Reader, sse_event
+from turnstop.apis import lenient_json
+from turnstop.apis.base import EventKind, Reader, sse_event
 from turnstop.apis.document import Document, History, Layout
-from turnstop.apis.loose import Object, number, obj, objects, text, texts, tokens
+from turnstop.apis.lenient_json import Object, number, obj, objects, text, texts, tokens
 from turnstop.apis.openai import OpenAiApi
-from turnstop.apis.skimming import TextEvents
-from turnstop.facts import Call, Entry, Prompt, Result, Usage
+from turnstop.apis.text_fast_path import TextEvents
+from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult, Usage
 
 _NAMELESS_CALLS = ("local_shell_call", "shell_call", "computer_call", "apply_patch_call", "tool_search_call")
 # xAI runs these itself, though it streams them as custom tool calls.
@@ -26,11 +26,11 @@ class Responses(OpenAiApi):
     )
     refusal_status = 400
 
-    def prompt(self, document: Document, path: str) -> Prompt:
+    def prompt(self, document: Document, path: str) -> ModelRequest:
         given = document.get("conversation")
         conversation = text(given) or text(obj(given).get("id"))
         in_first_item = bool(document.items) and bool(obj(document.item(0)).get("tools"))
-        return Prompt(
+        return ModelRequest(
             model=text(document.get("model")),
             entries=History(document.items, _entry),
             system=document.raw("instructions"),
@@ -64,37 +64,39 @@ class Responses(OpenAiApi):
         return sse_event(event | self.error(status, code, message), "response.failed")
 
 
-def _call(item: Object) -> Call | None:
+def _call(item: Object) -> ToolCall | None:
     """The call in an item, if it is the client's to run."""
     kind, name = item.get("type"), text(item.get("name"))
     call_id, namespace = text(item.get("call_id")), text(item.get("namespace"))
     if kind == "function_call":
-        return Call(name, loose.arguments(item.get("arguments")), call_id, namespace)
+        return ToolCall(name, lenient_json.arguments(item.get("arguments")), call_id, namespace)
     if kind == "custom_tool_call" and name not in _X_SEARCHES:
-        return Call(name, item.get("input") or "", call_id, namespace)
+        return ToolCall(name, item.get("input") or "", call_id, namespace)
     if kind not in _NAMELESS_CALLS or text(obj(item.get("environment")).get("type")).startswith("container"):
         return None
     if kind == "tool_search_call" and item.get("execution") != "client":
         return None
     given = item.get("action") or item.get("actions") or item.get("operation") or item.get("arguments")
-    return Call(kind, loose.arguments(given), call_id)
+    return ToolCall(kind, lenient_json.arguments(given), call_id)
 
 
-def _entry(given: Any) -> Entry:
+def _entry(given: Any) -> HistoryItem:
     if isinstance(given, str):
-        return Entry("user", [given])
+        return HistoryItem("user", [given])
     item = obj(given)
     kind, role = text(item.get("type")), item.get("role")
     if call := _call(item):
-        return Entry("model", calls=[call])
+        return HistoryItem("model", calls=[call])
     if kind.endswith("_output") and item.get("execution") != "server" and kind != "program_output":
-        output = loose.result_text(item.get("output", item.get("tools")))
-        return Entry("user", results=[Result(text(item.get("call_id")), output, item.get("status") == "failed")])
+        output = lenient_json.result_text(item.get("output", item.get("tools")))
+        return HistoryItem(
+            "user", results=[ToolResult(text(item.get("call_id")), output, item.get("status") == "failed")]
+        )
     if role == "assistant":
-        return Entry("model", texts(item.get("content")))
+        return HistoryItem("model", texts(item.get("content")))
     if kind == "reasoning" or kind.endswith(("_call", "_output")):
-        return Entry("model")
-    return Entry("user" if role == "user" else "system", texts(item.get("content")))
+        return HistoryItem("model")
+    return HistoryItem("user" if role == "user" else "system", texts(item.get("content")))
 
 
 class _TextEvent(Struct, gc=False):
@@ -111,36 +113,36 @@ class ResponsesReader(Reader):
         super().__init__()
         self.sequence = -1
         self._usage: Object = {}
-        self._calls: list[Call] = []
+        self._calls: list[ToolCall] = []
         self._open: set[int | None] = set()
         self._awaits_approval = False
 
-    def skim(self, data: bytes) -> int:
+    def read_text_events(self, data: bytes) -> int:
         events, length = _TEXT_EVENTS.leading(data)
         if events:
             self.sequence = events[-1].sequence_number
-            self.say("".join([event.delta for event in events]))
+            self.add_text("".join([event.delta for event in events]))
         return length
 
-    def event(self, event: Object) -> Kind:
+    def event(self, event: Object) -> EventKind:
         kind = text(event.get("type"))
         self.sequence = number(event.get("sequence_number")) or self.sequence + 1
         if kind == "response.output_text.delta":
-            self.say(text(event.get("delta")))
+            self.add_text(text(event.get("delta")))
         elif kind.endswith(".delta"):
             self.characters += len(text(event.get("delta")))
         elif kind in ("response.output_item.added", "response.output_item.done"):
             self._item_event(obj(event.get("item")), number(event.get("output_index")), kind.endswith("done"))
         elif kind in _CLOSING_EVENTS:
-            self.whole(obj(event.get("response")), status=kind.removeprefix("response."))
-            return Kind.CLOSING
+            self.read_body(obj(event.get("response")), status=kind.removeprefix("response."))
+            return EventKind.TERMINAL
         elif kind == "error":
             self.failed = True
         elif kind in ("keepalive", "ping"):
-            return Kind.ASIDE
+            return EventKind.UNORDERED
         elif response := obj(event.get("response")):
             self._envelope(response)
-        return Kind.CONTENT
+        return EventKind.CONTENT
 
     def _item_event(self, item: Object, index: int | None, done: bool) -> None:
         if _call(item) and index not in self._open:
@@ -151,7 +153,7 @@ class ResponsesReader(Reader):
             self._take(item, self._calls)
         self.call_open = bool(self._open)
 
-    def _take(self, item: Object, calls: list[Call]) -> None:
+    def _take(self, item: Object, calls: list[ToolCall]) -> None:
         kind = text(item.get("type"))
         if call := _call(item):
             calls.append(call)
@@ -164,10 +166,10 @@ class ResponsesReader(Reader):
         self.model = text(response.get("model")) or self.model
         self._usage = obj(response.get("usage")) or self._usage
 
-    def whole(self, body: Object, status: str = "") -> None:
+    def read_body(self, body: Object, status: str = "") -> None:
         self._envelope(body)
         status = status or text(body.get("status"))
-        calls: list[Call] = []
+        calls: list[ToolCall] = []
         said = ""
         for item in objects(body.get("output")):
             self._take(item, calls)
@@ -176,13 +178,13 @@ class ResponsesReader(Reader):
         if len(calls) > len(self._calls):  # a stream's closing event can hold items that it never announced
             self._calls = calls
         if not self.text:
-            self.say(said)
+            self.add_text(said)
         self.queued = status in ("queued", "in_progress")
         self.failed |= status == "failed" or bool(body.get("error"))
         self.answered = status == "completed" and not self._awaits_approval
         self.complete, self.call_open = not self.queued, False
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[ToolCall]:
         return list(self._calls)
 
     def usage(self) -> Sequence[Usage]:

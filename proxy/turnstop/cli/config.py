@@ -6,7 +6,7 @@ import click
 from ruamel.yaml import YAML
 
 from turnstop.cli.options import with_settings
-from turnstop.server.providers import Providers
+from turnstop.server.routing.providers import Providers
 from turnstop.settings import state
 from turnstop.settings.schema import Settings
 

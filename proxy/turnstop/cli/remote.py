@@ -11,7 +11,7 @@ import click
 from turnstop.digest import printable
 from turnstop.settings import state
 from turnstop.settings.schema import Settings
-from turnstop.settings.values import Address
+from turnstop.settings.values import ListenAddress
 
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _SECONDS = 15
@@ -36,7 +36,7 @@ def path_of(kind: str, name: str) -> str:
 class Remote:
     def __init__(self, settings: Settings) -> None:
         host, port = settings.admin_listen
-        self._address = Address(_ANY_ADDRESS.get(host, host), port)
+        self._address = ListenAddress(_ANY_ADDRESS.get(host, host), port)
         self._settings = settings
 
     def call(self, method: str, path: str) -> dict[str, Any]:

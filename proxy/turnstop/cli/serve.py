@@ -11,7 +11,7 @@ import click
 import uvloop
 
 from turnstop.cli.options import with_settings
-from turnstop.server.proxy import Proxy
+from turnstop.server.app import App
 from turnstop.settings.schema import Settings
 from turnstop.telemetry.log import EventLog
 
@@ -34,7 +34,7 @@ def serve(settings: Settings) -> None:
 
 
 async def _serve(settings: Settings, log: EventLog) -> None:
-    proxy, ending = Proxy(settings, [log]), asyncio.Event()
+    proxy, ending = App(settings, [log]), asyncio.Event()
 
     def end(number: int) -> None:
         if ending.is_set() and number == signal.SIGINT:

@@ -7,12 +7,13 @@ from pathlib import Path
 import click
 from tabulate import tabulate
 
+from turnstop.cli import suggestion
 from turnstop.cli.options import with_settings
 from turnstop.cli.remote import NoProxy, Remote
+from turnstop.cli.suggestion import Measure, Suggestion
 from turnstop.cli.tables import short
-from turnstop.limits import suggestion, views
-from turnstop.limits.books import Books
-from turnstop.limits.suggestion import Measure, Suggestion
+from turnstop.limits import views
+from turnstop.limits.state.repository import Repository
 from turnstop.settings import state
 from turnstop.settings.schema import Settings
 from turnstop.stores.base import Transaction
@@ -46,10 +47,10 @@ def _runs(settings: Settings) -> list[views.View]:
         return []
 
     def read_all(transaction: Transaction) -> list[views.View]:
-        books = Books(transaction, settings, time.time())
-        runs, cursor = views.list_runs(books, None, None, None, 1000)
+        repo = Repository(transaction, settings, time.time())
+        runs, cursor = views.list_runs(repo, None, None, None, 1000)
         while cursor:
-            more, cursor = views.list_runs(books, None, None, cursor, 1000)
+            more, cursor = views.list_runs(repo, None, None, cursor, 1000)
             runs += more
         return runs
 

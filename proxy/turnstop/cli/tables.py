@@ -6,8 +6,8 @@ from typing import Any
 
 from tabulate import tabulate
 
-from turnstop.limits import wording
-from turnstop.limits.budgets import LIMITS, Unit
+from turnstop.limits import messages
+from turnstop.limits.budgets.usage import LIMITS, Unit
 
 View = dict[str, Any]
 _RUN_LIMITS = {key: unit for key, (scope, unit) in LIMITS.items() if scope == "run"}
@@ -17,7 +17,7 @@ def short(value: float, unit: Unit) -> str:
     if unit == "cost":
         return f"${value:.2f}" if not 0 < value < 0.1 else f"${value:.2g}" if value >= 0.0001 else "<$0.0001"
     if unit == "time":
-        return wording.amount(round(value, 1), unit)
+        return messages.amount(round(value, 1), unit)
     for size, suffix in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
         if unit == "tokens" and round(value, -len(str(size)) + 4) >= size:
             return f"{value / size:.3g}{suffix}"

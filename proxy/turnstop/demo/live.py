@@ -13,7 +13,7 @@ from aiohttp import ClientError, ClientSession
 from turnstop.demo.agent import Target, run_agent
 from turnstop.demo.provider import scripted_provider
 from turnstop.demo.scripts import MISHAPS, SCRIPTS, Script
-from turnstop.settings.values import Address, address
+from turnstop.settings.values import ListenAddress, address
 
 _TURNS_OF_REST = 20
 
@@ -23,12 +23,12 @@ _TURNS_OF_REST = 20
 @click.option("--proxy", "proxies", type=(str, str), multiple=True, required=True, metavar="URL ADMIN_URL")
 @click.option("--admin-token", required=True)
 @click.option("--pace", default=1.5, help="About how many seconds a turn takes.")
-def main(listen: Address, proxies: Sequence[tuple[str, str]], admin_token: str, pace: float) -> None:
+def main(listen: ListenAddress, proxies: Sequence[tuple[str, str]], admin_token: str, pace: float) -> None:
     with contextlib.suppress(asyncio.CancelledError):
         asyncio.run(_keep_busy(listen, [Target(url, admin_url, admin_token) for url, admin_url in proxies], pace))
 
 
-async def _keep_busy(listen: Address, targets: Sequence[Target], pace: float) -> None:
+async def _keep_busy(listen: ListenAddress, targets: Sequence[Target], pace: float) -> None:
     async with scripted_provider(listen, pace), ClientSession() as http:
         pairs = itertools.product(targets, (*SCRIPTS, *MISHAPS))
         agents = asyncio.gather(*(_repeat(http, target, script, pace) for target, script in pairs))

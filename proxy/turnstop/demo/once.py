@@ -12,12 +12,12 @@ from turnstop.demo.agent import Target, run_agent
 from turnstop.demo.provider import scripted_provider
 from turnstop.demo.scripts import SCRIPTS, Script
 from turnstop.events import Event, StopEvent
-from turnstop.server.proxy import Proxy
+from turnstop.server.app import App
 from turnstop.settings.load import load_settings
-from turnstop.settings.values import Address
+from turnstop.settings.values import ListenAddress
 
 _SETTINGS = Path(__file__).with_name("settings.yaml")
-_FREE_PORT = Address("127.0.0.1", 0)
+_FREE_PORT = ListenAddress("127.0.0.1", 0)
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,12 @@ async def run_once() -> list[Result]:
     token = secrets.token_urlsafe()
     async with scripted_provider(_FREE_PORT, pace=0) as upstream:
         given = {"upstream": upstream, "listen": _FREE_PORT, "admin_listen": _FREE_PORT, "admin_token": token}
-        async with Proxy(load_settings(given, _SETTINGS), sinks=[events.append]) as proxy, ClientSession() as http:
+        async with App(load_settings(given, _SETTINGS), sinks=[events.append]) as proxy, ClientSession() as http:
             target = Target(proxy.url, proxy.admin_url, token)
             agents = (run_agent(http, target, script, f"/r/{script.name}", 0) for script in SCRIPTS)
             errors = await asyncio.gather(*agents)
-            await proxy.ledger.idle()
-            runs = [await proxy.ledger.run(script.name) or {} for script in SCRIPTS]
+            await proxy.transactions.idle()
+            runs = [await proxy.transactions.run(script.name) or {} for script in SCRIPTS]
     stops = {event.run: event for event in events if isinstance(event, StopEvent)}
     return [
         Result(script, run, stops.get(script.name), error)

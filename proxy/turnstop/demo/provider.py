@@ -11,7 +11,7 @@ from typing import Any
 from aiohttp import web
 
 from turnstop.demo.scripts import MISHAPS, SCRIPTS, Script, Step, seconds_allowed
-from turnstop.settings.values import Address
+from turnstop.settings.values import ListenAddress
 
 RETRY_HEADER = "x-retry-count"
 _BY_NAME = {script.name: script for script in (*SCRIPTS, *MISHAPS)}
@@ -20,7 +20,7 @@ _UNCACHED_TOKENS = 300
 
 
 @contextlib.asynccontextmanager
-async def scripted_provider(listen: Address, pace: float) -> AsyncIterator[str]:
+async def scripted_provider(listen: ListenAddress, pace: float) -> AsyncIterator[str]:
     """Yields its URL. A reply takes about `pace` seconds."""
 
     async def complete(request: web.Request) -> web.StreamResponse:
@@ -32,7 +32,7 @@ async def scripted_provider(listen: Address, pace: float) -> AsyncIterator[str]:
     await runner.setup()
     try:
         await web.TCPSite(runner, *listen).start()
-        yield f"http://{Address(listen.host, runner.addresses[0][1])}"
+        yield f"http://{ListenAddress(listen.host, runner.addresses[0][1])}"
     finally:
         await runner.cleanup()
 

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 
 from turnstop.events import RunEndEvent
-from turnstop.limits import budgets, wording
-from turnstop.limits.books import Books
-from turnstop.limits.records import NANO, Account, Run, Stop
-from turnstop.limits.scopes import Scopes, open_session
+from turnstop.limits import messages
+from turnstop.limits.budgets import usage as budgets
+from turnstop.limits.budgets.scopes import Scopes, open_session
+from turnstop.limits.state.records import NANO, Counters, Run, Stop
+from turnstop.limits.state.repository import Repository
 from turnstop.settings.schema import RunLimits
 
 View = dict[str, Any]
@@ -16,12 +17,12 @@ STATES = ("open", "closed", "stopped")
 _EXAMINED_AT_ONCE = 250
 
 
-class Standing(NamedTuple):
+class RunStatus(NamedTuple):
     """A live run's limits, for the gauges."""
 
     run: str
     live: bool
-    gauges: list[budgets.Gauge]
+    usages: list[budgets.LimitUsage]
 
 
 def stop_of(scopes: Scopes) -> Stop | None:
@@ -56,7 +57,7 @@ def _summary(scopes: Scopes) -> View:
     }
 
 
-def _used(account: Account, now: float, keys: list[str]) -> View:
+def _used(account: Counters, now: float, keys: list[str]) -> View:
     """Against each limit, since the last resume."""
     amounts = {key: budgets.used(account, budgets.LIMITS[key][1], now) for key in keys}
     return {key: used / NANO if budgets.LIMITS[key][1] == "cost" else round(used, 3) for key, used in amounts.items()}
@@ -67,8 +68,8 @@ def _keys(scope: str) -> list[str]:
 
 
 def run_view(scopes: Scopes) -> View:
-    run, books, stop = scopes.run, scopes.books, stop_of(scopes)
-    summary, limits = _summary(scopes), books.limits(run)
+    run, repo, stop = scopes.run, scopes.repo, stop_of(scopes)
+    summary, limits = _summary(scopes), repo.limits(run)
     return {
         "id": run.id,
         **summary,
@@ -76,36 +77,36 @@ def run_view(scopes: Scopes) -> View:
         "answered": run.answered,
         "one_shot": run.lone,
         "started_at": run.started_at or run.created_at,
-        "stop_message": stop and wording.stop_message(stop, run.id, run.session),
+        "stop_message": stop and messages.stop_message(stop, run.id, run.session),
         "limits": {key: getattr(limits, key) for key in RunLimits.model_fields},
-        "used": _used(run.account, books.now if summary["state"] == "open" else run.last_at, _keys("run")),
+        "used": _used(run.account, repo.now if summary["state"] == "open" else run.last_at, _keys("run")),
     }
 
 
 def report_end(scopes: Scopes) -> None:
-    scopes.books.events.append(RunEndEvent(run=scopes.run.id, **_summary(scopes)))
+    scopes.repo.events.append(RunEndEvent(run=scopes.run.id, **_summary(scopes)))
 
 
-def standing(scopes: Scopes) -> Standing:
+def run_status(scopes: Scopes) -> RunStatus:
     live = state(scopes) == "open"
-    return Standing(scopes.run.id, live, scopes.gauges() if live else [])
+    return RunStatus(scopes.run.id, live, scopes.usages() if live else [])
 
 
-def show_run(books: Books, run_id: str) -> View | None:
-    run = books.run(run_id)
-    return run_view(Scopes.around(books, run)) if run else None
+def show_run(repo: Repository, run_id: str) -> View | None:
+    run = repo.run(run_id)
+    return run_view(Scopes.around(repo, run)) if run else None
 
 
 def list_runs(
-    books: Books, state: str | None, session: str | None, cursor: str | None, most: int
+    repo: Repository, state: str | None, session: str | None, cursor: str | None, most: int
 ) -> tuple[list[View], str | None]:
     """Up to `most` matches among the next few hundred runs, newest first, and the cursor if there may be more."""
     examined = _EXAMINED_AT_ONCE if state or session else min(most + 1, _EXAMINED_AT_ONCE)
-    page = books.runs(cursor, examined)
+    page = repo.runs(cursor, examined)
     found: list[View] = []
     for rank, run in page:
         if session in (None, run.session):
-            view = run_view(Scopes.around(books, run))
+            view = run_view(Scopes.around(repo, run))
             if state in (None, view["state"]):
                 if len(found) == most:
                     return found, cursor
@@ -114,12 +115,12 @@ def list_runs(
     return found, cursor if len(page) == examined else None
 
 
-def show_session(books: Books, session_id: str) -> View | None:
-    if not books.session(session_id):
+def show_session(repo: Repository, session_id: str) -> View | None:
+    if not repo.session(session_id):
         return None
-    session = open_session(books, session_id)
+    session = open_session(repo, session_id)
     account, keys = session.account, _keys("session")
-    stop = account.stop or books.control().stop
+    stop = account.stop or repo.control().stop
     return {
         "id": session.id,
         "state": "stopped" if stop else "open",
@@ -130,25 +131,25 @@ def show_session(books: Books, session_id: str) -> View | None:
         "tokens": asdict(session.tokens),
         "cost_usd": account.cost / NANO,
         "started_at": session.started_at,
-        "limits": {key: getattr(books.settings, key) for key in keys},
-        "used": _used(account, books.now, keys),
+        "limits": {key: getattr(repo.settings, key) for key in keys},
+        "used": _used(account, repo.now, keys),
     }
 
 
-def window_gauges(books: Books) -> list[budgets.Gauge]:
-    key = budgets.window_key(books.settings, books.now)
-    return budgets.gauges(books.settings, {"window": books.window(key)}, books.now) if key else []
+def window_usages(repo: Repository) -> list[budgets.LimitUsage]:
+    key = budgets.window_key(repo.settings, repo.now)
+    return budgets.usages(repo.settings, {"window": repo.window(key)}, repo.now) if key else []
 
 
-def sum_up(books: Books, run_ids: list[str], *, only_idle: bool) -> list[Standing]:
+def report_ended_runs(repo: Repository, run_ids: list[str], *, only_idle: bool) -> list[RunStatus]:
     """Report the end of runs that nothing closed: those idle for an hour, or all of them as the proxy exits."""
     standings = []
-    for run in filter(None, map(books.run, run_ids)):
-        scopes = Scopes.around(books, run)
+    for run in filter(None, map(repo.run, run_ids)):
+        scopes = Scopes.around(repo, run)
         if not (run.closed or run.account.stop) and (scopes.idle or not only_idle or scopes.stop):
             run.closed = scopes.idle
             report_end(scopes)
             if run.closed:  # so that no other replica reports it again
-                books.save_run(run)
-        standings.append(standing(scopes))
+                repo.save_run(run)
+        standings.append(run_status(scopes))
     return standings

@@ -14,10 +14,10 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from turnstop.digest import printable
 from turnstop.errors import SetupError, StoreError
 from turnstop.limits import control, views
-from turnstop.limits.books import Books
+from turnstop.limits.state.repository import Repository
 from turnstop.limits.views import View
 from turnstop.server.dates import dated
-from turnstop.server.keys import is_token
+from turnstop.server.routing.credentials import is_token
 from turnstop.server.services import Services
 from turnstop.settings.load import validate
 from turnstop.settings.schema import RunLimits
@@ -33,7 +33,7 @@ _CURSOR = re.compile(rf"[0-9.]{{17}}:{_RUN_ID.pattern}")
 class Admin:
     def __init__(self, services: Services, metrics: Metrics, token: str, is_draining: Callable[[], bool]) -> None:
         self._services = services
-        self._ledger = services.ledger
+        self._ledger = services.transactions
         self._metrics = metrics
         self._token = token
         self._is_draining = is_draining
@@ -53,8 +53,8 @@ class Admin:
                 web.get("/sessions/{session}", self._on("session", views.show_session, writes=False)),
                 web.post("/sessions/{session}/stop", self._on("session", control.stop_session)),
                 web.post("/sessions/{session}/resume", self._on("session", control.resume_session)),
-                web.post("/stop", self._on("", lambda books, _: control.stop_all(books))),
-                web.post("/resume", self._on("", lambda books, _: control.resume_all(books))),
+                web.post("/stop", self._on("", lambda repo, _: control.stop_all(repo))),
+                web.post("/resume", self._on("", lambda repo, _: control.resume_all(repo))),
             ]
         )
         return app
@@ -92,13 +92,13 @@ class Admin:
         window = []
         with contextlib.suppress(StoreError, TimeoutError):  # the other metrics matter most when the store is down
             async with asyncio.timeout(0.5):
-                window = await self._ledger.ask(views.window_gauges, writes=False)
+                window = await self._ledger.ask(views.window_usages, writes=False)
         return web.Response(body=self._metrics.render(window), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    def _on(self, kind: str, rule: Callable[[Books, str], View | None], *, writes: bool = True) -> Handler:
+    def _on(self, kind: str, rule: Callable[[Repository, str], View | None], *, writes: bool = True) -> Handler:
         async def handle(request: web.Request) -> web.Response:
             name = _id(request, kind) if kind else ""
-            view = await self._ledger.ask(lambda books: rule(books, name), writes=writes)
+            view = await self._ledger.ask(lambda repo: rule(repo, name), writes=writes)
             if view is None:
                 return _error(404, f"there is no {kind} {name}")
             if writes:
@@ -113,7 +113,7 @@ class Admin:
         except (ValueError, RecursionError) as error:
             raise SetupError(f"the body must be a JSON object of limits: {error}") from None
         limits = validate(RunLimits, given).model_dump(include=set(given))
-        return await self._on("run", lambda books, run: control.set_limits(books, run, limits))(request)
+        return await self._on("run", lambda repo, run: control.set_limits(repo, run, limits))(request)
 
     async def _list_runs(self, request: web.Request) -> web.Response:
         query = {key: value for key, value in request.query.items() if value}

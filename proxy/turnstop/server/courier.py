@@ -6,9 +6,9 @@ import re
 from aiohttp import ClientError, ClientResponse
 
 from turnstop.apis.document import Document
+from turnstop.server.http.client import Body
 from turnstop.server.services import Services
 from turnstop.server.tab import Tab
-from turnstop.server.upstream import Body
 
 _REJECTS_A_FIELD = re.compile(
     rb"stream_options|include_usage|(?:extra|unknown|unrecognized|unexpected|additional) (?:\w+ )?"

@@ -8,14 +8,14 @@ from aiohttp import ClientError, ClientResponse, web
 
 from turnstop.apis.meter import Meter, Oversized
 from turnstop.events import Outcome, UpstreamErrorEvent
-from turnstop.limits import wording
-from turnstop.limits.admission import Deadline
-from turnstop.limits.records import Stop
-from turnstop.server.passing import break_off, pass_on, response_for
-from turnstop.server.replies import Rejection, refusal, shutting_down
+from turnstop.limits import messages
+from turnstop.limits.admit import Deadline
+from turnstop.limits.state.records import Stop
+from turnstop.server.http.client import Body
+from turnstop.server.http.errors import ProxyError, limit_error, shutting_down
+from turnstop.server.passthrough import abort_connection, relay_unchanged, response_for
 from turnstop.server.services import Services
 from turnstop.server.tab import Tab
-from turnstop.server.upstream import Body
 
 Send = Callable[[Tab], Awaitable[tuple[ClientResponse, bytes]]]
 
@@ -92,7 +92,7 @@ class Relay:
         tab = self._tab
         try:
             reply, already_read = await send(tab)
-        except Rejection as unreachable:
+        except ProxyError as unreachable:
             await self._settle("unreachable")
             unreachable.headers |= self._headers
             return unreachable.response(tab.api)
@@ -103,7 +103,7 @@ class Relay:
         if not 200 <= reply.status < 300:
             self._services.upstream.report_status(tab.outgoing, reply.status)
             await self._settle("provider_error")
-            return await pass_on(self._request, reply, response, already_read)
+            return await relay_unchanged(self._request, reply, response, already_read)
         return await self._relay(reply, response)
 
     async def _relay(self, reply: ClientResponse, response: web.StreamResponse) -> web.StreamResponse:
@@ -138,7 +138,7 @@ class Relay:
         if content.at_eof():
             await response.write_eof(rest)
             return response
-        return await pass_on(self._request, reply, response, rest)
+        return await relay_unchanged(self._request, reply, response, rest)
 
     async def _begin(self, response: web.StreamResponse) -> None:
         response.content_length = None  # an event may be hidden, or an error added
@@ -148,15 +148,15 @@ class Relay:
         outgoing = self._tab.outgoing
         self._services.emit(UpstreamErrorEvent(run=outgoing.run, provider=outgoing.provider.name, kind="stream"))
 
-    def _refusal(self, stop: Stop) -> Rejection:
+    def _refusal(self, stop: Stop) -> ProxyError:
         session = self._tab.ticket.session if self._tab.ticket else ""
-        message = wording.stop_message(stop, self.run, session)
-        return refusal(self._services.settings, self._tab.api, stop.reason, message, self.run, session)
+        message = messages.stop_message(stop, self.run, session)
+        return limit_error(self._services.settings, self._tab.api, stop.reason, message, self.run, session)
 
     async def _cut(self) -> web.StreamResponse:
         if self._settled and self._response and self._response.prepared:
             if not (self._meter and self._meter.closed):
-                break_off(self._request)
+                abort_connection(self._request)
             return self._response
         stop = None if self._abandoned or not self._deadline else self._deadline.stop
         if not self._settled:
@@ -172,13 +172,13 @@ class Relay:
         if not self._settled:
             await self._settle("disconnected" if client_left else "incomplete")
         if self._response and self._response.prepared:
-            break_off(self._request)
+            abort_connection(self._request)
             return self._response
-        return Rejection(502, "provider_unreachable", "the provider's reply broke off", self._headers).response(
+        return ProxyError(502, "provider_unreachable", "the provider's reply broke off", self._headers).response(
             self._tab.api
         )
 
-    async def _end_with(self, error: Rejection) -> web.StreamResponse:
+    async def _end_with(self, error: ProxyError) -> web.StreamResponse:
         response, meter = self._response, self._meter
         if not (response and response.prepared and meter):
             return error.response(self._tab.api)
@@ -186,5 +186,5 @@ class Relay:
             await asyncio.sleep(self._tab.api.pause_before_error)
             await response.write_eof(meter.error(error.status, error.code, error.message))
         except ConnectionError:
-            break_off(self._request)
+            abort_connection(self._request)
         return response

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from turnstop.events import Event
 from turnstop.prices import Prices
-from turnstop.server.desk import Desk
-from turnstop.server.ledger import Ledger
-from turnstop.server.upstream import Upstream
-from turnstop.server.watch import Watch
+from turnstop.server.http.client import Upstream
+from turnstop.server.runtime.in_flight import Watch
+from turnstop.server.runtime.reservations import Desk
+from turnstop.server.runtime.transactions import Transactions
 from turnstop.settings.schema import Settings
 
 
@@ -17,7 +17,7 @@ class Services:
     settings: Settings
     clock: Callable[[], float]
     emit: Callable[[Event], None]
-    ledger: Ledger
+    transactions: Transactions
     desk: Desk
     watch: Watch
     upstream: Upstream

@@ -10,32 +10,35 @@ from turnstop.apis.base import Api
 from turnstop.apis.meter import Meter
 from turnstop.digest import printable
 from turnstop.events import NO_TURN, Outcome, TurnEvent, UsageEvent
-from turnstop.facts import Call, Reply
-from turnstop.limits import loops, settlement
-from turnstop.limits.records import NANO, Charge, LoopMemory, Stop, Ticket, Tokens
-from turnstop.limits.settlement import Ending, Settled
+from turnstop.limits import settle as settlement
+from turnstop.limits.loops import rules as loops
+from turnstop.limits.settle import Settlement, TurnResult
+from turnstop.limits.state.records import NANO, AdmittedTurn, Charge, LoopState, Stop, Tokens
+from turnstop.model import Reply, ToolCall
+from turnstop.server.http.client import UpstreamRequest
 from turnstop.server.services import Services
-from turnstop.server.upstream import Outgoing
 from turnstop.settings.schema import Settings
 
 
 class Tab:
-    def __init__(self, services: Services, api: Api, outgoing: Outgoing, model: str, started: float, size: int) -> None:
+    def __init__(
+        self, services: Services, api: Api, outgoing: UpstreamRequest, model: str, started: float, size: int
+    ) -> None:
         self.api = api
         self.outgoing = outgoing
         self.requested_model = model
-        self.ticket: Ticket | None = None
+        self.ticket: AdmittedTurn | None = None
         self.asked_for_usage = False
         self.status: int | None = None
         self.first_byte_at: float | None = None
         self._services = services
         self._prompt_estimate = size
-        self._limits, self._loops = services.settings, LoopMemory()
+        self._limits, self._loops = services.settings, LoopState()
         self._started = self._forwarded = started
         self._overhead = 0.0
         self._closed: asyncio.Future[Stop | None] | None = None
 
-    def open(self, ticket: Ticket, limits: Settings, memory: LoopMemory) -> None:
+    def open(self, ticket: AdmittedTurn, limits: Settings, memory: LoopState) -> None:
         self.ticket, self._limits, self._loops = ticket, limits, memory
         self._prompt_estimate = ticket.prompt_estimate
         self.outgoing.run = ticket.run
@@ -48,7 +51,7 @@ class Tab:
         safe = loops.safe_calls(self._loops, self._limits) if self._limits.enforcing else None
         return Meter(self.api, hide_usage=self.asked_for_usage, safe_calls=safe, would_stop=self.foreseen)
 
-    def foreseen(self, calls: Sequence[Call]) -> Stop | None:
+    def foreseen(self, calls: Sequence[ToolCall]) -> Stop | None:
         """The verdict that settling will give, from what the conversation remembered at admission."""
         return loops.judge_calls(self._loops, calls, self._limits).stop if self._limits.enforcing else None
 
@@ -64,7 +67,7 @@ class Tab:
             reply = Reply() if outcome in NO_TURN else (meter or self.meter()).reader.reply(self._prompt_estimate)
             reply.model = printable(reply.model) or self.requested_model
             charge = None if outcome in NO_TURN else self._charge(reply)
-            ending = Ending(reply, charge, cut, blocked=bool(meter and meter.blocked))
+            ending = TurnResult(reply, charge, cut, blocked=bool(meter and meter.blocked))
             self._settle(ending, lambda settled: self._conclude(ending, outcome, settled, ended))
         return self._closed
 
@@ -73,19 +76,19 @@ class Tab:
         cost = services.prices.cost(reply.usage, models, self.outgoing.provider.base, services.clock())
         return Charge(Tokens.of(reply.usage), cost, reply.estimated)
 
-    def _settle(self, ending: Ending, done: Callable[[Settled | None], None]) -> None:
+    def _settle(self, ending: TurnResult, done: Callable[[Settlement | None], None]) -> None:
         if self.ticket:
             self._services.desk.settle(self.ticket, ending, done)
         else:
-            done(Settled(None, None))
+            done(Settlement(None, None))
 
-    def _conclude(self, ending: Ending, outcome: Outcome, settled: Settled | None, ended: float) -> None:
+    def _conclude(self, ending: TurnResult, outcome: Outcome, settled: Settlement | None, ended: float) -> None:
         stop = settled.stop if settled else self.foreseen(ending.reply.calls)
         if self._closed and not self._closed.done():
             self._closed.set_result(stop)
         self._report(ending, "blocked" if stop and outcome == "ok" else outcome, settled, ended)
 
-    def _report(self, ending: Ending, outcome: Outcome, settled: Settled | None, ended: float) -> None:
+    def _report(self, ending: TurnResult, outcome: Outcome, settled: Settlement | None, ended: float) -> None:
         reply, ticket, now = ending.reply, self.ticket, time.monotonic()
         charge = ending.charge or Charge(Tokens(), None, False)
         if ticket and ticket.background and charge.estimated and reply.id:
@@ -120,16 +123,16 @@ class FetchTab(Tab):
 
     response_id = ""
 
-    def _settle(self, ending: Ending, done: Callable[[Settled | None], None]) -> None:
+    def _settle(self, ending: TurnResult, done: Callable[[Settlement | None], None]) -> None:
         if ending.charge and not ending.charge.estimated:
             self._services.desk.pay(
-                self.response_id, lambda books: settlement.collect(books, self.response_id, ending), done
+                self.response_id, lambda repo: settlement.collect(repo, self.response_id, ending), done
             )
         else:
-            done(Settled(None, None))
+            done(Settlement(None, None))
 
-    def _report(self, ending: Ending, outcome: Outcome, settled: Settled | None, ended: float) -> None:
-        if self.ticket and ending.charge and (settled is None or settled.standing):
+    def _report(self, ending: TurnResult, outcome: Outcome, settled: Settlement | None, ended: float) -> None:
+        if self.ticket and ending.charge and (settled is None or settled.run_status):
             tokens, cost = asdict(ending.charge.tokens), _dollars(ending.charge)
             run, session, model = self.ticket.run, self.ticket.session, ending.reply.model
             self._services.emit(

@@ -15,7 +15,7 @@ from pydantic import (
 
 from turnstop import clients
 from turnstop.settings import values
-from turnstop.settings.values import Address, optional, or_off, show_duration, without_secrets
+from turnstop.settings.values import ListenAddress, optional, or_off, show_duration, without_secrets
 
 Count = Annotated[int, BeforeValidator(values.count)]
 CountLimit = Annotated[int | None, BeforeValidator(or_off(values.count))]
@@ -26,7 +26,7 @@ TimeLimit = Annotated[
 Dollars = Annotated[float, BeforeValidator(values.dollars)]
 DollarLimit = Annotated[float | None, BeforeValidator(or_off(values.dollars))]
 Names = Annotated[tuple[str, ...], BeforeValidator(values.names)]
-Listener = Annotated[Address, PlainValidator(values.address), PlainSerializer(str, when_used="json")]
+Listener = Annotated[ListenAddress, PlainValidator(values.address), PlainSerializer(str, when_used="json")]
 _masked_url = PlainSerializer(without_secrets, when_used="json-unless-none")
 Id = Annotated[str | None, BeforeValidator(optional(values.identifier))]
 Word = Annotated[str | None, BeforeValidator(optional(values.token))]
@@ -55,7 +55,7 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, defer_build=True)
 
 
-class Provider(Strict):
+class ProviderSettings(Strict):
     url: Annotated[str, BeforeValidator(values.url), _masked_url]
     api_key_env: Word = None
     api_key_file: Annotated[str | None, BeforeValidator(optional(str))] = None
@@ -119,7 +119,7 @@ class Settings(RunLimits):
     upstream: Annotated[str | None, BeforeValidator(optional(values.url)), _masked_url] = _setting(
         None, "One provider URL for all traffic."
     )
-    providers: dict[str, Provider] = _setting({}, "Providers by name.")
+    providers: dict[str, ProviderSettings] = _setting({}, "Providers by name.")
     prices: dict[str, Price] = _setting({}, "Prices by model.")
     store: Annotated[str | None, BeforeValidator(optional(values.store)), _masked_url] = _setting(
         None, "memory, a SQLite file or a redis:// URL; by default a file in the state folder."

@@ -23,7 +23,7 @@ _STORE_URL = re.compile(r"(?:redis|valkey)s?://[^/?]+(?:/[0-9]*)?(?:\?.*)?")
 _SECS_AND_NANOS = re.compile(r'\{\s*(?:"?(?:secs|nanos)"?\s*:\s*[0-9]+\s*,?\s*){1,2}\}')
 
 
-class Address(NamedTuple):
+class ListenAddress(NamedTuple):
     host: str
     port: int
 
@@ -119,12 +119,12 @@ def names(value: object) -> object:
     return [name.strip() for name in listed.split(",") if name.strip()]
 
 
-def address(value: object) -> Address:
+def address(value: object) -> ListenAddress:
     match = re.fullmatch(r"(?:(\[[0-9a-f:.]+\]|[a-z0-9._-]*):)?([0-9]{1,5})", _word(value))
     if not match or int(match[2]) > 65535:
         raise ValueError("expected HOST:PORT, such as 127.0.0.1:8787")
     host = "127.0.0.1" if match[1] is None else match[1].strip("[]") or "0.0.0.0"
-    return Address(host, int(match[2]))
+    return ListenAddress(host, int(match[2]))
 
 
 def url(value: object) -> str:

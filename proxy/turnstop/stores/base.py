@@ -11,14 +11,14 @@ from turnstop.errors import StoreError
 T = TypeVar("T")
 
 FORMAT = 1
-PATIENCE_SECONDS = 3.0  # for a lock, a connection or an answer
+TIMEOUT_SECONDS = 3.0  # for a lock, a connection or an answer
 
 
 class Row(Struct, frozen=True):
     value: bytes
     expires: float
     rank: str | None  # its place in the one list that a store can page through
-    keep: bool  # must not be dropped to make room
+    pinned: bool  # must not be dropped to make room
 
 
 class Transaction:
@@ -34,19 +34,19 @@ class Transaction:
         if row := self.writes.get(key):
             return row.value
         if key not in self._values:
-            self.expect([key])
+            self.prefetch([key])
         return self._values[key]
 
-    def expect(self, keys: Iterable[str]) -> None:
+    def prefetch(self, keys: Iterable[str]) -> None:
         if wanted := [key for key in keys if key not in self._values]:
             found = self._store.read(wanted, self._now)
             self._values.update((key, found.get(key)) for key in wanted)
 
-    def put(self, key: str, value: bytes, expires: float, *, rank: str | None = None, keep: bool = False) -> None:
-        self.writes[key] = Row(value, expires, rank, keep)
+    def put(self, key: str, value: bytes, expires: float, *, rank: str | None = None, pinned: bool = False) -> None:
+        self.writes[key] = Row(value, expires, rank, pinned)
 
-    def ranked(self, before: str | None, most: int) -> Sequence[tuple[str, bytes]]:
-        return self._store.ranked(before or "~", most, self._now)
+    def scan(self, before: str | None, most: int) -> Sequence[tuple[str, bytes]]:
+        return self._store.scan(before or "~", most, self._now)
 
     def attempt(self, job: Callable[["Transaction"], T]) -> T | Exception:
         """Several jobs share a transaction. One that fails changes nothing and does not harm the others."""
@@ -76,7 +76,7 @@ class Store(ABC):
         """Those of the keys that exist and have not expired."""
 
     @abstractmethod
-    def ranked(self, before: str, most: int, now: float) -> list[tuple[str, bytes]]:
+    def scan(self, before: str, most: int, now: float) -> list[tuple[str, bytes]]:
         """Ranks and values, highest rank first."""
 
     @abstractmethod

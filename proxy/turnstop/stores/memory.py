@@ -26,7 +26,7 @@ class MemoryStore(Store):
         for key, row in transaction.writes.items():
             self._ordinary.pop(key, None)
             self._kept.pop(key, None)
-            (self._kept if row.keep else self._ordinary)[key] = row
+            (self._kept if row.pinned else self._ordinary)[key] = row
         while len(self._ordinary) > self._capacity:
             self._ordinary.popitem(last=False)
         return result
@@ -35,7 +35,7 @@ class MemoryStore(Store):
         rows = ((key, self._ordinary.get(key) or self._kept.get(key)) for key in keys)
         return {key: row.value for key, row in rows if row and row.expires > now}
 
-    def ranked(self, before: str, most: int, now: float) -> list[tuple[str, bytes]]:
+    def scan(self, before: str, most: int, now: float) -> list[tuple[str, bytes]]:
         rows = (row for rows in (self._ordinary, self._kept) for row in rows.values())
         listed = ((row.rank, row.value) for row in rows if row.rank and row.rank < before and row.expires > now)
         return heapq.nlargest(most, listed)

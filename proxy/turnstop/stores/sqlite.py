@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from turnstop.errors import StoreError
-from turnstop.stores.base import FORMAT, PATIENCE_SECONDS, Store, T, Transaction
+from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Store, T, Transaction
 
 APPLICATION_ID = 0x7473746F
 CHECKED_UP_TO_BYTES = 32 << 20  # checking a larger file would hold up the start
@@ -39,7 +39,7 @@ class SqliteStore(Store):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if path.exists() and not path.stat().st_mode & 0o222:
                 raise self.error("it is read-only")
-            self._db = sqlite3.connect(path, PATIENCE_SECONDS, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(path, TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False)
         except (OSError, sqlite3.Error) as error:
             raise self.error(getattr(error, "strerror", error)) from None
         try:
@@ -61,7 +61,7 @@ class SqliteStore(Store):
             raise self.error("it is corrupt")
 
     def _prepare(self) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while True:
             try:
                 self._db.execute("PRAGMA journal_mode = WAL")
@@ -105,7 +105,7 @@ class SqliteStore(Store):
             found.update(self._db.execute(query, (*some, now)))
         return found
 
-    def ranked(self, before: str, most: int, now: float) -> list[tuple[str, bytes]]:
+    def scan(self, before: str, most: int, now: float) -> list[tuple[str, bytes]]:
         query = "SELECT rank, value FROM records WHERE rank < ? AND expires > ? ORDER BY rank DESC LIMIT ?"
         return self._db.execute(query, (before, now, most)).fetchall()
 

@@ -9,7 +9,7 @@ from typing import Any
 from valkey import Valkey, ValkeyError
 
 from turnstop.settings.values import without_secrets
-from turnstop.stores.base import FORMAT, PATIENCE_SECONDS, Store, T, Transaction
+from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Store, T, Transaction
 
 PREFIX = "turnstop:"
 _FORMAT_KEY, _RANKS_KEY = PREFIX + "format", PREFIX + "ranks"
@@ -42,7 +42,7 @@ class ValkeyStore(Store):
         self._swept_to = b""
         self._listed = 0
         try:
-            timeouts = {"socket_timeout": PATIENCE_SECONDS, "socket_connect_timeout": PATIENCE_SECONDS}
+            timeouts = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
             self._client: Any = Valkey.from_url(url, **timeouts)
             self._commit = self._client.register_script(_COMMIT)
             stored: Any = self._client.get(_FORMAT_KEY)
@@ -54,7 +54,7 @@ class ValkeyStore(Store):
             raise self.error(error) from None
 
     def atomically(self, work: Callable[[Transaction], T], now: float, *, writes: bool) -> T:
-        give_up, pause = time.monotonic() + PATIENCE_SECONDS, 0.001
+        give_up, pause = time.monotonic() + TIMEOUT_SECONDS, 0.001
         while time.monotonic() < give_up:
             self._stamps = {}
             transaction = Transaction(self, now)
@@ -89,7 +89,7 @@ class ValkeyStore(Store):
         values = (_unpack(stored, now) for stored in self._client.mget(keys))
         return [live if live and live[0] == rank else None for rank, live in zip(ranks, values, strict=True)]
 
-    def ranked(self, before: str, most: int, now: float) -> list[tuple[str, bytes]]:
+    def scan(self, before: str, most: int, now: float) -> list[tuple[str, bytes]]:
         found: list[tuple[str, bytes]] = []
         below = before.encode()
         while len(found) < most and (members := self._client.zrevrangebylex(_RANKS_KEY, b"(" + below, "-", 0, most)):

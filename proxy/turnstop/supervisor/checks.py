@@ -9,7 +9,7 @@ from turnstop.supervisor.messages import warn
 from turnstop.supervisor.output import Stream, to_bytes
 from turnstop.supervisor.pipes import collecting
 from turnstop.supervisor.processes import SHELL, Processes
-from turnstop.supervisor.verdicts import Output, Verdict, judge
+from turnstop.supervisor.verdicts import CheckResult, Output, judge
 
 _COMMAND_NOT_FOUND = 127
 
@@ -17,7 +17,7 @@ _COMMAND_NOT_FOUND = 127
 class Checker:
     def __init__(self, entries: Sequence[Check], processes: Processes, environment: Mapping[str, str]) -> None:
         self.checks = [entry for entry in entries if not entry.baseline]
-        self.baselines: list[Verdict] = []
+        self.baselines: list[CheckResult] = []
         self._entries, self._processes, self._environment = entries, processes, environment
 
     async def before_any_work(self) -> None:
@@ -31,19 +31,19 @@ class Checker:
         elif verdicts and verdicts[-1].exit.status == _COMMAND_NOT_FOUND:
             warn(f"the check `{verdicts[-1].check.name}` names a command that is not found (status 127)")
 
-    async def run(self, *, until_red: bool = False) -> list[Verdict]:
-        verdicts: list[Verdict] = []
+    async def run(self, *, until_red: bool = False) -> list[CheckResult]:
+        verdicts: list[CheckResult] = []
         for check in self.checks:
             if self._processes.over or (until_red and verdicts and not verdicts[-1].passed):
                 break
             verdicts.append(await self._run(check))
         return verdicts
 
-    def green(self, verdicts: Sequence[Verdict]) -> bool:
+    def green(self, verdicts: Sequence[CheckResult]) -> bool:
         """A check that never ran is not green."""
         return 0 < len(self.checks) == sum(verdict.passed for verdict in verdicts)
 
-    async def _run(self, check: Check) -> Verdict:
+    async def _run(self, check: Check) -> CheckResult:
         out, err = Stream(check.output_contains), Stream(check.output_contains)
         with open(os.devnull, "rb") as nothing, collecting(out.feed) as to_out, collecting(err.feed) as to_err:
             exit = await self._processes.run(
@@ -55,7 +55,7 @@ class Checker:
         captures = {baseline.check.name: baseline.output for baseline in self.baselines if baseline.passed}
         return judge(check, exit, Output.of(out, err), captures)
 
-    def _warn_of_a_poor_capture(self, baseline: Verdict) -> None:
+    def _warn_of_a_poor_capture(self, baseline: CheckResult) -> None:
         name = baseline.check.name
         uses = [check.differential for check in self.checks if check.differential]
         if not baseline.passed:

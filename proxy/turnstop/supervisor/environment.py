@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 from turnstop.errors import SetupError
-from turnstop.server.keys import Keys
+from turnstop.server.routing.credentials import Credentials
 from turnstop.settings import values
 from turnstop.settings.schema import Settings
 
@@ -20,10 +20,10 @@ def private_settings(settings: Settings, inherited: Mapping[str, str]) -> Settin
     for name, url in _inherited_urls(settings, inherited).items():
         providers[name] = providers[name].model_copy(update={"url": url})
     unset = dict.fromkeys(("client_token", "force_session", "force_run"))
-    return settings.model_copy(update={"listen": values.Address(_LOOPBACK, 0), "providers": providers, **unset})
+    return settings.model_copy(update={"listen": values.ListenAddress(_LOOPBACK, 0), "providers": providers, **unset})
 
 
-def without_secrets(inherited: Mapping[str, str], settings: Settings, keys: Keys) -> dict[str, str]:
+def without_secrets(inherited: Mapping[str, str], settings: Settings, keys: Credentials) -> dict[str, str]:
     """A secret is known by its value too, since CI often exports one key under two names, or inside a header."""
     names = {*keys.secret_variables, "TURNSTOP_ADMIN_TOKEN", "TURNSTOP_CLIENT_TOKEN"}
     stores = [store.strip() for store in (settings.store, inherited.get("TURNSTOP_STORE")) if store]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from turnstop.events import ONE_REQUEST
-from turnstop.limits.attempts import Ending, Invoke
+from turnstop.supervisor.attempts import ExitKind, Invoke
 from turnstop.supervisor.exits import Exit
 from turnstop.supervisor.traffic import Traffic
-from turnstop.supervisor.verdicts import Verdict
+from turnstop.supervisor.verdicts import CheckResult
 
 
 @dataclass
@@ -20,10 +20,10 @@ class Invocation:
     unread_input: bool
     traffic: Traffic
     run: dict[str, Any]
-    checks: Sequence[Verdict] = ()
+    checks: Sequence[CheckResult] = ()
 
     @property
-    def failures(self) -> list[Verdict]:
+    def failures(self) -> list[CheckResult]:
         return [verdict for verdict in self.checks if not verdict.passed]
 
     @property
@@ -47,7 +47,7 @@ class Invocation:
         return None
 
     @property
-    def ending(self) -> Ending:
+    def ending(self) -> ExitKind:
         if self.exit.error:
             return "not_started"
         # A stop comes before a death: an agent that is refused may well crash, or retry until its timeout.

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from turnstop.errors import StoreError
 from turnstop.limits import control
-from turnstop.limits.attempts import Invoke
 from turnstop.limits.views import View
-from turnstop.server.proxy import Proxy
+from turnstop.server.app import App
 from turnstop.settings.schema import Settings
+from turnstop.supervisor.attempts import Invoke
 from turnstop.supervisor.environment import pointing_at, private_settings, without_secrets
 from turnstop.supervisor.invocation import Invocation
 from turnstop.supervisor.messages import warn
@@ -30,7 +30,7 @@ class Invoker:
     def __init__(self, settings: Settings, processes: Processes) -> None:
         self._settings, self._processes = settings, processes
         self._traffic = Traffic()
-        self.proxy = Proxy(
+        self.proxy = App(
             private_settings(settings, os.environ), sinks=[lambda event: self._traffic.see(event)], admin=False
         )
         unique = secrets.token_hex(6)
@@ -47,7 +47,7 @@ class Invoker:
     async def require_store(self) -> None:
         """Raises StoreError. Without its store the proxy would refuse every turn of every invocation."""
         if self._settings.enforcing:
-            await self.proxy.ledger.ask(control.changes, writes=False)
+            await self.proxy.transactions.ask(control.changes, writes=False)
 
     async def invoke(self, step: Invoke, words: Words, prompt: str, timeout: float) -> Invocation:
         name = next(self._names)
@@ -73,9 +73,9 @@ class Invoker:
         return Invocation(step, words[0], timeout, exit, bool(feeder and feeder.broken), traffic, run)
 
     async def _closed_run(self, run_id: str) -> View:
-        await self.proxy.ledger.idle(_SETTLING_SECONDS)
+        await self.proxy.transactions.idle(_SETTLING_SECONDS)
         try:
-            return await self.proxy.ledger.ask(lambda books: close_run(books, self.session, run_id))
+            return await self.proxy.transactions.ask(lambda repo: close_run(repo, self.session, run_id))
         except StoreError as error:
             warn(f"the counts of run {run_id} are missing from the report: {error}")
             return empty_run(self._settings, self.session, run_id)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from turnstop.supervisor.output import clip, plain, to_bytes
-from turnstop.supervisor.verdicts import Verdict
+from turnstop.supervisor.verdicts import CheckResult
 
 Words = tuple[str, ...]
 
@@ -47,7 +47,7 @@ def room_for_feedback(words: Words, task: str) -> int:
     return min([FEEDBACK_BYTES, *rooms])
 
 
-def repair_prompt(task: str, failures: Sequence[Verdict], same_failure: bool, room: int) -> str:
+def repair_prompt(task: str, failures: Sequence[CheckResult], same_failure: bool, room: int) -> str:
     opening = ("\n\n" if task else "") + _OPENING + (f"\n\n{_SAME_FAILURE}" if same_failure else "")
     room -= len(opening) + 1
     headings = [_heading(failure) for failure in failures]
@@ -55,7 +55,7 @@ def repair_prompt(task: str, failures: Sequence[Verdict], same_failure: bool, ro
     return task + opening + clip("".join(map(str.__add__, headings, outputs)), room) + "\n"
 
 
-def _heading(failure: Verdict) -> str:
+def _heading(failure: CheckResult) -> str:
     check = failure.check
     command = "" if check.command == check.name else f"Command: {clip(check.command.strip(), 500)}\n"
     return plain(f"\n\nThe check `{clip(check.name, 500)}` {clip(failure.failure or '', 500)}.\n{command}Output:\n")

@@ -9,14 +9,14 @@ from signal import Signals
 from typing import Any
 
 from turnstop.errors import SetupError
-from turnstop.limits.attempts import Outcome
 from turnstop.server.dates import dated
 from turnstop.settings.values import show_duration
+from turnstop.supervisor.attempts import Outcome
 from turnstop.supervisor.exits import Exit
 from turnstop.supervisor.invocation import Invocation
 from turnstop.supervisor.messages import counted
 from turnstop.supervisor.output import clip
-from turnstop.supervisor.verdicts import Verdict
+from turnstop.supervisor.verdicts import CheckResult
 
 _STATUSES: dict[Outcome, int] = {"passed": 0, "failed": 1, "stopped": 3, "unavailable": 4}
 _OUTPUT_BYTES = 4096
@@ -29,7 +29,7 @@ class Report:
     interruption: Signals | None
     session: str
     seconds: float
-    baselines: Sequence[Verdict]
+    baselines: Sequence[CheckResult]
     invocations: Sequence[Invocation]
 
     @property
@@ -106,7 +106,7 @@ def _invocation(invocation: Invocation) -> dict[str, Any]:
     }
 
 
-def _verdict(verdict: Verdict) -> dict[str, Any]:
+def _verdict(verdict: CheckResult) -> dict[str, Any]:
     return {
         "name": verdict.check.name,
         "passed": verdict.passed,

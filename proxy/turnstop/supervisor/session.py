@@ -5,8 +5,8 @@ import os
 import stat
 import time
 
-from turnstop.limits.attempts import Allowance, Attempt, Invoke, Outcome, next_step
 from turnstop.settings.schema import Settings
+from turnstop.supervisor.attempts import Allowance, Attempt, Invoke, Outcome, next_step
 from turnstop.supervisor.checks import Checker
 from turnstop.supervisor.invocation import Invocation
 from turnstop.supervisor.invoker import Invoker

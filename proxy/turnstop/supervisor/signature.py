@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from turnstop.supervisor.output import KEPT_BYTES, to_bytes
-from turnstop.supervisor.verdicts import Verdict
+from turnstop.supervisor.verdicts import CheckResult
 
 _NUMBER = r"[0-9]{1,20}(?:[.,][0-9]{1,20}){0,3}(?:e-[0-9]+)?"
 _UNIT = r"(?:(?:nano|micro|milli)?seconds?|[nuµμm]?secs?|[nuµμm]?s|min(?:ute)?s?|h(?:ou)?rs?|[mh])"
@@ -30,7 +30,7 @@ _PADDING = re.compile(r"(?:\s|\( {1,4}\)|[=_-]{3,})+")
 _STABLE_CHARACTERS = KEPT_BYTES // 8
 
 
-def signature(failures: Iterable[Verdict], temporary_folder: str) -> str:
+def signature(failures: Iterable[CheckResult], temporary_folder: str) -> str:
     folder = re.escape(temporary_folder.rstrip("/") or "/tmp")
     noise = re.compile("|".join([f"{folder}/{_REST_OF_PATH}", *_NOISE]), re.IGNORECASE)
     digest = hashlib.sha256()

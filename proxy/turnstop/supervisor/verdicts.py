@@ -40,7 +40,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckResult:
     check: Check
     exit: Exit
     output: Output
@@ -51,7 +51,7 @@ class Verdict:
         return self.failure is None
 
 
-def judge(check: Check, exit: Exit, output: Output, captures: Mapping[str, Output]) -> Verdict:
+def judge(check: Check, exit: Exit, output: Output, captures: Mapping[str, Output]) -> CheckResult:
     failure = None
     if exit.cut_by == "timeout":
         failure = f"{exit} after {show_duration(check.timeout_secs or 0)} (timeout_secs)"
@@ -61,7 +61,7 @@ def judge(check: Check, exit: Exit, output: Output, captures: Mapping[str, Outpu
         failure = f"did not print {check.output_contains!r}"
     elif check.differential:
         failure = _compare(check.differential, captures.get(check.differential.baseline), output)
-    return Verdict(check, exit, output, failure)
+    return CheckResult(check, exit, output, failure)
 
 
 def _compare(differential: Differential, then: Output | None, now: Output) -> str | None:

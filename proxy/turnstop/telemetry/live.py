@@ -5,8 +5,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 
 from turnstop.events import Event, RunEndEvent
-from turnstop.limits.budgets import LIMITS, Gauge
-from turnstop.limits.scopes import IDLE_SECONDS
+from turnstop.limits.budgets.scopes import IDLE_SECONDS
+from turnstop.limits.budgets.usage import LIMITS, LimitUsage
 
 CAPACITY = 5000
 NEAREST_SHOWN = 20
@@ -29,10 +29,10 @@ class LiveRuns:
         if isinstance(event, RunEndEvent) and event.run:
             self._runs.pop(event.run, None)
 
-    def update(self, run: str, live: bool, gauges: Sequence[Gauge]) -> None:
+    def update(self, run: str, live: bool, usages: Sequence[LimitUsage]) -> None:
         self._runs.pop(run, None)
         if live:
-            amounts = tuple([(gauge.key, gauge.used, gauge.allowed) for gauge in gauges if gauge.scope != "window"])
+            amounts = tuple([(usage.key, usage.used, usage.allowed) for usage in usages if usage.scope != "window"])
             self._runs[run] = (self._clock(), amounts)
         if len(self._runs) > CAPACITY:
             self._runs.popitem(last=False)

@@ -8,9 +8,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.exposition import generate_latest
 
 from turnstop import __version__, events
-from turnstop.limits import budgets
-from turnstop.limits.loops import IDENTICAL, STALE
-from turnstop.limits.scopes import OPERATOR
+from turnstop.limits.budgets import usage as budgets
+from turnstop.limits.budgets.scopes import OPERATOR
+from turnstop.limits.loops.rules import IDENTICAL, STALE
 from turnstop.telemetry.live import LiveRuns
 
 MOST_MODELS = 40
@@ -138,7 +138,7 @@ class Metrics:
         if event.cost_usd:
             self._cost(event.api, model).inc(event.cost_usd)
 
-    def render(self, window: Sequence[budgets.Gauge]) -> bytes:
+    def render(self, window: Sequence[budgets.LimitUsage]) -> bytes:
         for gauge in window:
             self._window_used.labels(gauge.key).set(gauge.ratio)
         self._run_used.clear()

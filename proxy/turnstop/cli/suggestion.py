@@ -1,0 +1,75 @@
+"""Limits that fit the runs seen so far."""
+
+import math
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from turnstop.limits.budgets.usage import LIMITS, Unit
+
+FEWEST_RUNS = 10
+SHARE_COVERED = 0.99
+HEADROOM = 1.5
+
+_ROUND_NUMBERS = tuple(map(Decimal, ("1", "1.2", "1.5", "2", "2.5", "3", "4", "5", "6", "8", "10")))
+# Runs as small as these are no runaways, however much smaller the others were.
+_LEAST: dict[Unit, float] = {"turns": 5, "tokens": 10_000, "cost": 0.05, "time": 60}
+
+Run = Mapping[str, Any]
+
+
+class Measure(NamedTuple):
+    key: str
+    unit: Unit
+    values: list[float]  # of the finished runs, in rising order
+    limit: float
+
+    def at(self, share: float) -> float:
+        return _quantile(self.values, share)
+
+
+class Suggestion(NamedTuple):
+    finished: int
+    stopped: int  # cut short, so what they needed is unknown
+    unfinished: int
+    one_shot: int
+    measures: list[Measure]  # none when there are too few runs
+    cut: int  # finished runs that went past any of the limits
+
+
+def suggest(runs: Sequence[Run]) -> Suggestion:
+    """Runs that `observe` would have stopped count in full, since they went on to their end."""
+    runs = [run for run in runs if run["turns"]]
+    stopped = sum(run["state"] == "stopped" for run in runs)
+    finished = [run for run in runs if run["state"] == "closed" or (run["state"] == "open" and run["answered"])]
+    # No run limit stops a lone call, and many of them would drag every limit down.
+    agents = [run for run in finished if not (run["one_shot"] and run["turns"] == 1)]
+    amounts = [_amounts(run) for run in agents]
+    measures = []
+    for key, (scope, unit) in LIMITS.items():
+        values = sorted(amount[unit] for amount in amounts if unit in amount)
+        # A dollar limit refuses a model with no price, so it suits only those whose models all have one.
+        if scope == "run" and len(values) == len(agents) >= FEWEST_RUNS:
+            measures.append(Measure(key, unit, values, _round_up(HEADROOM * _quantile(values, SHARE_COVERED), unit)))
+    cut = sum(any(amount[measure.unit] > measure.limit for measure in measures) for amount in amounts)
+    return Suggestion(
+        len(agents), stopped, len(runs) - stopped - len(finished), len(finished) - len(agents), measures, cut
+    )
+
+
+def _amounts(run: Run) -> dict[Unit, float]:
+    amounts: dict[Unit, float] = {"turns": run["turns"], "tokens": run["tokens"]["total"], "time": run["seconds"]}
+    if not run["unpriced_turns"]:
+        amounts["cost"] = run["cost_usd"]
+    return amounts
+
+
+def _quantile(rising: Sequence[float], share: float) -> float:
+    return rising[max(0, math.ceil(share * len(rising)) - 1)]
+
+
+def _round_up(value: float, unit: Unit) -> float:
+    step = 60 if unit == "time" else 1
+    exact = Decimal(str(max(value, _LEAST[unit]) / step))
+    rounded = next(found for number in _ROUND_NUMBERS if (found := number.scaleb(exact.adjusted())) >= exact)
+    return float(rounded) if unit == "cost" else step * math.ceil(rounded)

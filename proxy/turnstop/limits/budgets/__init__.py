@@ -1,0 +1,1 @@
+"""Limits on turns, tokens, dollars and time."""

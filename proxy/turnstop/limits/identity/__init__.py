@@ -1,0 +1,1 @@
+"""Which session, run and conversation a request belongs to."""

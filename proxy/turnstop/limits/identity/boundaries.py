@@ -1,0 +1,111 @@
+"""When a run ends and the next begins: each prompt starts at zero, and nothing that a client does by itself does."""
+
+from msgspec import Struct
+
+from turnstop import clients
+from turnstop.limits.budgets.scopes import OPERATOR, Scopes
+from turnstop.limits.identity.request import ClientHints, RequestSummary
+from turnstop.limits.state.records import AdmittedTurn, Conversation, Run
+from turnstop.model import Reply
+
+SUB_AGENTS_KEPT = 256
+_SPAWN_SECONDS = 60  # a tool call may take this long to start a sub-agent, however short `prompt_gap` is
+
+
+class RequestOrigin(Struct, frozen=True):
+    """Who sends a request, as far as that can be told before its run is known."""
+
+    known: Conversation | None
+    hints: ClientHints
+    summary: RequestSummary
+    sub_agent: bool
+    retries: bool
+    lone: bool  # no tools, and it continues nothing
+    side: bool  # no tools, on the history of a conversation that has them
+
+    @classmethod
+    def of(cls, known: Conversation | None, hints: ClientHints, summary: RequestSummary) -> "RequestOrigin":
+        sub_agent = bool(hints.sub_agent or (known and known.sub_agent))
+        bare = not (summary.prompt.has_tools or hints.sub_agent or hints.compaction or summary.compaction)
+        return cls(
+            known,
+            hints,
+            summary,
+            sub_agent,
+            retries=bool(known and _asks_again(known, summary)),
+            lone=bare and not known and not hints.prompt,
+            side=bare and bool(known and known.has_tools),
+        )
+
+    @property
+    def compacts(self) -> bool:
+        return self.hints.compaction or self.summary.compaction
+
+    @property
+    def may_compact(self) -> bool:
+        return self.compacts or (self.summary.has_new_text and bool(self.summary.results) and not self.hints.prompt)
+
+    def brings_new_task(self, current: Run | None) -> bool:
+        if self.hints.prompt:
+            return bool(current and current.prompt_mark == self.hints.prompt)
+        return self.summary.has_new_text and not self.summary.results and not self.retries
+
+
+def _asks_again(known: Conversation, summary: RequestSummary) -> bool:
+    """The same words after the same reply are no retry if the history has grown by that reply and those words."""
+    moved_on = not known.claimed and summary.depth >= known.depth + 2
+    return known.asked == summary.asked and not moved_on and (summary.has_history or not known.had_history)
+
+
+def is_new_prompt(current: Scopes, origin: RequestOrigin) -> bool:
+    """Whether this request starts a new run in place of the current one."""
+    run, summary, known = current.run, origin.summary, origin.known
+    stop = run.account.stop
+    if origin.sub_agent or origin.compacts or (stop and stop.reason == OPERATOR) or (known and known.side):
+        return False
+    if origin.hints.prompt and run.prompt_mark:
+        return origin.hints.prompt != run.prompt_mark
+    if not summary.has_new_text or origin.retries:
+        return False
+    gap = current.repo.settings.prompt_gap
+    quiet = 0 if run.account.in_flight else current.repo.now - run.worked_at
+    paused = gap is not None and quiet >= gap
+    if not summary.prompt.has_tools and not origin.side:
+        # An agent that writes its actions as text gets each result as user text, however long that takes.
+        return paused and (gap == 0 or stop is not None)
+    if run.closed and known and known.id == run.main and known.calling:
+        # A finishing tool closed it. A framework that turns that answer down says so, and the work goes on.
+        return paused or not summary.reports_error()
+    if run.closed and not summary.results:
+        return True
+    if origin.side or not paused:
+        return False
+    if known:
+        return True
+    if stop and summary.opening == run.opening:
+        return False  # the same agent, started again
+    main = current.repo.conversation(run.main)
+    return quiet >= _SPAWN_SECONDS or not (main and main.calling and not main.claimed)
+
+
+def begin_turn(run: Run, conversation: Conversation) -> None:
+    run.closed = False
+    if conversation.id == run.main:
+        run.answered = False
+    elif conversation.sub_agent and conversation.id not in run.sub_agents:
+        run.sub_agents = [*run.sub_agents, conversation.id][-SUB_AGENTS_KEPT:]
+
+
+def end_turn(run: Run, conversation: Conversation, ticket: AdmittedTurn, reply: Reply) -> bool:
+    """Returns whether this reply closes the run."""
+    finishes = any(call.name in clients.FINISHING_TOOLS for call in reply.calls)
+    answered = finishes or (reply.answered and not reply.calls and not ticket.may_compact)
+    if conversation.id in run.sub_agents:
+        if answered:
+            run.sub_agents.remove(conversation.id)
+    elif conversation.id == run.main:
+        one_shot = run.lone and run.account.turns == 1
+        run.answered = answered if conversation.has_tools else one_shot
+    closes = run.answered and not (run.named or run.closed or run.sub_agents or run.account.stop)
+    run.closed |= closes
+    return closes

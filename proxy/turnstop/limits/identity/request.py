@@ -1,0 +1,150 @@
+"""What a request's history says about where it comes from. Only its two ends are looked at."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from turnstop import clients
+from turnstop.digest import digest
+from turnstop.limits.loops.signatures import is_error, signature
+from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult
+
+_REPLIES_TRIED = 3  # the newest may be a prefill, a filler, or a reply that was cut short
+_SAMPLE = 512
+_DISTINCTIVE_TEXT = 32
+
+
+class ClientHints(Struct, frozen=True):
+    """What a client's own headers say, as digests."""
+
+    session: str = ""
+    parent: str = ""  # the sub-agent whose session this may really be
+    sub_agent: str = ""
+    prompt: str = ""
+    compaction: bool = False
+
+
+def read_hints(headers: Mapping[str, str]) -> ClientHints:
+    for client in clients.CLIENTS:
+        if client.session_header and (own := headers.get(client.session_header)):
+            break
+    else:
+        return ClientHints()
+    parent = headers.get(client.parent_header or "", "")
+    agent = ""
+    if headers.get(client.sub_agent_header or ""):
+        agent = headers.get(client.agent_header or "", "")
+        agent = digest(client.name, agent if parent else f"{own} {agent}")
+    try:
+        metadata = msgspec.json.decode(headers[client.metadata_header or ""], type=dict)
+    except (KeyError, ValueError, RecursionError):
+        metadata = {}
+    prompt = metadata.get(client.prompt_field)
+    field, value = client.compaction_field or ("", None)
+    return ClientHints(
+        session=f"{client.name}-{digest(parent or own)}",
+        parent=digest(client.name, parent) if parent else "",
+        sub_agent=agent,
+        prompt=digest(prompt) if prompt and isinstance(prompt, str) else "",
+        compaction=value is not None and metadata.get(field) == value,
+    )
+
+
+class ReplyFingerprint(Struct, frozen=True):
+    """A reply, reduced to what survives in a client's history."""
+
+    content: str
+    call_id: str
+    distinctive: bool  # unlikely to be another conversation's too
+    context: str = ""  # what it answered
+    depth: int = 0
+
+
+def fingerprint_of(text: str, calls: Sequence[ToolCall]) -> ReplyFingerprint | None:
+    if calls:
+        last = calls[-1]
+        return ReplyFingerprint(signature(last), digest(last.id, last.name) if last.id else "", True)
+    squeezed = "".join(text[: 8 * _SAMPLE].split())[:_SAMPLE]
+    return ReplyFingerprint(digest(squeezed), "", len(squeezed) >= _DISTINCTIVE_TEXT) if squeezed else None
+
+
+def spoken(entry: HistoryItem) -> list[str]:
+    """User text that a person may have typed."""
+    if entry.role != "user":
+        return []
+    return [
+        text for text in entry.texts if (head := text[:_SAMPLE].lstrip()) and not head.startswith(clients.BOILERPLATE)
+    ]
+
+
+class RequestSummary:
+    def __init__(self, prompt: ModelRequest) -> None:
+        self.prompt = prompt
+        entries = prompt.entries
+        self.depth = len(entries)
+        self.tail_start = _start_of(entries, self.depth, model=False)
+        tail = entries[self.tail_start :]
+        self.results: list[ToolResult] = [result for entry in tail for result in entry.results]
+        self.has_history = bool(self.tail_start or self.results or prompt.continues)
+        self.context = _context(entries, self.depth)
+        self.fingerprints = _fingerprints(entries, self.tail_start)
+
+        head = entries[: next((at for at in range(self.depth) if entries[at].role == "model"), self.depth)]
+        self.opening = digest(*(text for entry in head for text in spoken(entry)))
+        instructions = (text for entry in head if entry.role == "system" for text in entry.texts)
+        self._instructions = (prompt.system, tuple(instructions))
+
+        last_results = max((at for at, entry in enumerate(tail) if entry.results), default=0)
+        said = [text for entry in tail[last_results:] for text in spoken(entry)]
+        newest = said[-1][: 4 * _SAMPLE] if said else ""
+        self.compaction = prompt.compaction or (bool(said) and any(mark in newest for mark in clients.COMPACTIONS))
+        self.has_new_text = bool(said) and not self.compaction and not any(mark in newest for mark in clients.NOTICES)
+        if not said and not self.results and not self.compaction:  # an image or a file may be all of a prompt
+            self.has_new_text = any(entry.role == "user" and not any(entry.texts) for entry in tail)
+        reply = (self.fingerprints[0].content, self.fingerprints[0].call_id) if self.fingerprints else ()
+        # The same for a retry, even one that has been stripped of its system messages.
+        self.asked = digest(*reply, prompt.continues, str(len(self.results)), *said)
+
+    def reports_error(self) -> bool:
+        """In a result, or in user text that stands for one."""
+        tail = self.prompt.entries[self.tail_start :]
+        return any(map(is_error, [*self.results, *(ToolResult("", text) for entry in tail for text in spoken(entry))]))
+
+    def setup(self) -> str:
+        """The opening together with the system prompt."""
+        apart, among_entries = self._instructions
+        return digest(self.opening, apart.decode("latin-1"), *among_entries)
+
+
+def _start_of(entries: Sequence[HistoryItem], end: int, *, model: bool) -> int:
+    """Where the stretch of the model's entries, or of the others, that ends before `end` begins."""
+    while end and (entries[end - 1].role == "model") == model:
+        end -= 1
+    return end
+
+
+def _context(entries: Sequence[HistoryItem], end: int) -> str:
+    for at in range(end - 1, -1, -1):
+        entry = entries[at]
+        if entry.role == "model":
+            break
+        if texts := [result.text for result in entry.results] or spoken(entry):
+            return digest(texts[-1][:_SAMPLE], texts[-1][-_SAMPLE:])
+    return ""
+
+
+def _fingerprints(entries: Sequence[HistoryItem], end: int) -> list[ReplyFingerprint]:
+    """The newest replies in the history, newest first."""
+    found = []
+    for _ in range(_REPLIES_TRIED):
+        start = _start_of(entries, end, model=True)
+        reply = entries[start:end]
+        text = "".join(text for entry in reply for text in entry.texts)
+        if echo := fingerprint_of(text, [call for entry in reply for call in entry.calls]):
+            found.append(replace(echo, context=_context(entries, start), depth=start))
+        end = _start_of(entries, start, model=False)
+        if not end:
+            break
+    return found

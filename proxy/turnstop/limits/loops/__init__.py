@@ -1,0 +1,1 @@
+"""Rules that detect an agent which repeats itself."""

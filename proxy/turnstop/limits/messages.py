@@ -1,0 +1,74 @@
+"""What turnstop says: to the model in a note, and to a person in a refusal."""
+
+from collections.abc import Sequence
+
+from turnstop.limits.budgets.scopes import OPERATOR
+from turnstop.limits.budgets.usage import LIMITS, LimitUsage, Unit
+from turnstop.limits.loops.rules import IDENTICAL, STALE
+from turnstop.limits.state.records import Steer, Stop
+from turnstop.settings.values import show_duration
+
+
+def amount(value: float, unit: Unit) -> str:
+    if unit == "cost":
+        return f"${value:.2f}" if round(value, 2) == round(value, 6) else f"${value:.6f}".rstrip("0")
+    return show_duration(value if value < 10 else round(value)) if unit == "time" else str(int(value))
+
+
+def steer_note(steer: Steer) -> str:
+    if steer.reason == STALE:
+        seen = f"Your last {steer.count} turns brought nothing new: only results and errors that you had seen before."
+    else:
+        seen = f"You have called the tool `{steer.tool}` {steer.count} times in a row with the same arguments."
+    return (
+        f"[turnstop] {seen} Try a different approach, or say what blocks you and finish. "
+        "If this goes on, the run will be stopped."
+    )
+
+
+def warning_note(usages: Sequence[LimitUsage]) -> str:
+    def left(usage: LimitUsage) -> str:
+        shown = amount(usage.shown(usage.left), usage.unit)
+        return {"turns": f"{shown} turns, this one included", "tokens": f"{shown} tokens"}.get(usage.unit, shown)
+
+    return (
+        f"[turnstop] This run is near a limit. What is left: {'; '.join(map(left, usages))}. "
+        "Finish what matters most and give your answer before any of these runs out."
+    )
+
+
+def final_note(stop: Stop) -> str:
+    return (
+        f"[turnstop] This is the last turn that {stop.reason} allows, and you cannot call tools. "
+        "Give your final answer now: a summary of what you did, what you found and what remains to be done."
+    )
+
+
+def cause(stop: Stop) -> str:
+    if stop.reason == OPERATOR:
+        return "an operator stopped " + {"run": "it", "session": "its session"}.get(stop.scope, "all runs")
+    used, allowed = stop.used or 0, stop.allowed or 0
+    if stop.reason == IDENTICAL:
+        return f"{IDENTICAL} reached again after a warning ({used:.0f} of {allowed:.0f} identical calls in a row)"
+    if stop.reason == STALE:
+        return f"{STALE} reached twice over ({used:.0f} turns in a row with nothing new, {allowed:.0f} allowed)"
+    unit = LIMITS[stop.reason][1]
+    suffix = f" {unit}" if unit in ("turns", "tokens") else ""
+    reached = "reached" if used >= allowed else "nearly reached, and the final answer given"
+    return f"{stop.reason} {reached} ({amount(used, unit)} of {amount(allowed, unit)}{suffix} used)"
+
+
+def stop_message(stop: Stop, run: str, session: str) -> str:
+    target = {"run": run, "session": f"--session {session}"}.get(stop.scope, "--all")
+    return f"turnstop: run {run} is stopped: {cause(stop)}. To go on: turnstop resume {target}"
+
+
+def window_message(stop: Stop, run: str, seconds_left: float) -> str:
+    return f"turnstop: run {run} is refused: {cause(stop)}. The next window starts in {amount(seconds_left, 'time')}."
+
+
+def unpriced_message(run: str, model: str, limit: str) -> str:
+    return (
+        f"turnstop: run {run} is refused: the model '{model}' has no known price, so {limit} cannot be kept. "
+        "Add it under `prices` in the settings file."
+    )

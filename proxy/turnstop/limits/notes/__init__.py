@@ -1,0 +1,1 @@
+"""Text that turnstop adds to a request for the model to read."""

@@ -1,0 +1,1 @@
+"""The stored records, and typed access to them."""

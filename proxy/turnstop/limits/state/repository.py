@@ -1,0 +1,139 @@
+"""Typed access to the records within one transaction, at one instant. It owns the keys and how long each is kept."""
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol, TypeVar
+
+import msgspec
+
+from turnstop.events import Event
+from turnstop.limits.state.records import Background, Control, Conversation, Counters, ReplyRef, Run, Session
+from turnstop.settings.schema import RunLimits, Settings
+
+T = TypeVar("T")
+
+DAY = 86400
+FOR_EVER = 100 * 365 * DAY
+NOTES_KEPT = 90 * DAY
+
+_encode = msgspec.json.Encoder().encode
+_RUN = msgspec.json.Decoder(Run)
+_SESSION = msgspec.json.Decoder(Session)
+_CONVERSATION = msgspec.json.Decoder(Conversation)
+_LINKS = msgspec.json.Decoder(list[ReplyRef])
+_ACCOUNT = msgspec.json.Decoder(Counters)
+_CONTROL = msgspec.json.Decoder(Control)
+_BACKGROUND = msgspec.json.Decoder(Background)
+_TEXT = msgspec.json.Decoder(str)
+_TURNS = msgspec.json.Decoder(set[str])
+
+
+class KeyValueTransaction(Protocol):
+    """A store's transaction, as the rules see it."""
+
+    def get(self, key: str) -> bytes | None: ...
+    def prefetch(self, keys: Iterable[str]) -> None: ...
+    def put(self, key: str, value: bytes, expires: float, *, rank: str | None = None, pinned: bool = False) -> None: ...
+    def scan(self, before: str | None, most: int) -> Sequence[tuple[str, bytes]]: ...
+
+
+class Repository:
+    """A record that is read twice is the same object. A change to it lasts only if it is saved."""
+
+    def __init__(self, transaction: KeyValueTransaction, settings: Settings, now: float) -> None:
+        self.settings = settings
+        self.now = now
+        self.events: list[Event] = []
+        self._transaction = transaction
+        self._read: dict[str, object] = {}
+        self._retention = min(settings.retention or FOR_EVER, FOR_EVER)
+
+    def _get(self, key: str, decoder: "msgspec.json.Decoder[T]") -> T | None:
+        if key not in self._read:
+            stored = self._transaction.get(key)
+            self._read[key] = None if stored is None else decoder.decode(stored)
+        return self._read[key]  # type: ignore[return-value]
+
+    def _put(self, key: str, record: object, seconds: float, *, rank: str | None = None, pinned: bool = False) -> None:
+        self._read[key] = record
+        self._transaction.put(key, _encode(record), self.now + seconds, rank=rank, pinned=pinned)
+
+    def _kept(self, in_flight: object) -> float:
+        """However short the retention, a record outlasts its turns in flight."""
+        return self._retention + DAY if in_flight else self._retention
+
+    def limits(self, run: Run) -> Settings:
+        """The settings, with those that this run was given for itself."""
+        if not run.limits:
+            return self.settings
+        own = RunLimits.model_validate(run.limits)
+        return self.settings.model_copy(update={key: getattr(own, key) for key in run.limits})
+
+    def prefetch(self, *, run: str = "", session: str = "", conversation: str = "", links: Iterable[str] = ()) -> None:
+        """Lets a remote store fetch these in one round trip."""
+        named = [
+            f"{kind}:{name}" for kind, name in (("run", run), ("session", session), ("talk", conversation)) if name
+        ]
+        self._transaction.prefetch(["control", *named, *(f"link:{key}" for key in links)])
+
+    def run(self, run_id: str) -> Run | None:
+        return self._get(f"run:{run_id}", _RUN) if run_id else None
+
+    def save_run(self, run: Run) -> None:
+        account, rank = run.account, f"{run.created_at:017.6f}:{run.id}"
+        self._put(f"run:{run.id}", run, self._kept(account.in_flight), rank=rank, pinned=account.stop is not None)
+
+    def runs(self, before: str | None, most: int) -> list[tuple[str, Run]]:
+        """Newest first, each with the cursor that continues after it."""
+        return [(rank, _RUN.decode(stored)) for rank, stored in self._transaction.scan(before, most)]
+
+    def session(self, session_id: str) -> Session | None:
+        return self._get(f"session:{session_id}", _SESSION) if session_id else None
+
+    def save_session(self, session: Session, run: Run | None = None) -> None:
+        account = session.account
+        stopped = bool(account.stop or (run and run.account.stop))
+        self._put(f"session:{session.id}", session, self._kept(account.in_flight), pinned=stopped)
+
+    def conversation(self, conversation_id: str) -> Conversation | None:
+        return self._get(f"talk:{conversation_id}", _CONVERSATION) if conversation_id else None
+
+    def save_conversation(self, conversation: Conversation) -> None:
+        self._put(f"talk:{conversation.id}", conversation, self._kept(conversation.in_flight))
+
+    def links(self, key: str) -> list[ReplyRef]:
+        return self._get(f"link:{key}", _LINKS) or []
+
+    def save_links(self, key: str, links: list[ReplyRef]) -> None:
+        self._put(f"link:{key}", links, self._retention)
+
+    def window(self, key: str) -> Counters:
+        return self._get(f"window:{key}", _ACCOUNT) or Counters()
+
+    def save_window(self, key: str, account: Counters) -> None:
+        self._put(f"window:{key}", account, min(self.settings.window, FOR_EVER) + DAY, pinned=True)
+
+    def control(self) -> Control:
+        return self._get("control", _CONTROL) or Control()
+
+    def save_control(self, control: Control) -> None:
+        self._put("control", control, FOR_EVER, pinned=True)
+
+    def notes(self, anchors: Sequence[str]) -> dict[str, str]:
+        self._transaction.prefetch(f"note:{anchor}" for anchor in anchors)
+        return {anchor: note for anchor in anchors if (note := self._get(f"note:{anchor}", _TEXT))}
+
+    def save_note(self, anchor: str, note: str) -> None:
+        self._put(f"note:{anchor}", note, max(NOTES_KEPT, self._retention), pinned=True)
+
+    def background(self, key: str) -> Background | None:
+        return self._get(f"background:{key}", _BACKGROUND)
+
+    def save_background(self, key: str, background: Background) -> None:
+        self._put(f"background:{key}", background, self._retention)
+
+    def lease(self, proxy: str) -> set[str]:
+        """The turns that a proxy has lately said it is serving."""
+        return self._get(f"lease:{proxy}", _TURNS) or set()
+
+    def save_lease(self, proxy: str, turns: set[str], seconds: float) -> None:
+        self._put(f"lease:{proxy}", turns, seconds)

@@ -1,0 +1,69 @@
+"""What the wire formats tell the rules about a request and its reply, in one shape for every API."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+
+class ToolCall(Struct, frozen=True):
+    """A tool call that the client is to run."""
+
+    name: str
+    arguments: object
+    id: str = ""
+    namespace: str = ""
+    alternative: bool = False  # from a second or later choice, which a client does not run beside the first
+
+
+class ToolResult(Struct, frozen=True):
+    call_id: str
+    text: str
+    flagged: bool = False  # the API marks it as an error
+
+
+class HistoryItem(Struct, frozen=True):
+    """One item of a request's history. Tool results have the role `user`."""
+
+    role: Literal["user", "model", "system"]
+    texts: Sequence[str] = ()
+    calls: Sequence[ToolCall] = ()
+    results: Sequence[ToolResult] = ()
+    forbids_note: bool = False  # the API allows no note after this, or after the results of these calls
+
+
+class ModelRequest(Struct, kw_only=True):
+    model: str
+    entries: Sequence[HistoryItem]
+    system: bytes  # the system prompt where it stands apart from the history, as sent
+    size: int  # tokens, estimated from the bytes sent
+    has_tools: bool
+    output_cap: int | None
+    continues: str = ""  # the response or conversation under which the provider keeps the history
+    conversation: str = ""  # the provider's conversation that the reply is added to
+    compaction: bool = False
+    background: bool = False
+
+
+class Usage(NamedTuple):
+    """Tokens of one pass through one model. `prompt` includes both cache counts."""
+
+    prompt: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0  # the part of `cache_write` that is kept for an hour, at a higher price
+    model: str = ""  # only where it is not the reply's model
+
+
+class Reply(Struct, kw_only=True):
+    model: str = ""
+    id: str = ""
+    usage: Sequence[Usage] = ()
+    estimated: bool = False
+    complete: bool = False  # the provider ended it properly
+    answered: bool = False  # the model ended by itself: no cap, no pause, no error
+    queued: bool = False  # a background response that is still being made
+    failed: bool = False
+    text: str = ""  # only its beginning
+    calls: Sequence[ToolCall] = ()

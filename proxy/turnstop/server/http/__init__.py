@@ -1,0 +1,1 @@
+"""HTTP details that turns and other routes share."""

@@ -1,0 +1,55 @@
+"""The answers that turnstop gives by itself, each in the shape of the API that was asked."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+from aiohttp import web
+
+from turnstop.apis.base import Api
+from turnstop.limits.budgets import usage as budgets
+from turnstop.limits.state.records import AdmittedTurn
+from turnstop.settings.schema import Settings
+
+
+class ProxyError(Exception):
+    """A request that gets an error from turnstop. `code` is for programs and `message` for people."""
+
+    def __init__(self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None) -> None:
+        self.status, self.code = status, code
+        self.message = "turnstop: " + message.removeprefix("turnstop: ")
+        self.headers = {"x-should-retry": "true" if status >= 500 else "false", **(headers or {})}
+
+    def response(self, api: Api) -> web.Response:
+        body = msgspec.json.encode(api.error(self.status, self.code, self.message.encode(errors="replace").decode()))
+        return web.Response(status=self.status, body=body, headers=self.headers, content_type="application/json")
+
+
+def limit_error(
+    settings: Settings, api: Api, reason: str, message: str, run: str = "", session: str = ""
+) -> ProxyError:
+    # opencode retries any error whose text holds a figure such as 500. With no wait it gets that over with at once.
+    headers = {"x-should-retry": "false", "retry-after-ms": "0", "x-turnstop-reason": reason} | id_headers(run, session)
+    return ProxyError(settings.refusal_status or api.refusal_status, reason, message, headers)
+
+
+def unavailable(cause: str) -> ProxyError:
+    return ProxyError(503, "unavailable", f"{cause}; try again", {"retry-after": "1"})
+
+
+def shutting_down() -> ProxyError:
+    return unavailable("the proxy is shutting down")
+
+
+def id_headers(run: str, session: str) -> dict[str, str]:
+    return {name: value for name, value in (("x-turnstop-run", run), ("x-turnstop-session", session)) if value}
+
+
+def turn_headers(ticket: AdmittedTurn, usages: Sequence[budgets.LimitUsage]) -> dict[str, str]:
+    headers = id_headers(ticket.run, ticket.session)
+    if turns := [usage.left - usage.held - 1 for usage in usages if usage.unit == "turns"]:
+        headers["x-turnstop-turns-left"] = str(int(max(0, min(turns))))
+    if tokens := budgets.tightest(usages, "tokens"):
+        headers["x-turnstop-tokens-left"] = str(int(tokens.left))
+    if time := budgets.tightest(usages, "time"):
+        headers["x-turnstop-seconds-left"] = str(int(time.left))
+    return headers

@@ -1,0 +1,104 @@
+"""Which provider a request goes to, and at what URL. When in doubt it goes to none, since it carries a key."""
+
+import re
+import urllib.request
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from yarl import URL
+
+from turnstop.apis.routes import Purpose, Route, find_route
+from turnstop.digest import printable
+from turnstop.errors import SetupError
+from turnstop.server.http.errors import ProxyError
+from turnstop.server.routing.url_prefix import UrlPrefix
+from turnstop.settings.schema import PUBLIC_URLS, Settings
+
+UPSTREAM = "upstream"
+_VERSION = re.compile(r"/v\d[^/]*$")
+_KEY_MARKS = {"anthropic-version": "anthropic", "x-api-key": "anthropic", "x-goog-api-key": "gemini"}
+_KEY_PREFIXES = {"sk-ant-": "anthropic", "AIza": "gemini", "sk-proj-": "openai"}
+# Keys of hosts that speak the same formats on the same paths: OpenRouter, Groq, xAI, Perplexity, Hugging Face, NVIDIA.
+_OTHER_HOSTS_KEYS = ("sk-or-", "gsk_", "xai-", "pplx-", "hf_", "nvapi-")
+
+
+class Provider(NamedTuple):
+    name: str
+    base: str
+    query: str
+    proxy: str | None
+
+    @classmethod
+    def at(cls, name: str, url: str) -> "Provider":
+        base, _, query = url.partition("?")
+        if find_route("POST", URL(base).raw_path).purpose is Purpose.TURN:  # turns to it would pass as unknown routes
+            raise SetupError(f"the URL of the provider '{name}' must be a base URL, without the route at its end")
+        parsed, proxies = URL(base), urllib.request.getproxies_environment()
+        bypassed = urllib.request.proxy_bypass(f"{parsed.host}:{parsed.port}")
+        proxy = None if bypassed else proxies.get(parsed.scheme)
+        return cls(name, base.rstrip("/"), query, proxy if not proxy or "://" in proxy else f"http://{proxy}")
+
+    def url(self, path: str, query: str) -> URL:
+        version = _VERSION.search(self.base, self.base.index("//") + 2)
+        if version and (path + "/").startswith(version[0] + "/"):
+            path = path.removeprefix(version[0])
+        query = f"{self.query}&{query}" if self.query and query else self.query or query
+        return URL(f"{self.base}{path}?{query}" if query else self.base + path, encoded=True)
+
+
+class Providers:
+    def __init__(self, settings: Settings) -> None:
+        self._named = {name: Provider.at(name, entry.url) for name, entry in settings.providers.items()}
+        self._upstream = Provider.at(UPSTREAM, settings.upstream) if settings.upstream else None
+        self.names = [*self._named, *([UPSTREAM] if self._upstream else [])]
+
+    def choose(self, address: UrlPrefix, route: Route, headers: Mapping[str, str]) -> Provider:
+        name = address.prefix.get("p")
+        if name is None and self._upstream:
+            return self._upstream
+        if name is not None and name not in self._named:
+            known = ", ".join(self._named)
+            raise ProxyError(404, "unknown_provider", f"/p/{printable(name, 40)} is no provider; there are: {known}")
+        name = name or self._by_marks(address, route, headers)
+        if name is None:
+            raise ProxyError(
+                404,
+                "unknown_provider",
+                "the route and headers do not say which provider this is for. "
+                f"Put /p/NAME in the base URL, with one of: {', '.join(self._named)}",
+            )
+        return self._named[name]
+
+    def _by_marks(self, address: UrlPrefix, route: Route, headers: Mapping[str, str]) -> str | None:
+        marked = marked_providers(address, headers)
+        if route.provider:
+            marked.add(route.provider)
+        elif not marked and not route.api and _from_openai_client(headers):
+            marked.add("openai")
+        name = marked.pop() if len(marked) == 1 else None
+        if name and self._named[name].base == PUBLIC_URLS[name]:
+            if "api-key" in headers or any(key.startswith(_OTHER_HOSTS_KEYS) for key in _keys(address, headers)):
+                return None
+            if name == "openai":
+                return name
+        # A turn on a path that the provider does not have is meant for a gateway or a cloud.
+        return None if route.api and not route.provider else name
+
+
+def _keys(address: UrlPrefix, headers: Mapping[str, str]) -> list[str]:
+    """Wherever a request may carry one."""
+    in_query = ("&" + address.query).partition("&key=")[2]
+    bearer = headers.get("authorization", "").rpartition(" ")[2]
+    return [key for key in (bearer, headers.get("x-api-key"), headers.get("x-goog-api-key"), in_query) if key]
+
+
+def marked_providers(address: UrlPrefix, headers: Mapping[str, str]) -> set[str]:
+    marked = {name for header, name in _KEY_MARKS.items() if header in headers}
+    for key in _keys(address, headers):
+        marked |= {name for prefix, name in _KEY_PREFIXES.items() if key.startswith(prefix)}
+    return marked | ({"gemini"} if "&key=" in "&" + address.query else set())
+
+
+def _from_openai_client(headers: Mapping[str, str]) -> bool:
+    own = any(name.lower().startswith("openai-") or name.lower() == "originator" for name in headers)
+    return own or "OpenAI/" in headers.get("user-agent", "")

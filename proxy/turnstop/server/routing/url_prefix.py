@@ -1,0 +1,51 @@
+"""Take apart `[/s/SESSION][/r/RUN][/p/PROVIDER]` and the provider's own path."""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from turnstop.digest import printable
+from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.server.http.errors import ProxyError
+from turnstop.settings.values import ID, ID_RULE
+
+_PREFIX = re.compile(r"/+([srp])/([^/]*)")
+_DOT_DOT = re.compile(r"[/\\]\.\.(?:[/\\;]|$)")
+
+
+class UrlPrefix(Struct, frozen=True):
+    prefix: dict[str, str]
+    path: str  # as it was sent
+    query: str
+
+    @classmethod
+    def parse(cls, target: str) -> "UrlPrefix":
+        path, _, query = target.partition("?")
+        prefix: dict[str, str] = {}
+        while (match := _PREFIX.match(path)) and match[1] not in prefix:
+            prefix[match[1]], path = match[2], path[match.end() :]
+        # A base URL that ends in a slash doubles it.
+        return cls(prefix, "/" + path.lstrip("/"), query)
+
+    def check(self) -> None:
+        if _DOT_DOT.search(unquote(self.path)):
+            raise ProxyError(400, "invalid_path", "a path must not contain `..`")
+        if not (self.path + self.query).isascii():
+            raise ProxyError(400, "invalid_path", "a path must be percent-encoded ASCII")
+
+    def names(self, headers: Mapping[str, str], forced: ExplicitIds) -> ExplicitIds:
+        """The address beats the headers, and the settings beat both."""
+        if forced.run:
+            return forced
+        session = forced.session or _checked("session", self.prefix.get("s"), headers.get("x-turnstop-session"))
+        return ExplicitIds(session, _checked("run", self.prefix.get("r"), headers.get("x-turnstop-run")))
+
+
+def _checked(kind: str, *given: str | None) -> str:
+    names = [name for name in given if name is not None]
+    for name in names:
+        if not ID.fullmatch(name):
+            raise ProxyError(400, "invalid_id", f"the {kind} id '{printable(name, 40)}' is malformed: {ID_RULE}")
+    return names[0] if names else ""

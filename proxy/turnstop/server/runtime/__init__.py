@@ -1,0 +1,1 @@
+"""State that this process keeps across requests."""
