@@ -102,6 +102,11 @@ class Rig:
         assert found, f"no series of {name} has {labels}"
         return sum(found)
 
+    async def catch_up(self):
+        """Returns once the proxy has read what was sent to it: each round trip takes its event loop a few passes."""
+        for _ in range(5):
+            assert (await self.admin("GET", "/healthz")).status == 200
+
     def logged(self, kind):
         return [event for event in self.events if event["event"] == kind]
 
@@ -114,9 +119,10 @@ def on_loopback(provider_url, settings):
 
 
 @contextlib.asynccontextmanager
-async def in_process(provider_url, clock=time.time, **settings):
+async def in_process(provider_url, clock=time.time, sinks=(), **settings):
+    """`sinks` get each event as a dict, before the rig's own log does."""
     events = []
-    sink = [lambda event: events.append(msgspec.to_builtins(event))]
+    sink = [lambda event, take=take: take(msgspec.to_builtins(event)) for take in (*sinks, events.append)]
     proxy = App(load_settings(on_loopback(provider_url, settings)), sink, clock=clock)
     proxy.drain_seconds = 0
     async with proxy, client() as http:
