@@ -1,9 +1,12 @@
-# Benchmarks. `make bench` needs root, nginx and redis-server; LiteLLM and matplotlib get an environment of their own.
+# Benchmarks: see benchmarks/README.md. LiteLLM and matplotlib get an environment of their own.
 BENCH := .tools/bench
 
 .PHONY: bench chart replay lock-bench
 
-bench: $(VENV)/.dev $(BENCH)/.installed ## Pass options as ARGS="--part peers"
+# Only the peers part needs LiteLLM. It runs when it is named, or when ARGS names no part and no baseline.
+RUNS_PEERS = $(or $(findstring peers,$(ARGS)),$(if $(filter --part% --baseline%,$(ARGS)),,yes))
+
+bench: $(VENV)/.dev $(if $(RUNS_PEERS),$(BENCH)/.installed) ## Pass options as ARGS="--part targets"
 	unshare --net sh -c 'ip link set lo up && $(BIN)/python -m benchmarks.cost --figures $(BENCH)/figures.json $(ARGS)'
 
 chart: $(BENCH)/.installed ## Draw docs/performance.svg from the last comparison with the peers

@@ -1,16 +1,14 @@
-"""What another store, an edit and a note change, and how turnstop's cost grows with the work and with time."""
+"""What another store and an edit change, and how turnstop's cost grows with the work and with time."""
 
 import asyncio
 import statistics
 
 from benchmarks.cost.loads import Client, Series
-from benchmarks.cost.programs import Program, Programs
-from benchmarks.cost.traffic import SHAPES, Conversation, Shape
+from benchmarks.cost.programs import Programs
+from benchmarks.cost.traffic import AGENT, LARGE, PACED, SMALL, Conversation
 
 Rows = list[tuple[str, str, float, float]]  # what changes, the unit, and the figure without and with the change
 
-SMALL, AGENT, LARGE = SHAPES.values()
-ROOMY = ("--max-turns", "1M", "--max-total-tokens", "1000000M", "--max-duration", "24h")
 _SOAKERS = 20
 
 
@@ -35,20 +33,7 @@ async def additions(client: Client, programs: Programs) -> Rows:
     ]:
         await client.in_turns([usual, changed])
         rows.append((name, "CPU ms", usual.cpu, changed.cpu))
-    roomy = programs.turnstop(*ROOMY)
-    for name, shape in (("agent", AGENT), ("large", LARGE)):
-        healthy, steered = Series(roomy, Conversation(shape).next), await _steered(client, roomy, shape)
-        await client.in_turns([healthy, steered])
-        rows.append((f"A conversation that was steered, {name}", "CPU ms", healthy.cpu, steered.cpu))
     return rows
-
-
-async def _steered(client: Client, program: Program, shape: Shape) -> Series:
-    conversation = Conversation(shape)
-    for path in ("same", "same", "same", ""):
-        await client.send(program, conversation.next(path))
-        conversation.pin()
-    return Series(program, conversation.next, notes=1)
 
 
 async def scaling(client: Client, programs: Programs) -> Rows:
@@ -56,8 +41,7 @@ async def scaling(client: Client, programs: Programs) -> Rows:
     shapes = (AGENT, AGENT._replace(size=LARGE.size), LARGE)
     await client.in_turns(all_series := [Series.of(program, shape) for shape in shapes])
     usual, larger, longer = (series.cpu for series in all_series)
-    paced = AGENT._replace(manner="paced")
-    few, many = [(await client.streams(program, paced, count))[1] for count in (20, 200)]
+    few, many = [(await client.streams(program, PACED, count))[1] for count in (20, 200)]
     return [
         ("Messages ten times as large", "CPU ms", usual, larger),
         ("Ten times as many messages", "CPU ms", usual, longer),

@@ -3,7 +3,8 @@
 import asyncio
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -11,6 +12,7 @@ import aiohttp
 from benchmarks.cost.programs import Program
 from benchmarks.cost.traffic import CHUNKS, Conversation, Request, Shape
 
+PACED_STREAMS, HELD_STREAMS = 100, 1000
 _OPENED_AT_ONCE = 20
 
 
@@ -64,10 +66,11 @@ class Client:
             raise SystemExit(f"{program.name} did not relay a reply: {reply.status} {body[-500:]!r}")
         if notes and reply.headers["x-notes-seen"] != str(notes):
             raise SystemExit(f"{program.name} did not put {notes} notes in a request")
+        program.turns += 1
         return seconds
 
     async def in_turns(self, all_series: Sequence[Series]) -> None:
-        """Short rounds that alternate, so that the machine's moods fall on all alike. The first only warms up."""
+        """Alternates short rounds, so that other load on the machine affects all alike. The first only warms up."""
         for number in range(1 + self.rounds):
             for series in all_series:
                 await self._round(series if number else Series(series.program, series.request, series.notes))
@@ -84,8 +87,9 @@ class Client:
         for (program, figures), earlier in zip(counted, before, strict=True):
             figures.append(1000 * (await program.cpu_seconds() - earlier) / sent)
 
-    async def streams(self, program: Program, shape: Shape, count: int) -> tuple[float, float]:
-        """Opens this many at once. Returns the MiB in use then, and the CPU seconds from then to their end."""
+    @asynccontextmanager
+    async def open_streams(self, program: Program, shape: Shape, count: int) -> AsyncIterator[None]:
+        """Keeps this many streams waiting after their first chunk. On leaving, lets them run to their end."""
         places = asyncio.Semaphore(_OPENED_AT_ONCE)
         async with asyncio.TaskGroup() as streams:
             for _ in range(count):
@@ -93,6 +97,11 @@ class Client:
                 streams.create_task(self.send(program, Conversation(shape).next(), opened=places.release))
             for _ in range(_OPENED_AT_ONCE):
                 await places.acquire()
-            before, mib = await program.cpu_seconds(), program.mib()
+            yield
             (await self.session.post(f"{self.provider.url}/gate")).release()
+
+    async def streams(self, program: Program, shape: Shape, count: int) -> tuple[float, float]:
+        """Opens this many at once. Returns the MiB in use then, and the CPU seconds from then to their end."""
+        async with self.open_streams(program, shape, count):
+            before, mib = await program.cpu_seconds(), program.mib()
         return mib, await program.cpu_seconds() - before

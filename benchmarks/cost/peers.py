@@ -2,13 +2,11 @@
 
 import statistics
 
-from benchmarks.cost.loads import Client, Series
+from benchmarks.cost.loads import HELD_STREAMS, PACED_STREAMS, Client, Series
 from benchmarks.cost.programs import Programs
-from benchmarks.cost.traffic import CHUNKS, SHAPES
+from benchmarks.cost.traffic import CHUNKS, PACED, SHAPES
 
 Figures = dict[str, dict[str, float]]  # by program, then by measure
-
-PACED_STREAMS, HELD_STREAMS = 100, 1000
 
 
 async def compare(client: Client, programs: Programs) -> Figures:
@@ -24,15 +22,14 @@ async def compare(client: Client, programs: Programs) -> Figures:
             found["requests"] = len(series.through)
             figures[series.program.name] |= {f"{name} {measure}": value for measure, value in found.items()}
 
-    paced = SHAPES["agent"]._replace(manner="paced")
     *light, litellm = peers
     seconds: dict[str, list[float]] = {peer.name: [] for peer in peers}
     for peer in [*light * client.rounds, litellm]:  # one round takes LiteLLM most of a minute
-        seconds[peer.name].append((await client.streams(peer, paced, PACED_STREAMS))[1])
+        seconds[peer.name].append((await client.streams(peer, PACED, PACED_STREAMS))[1])
     for name, rounds in seconds.items():
         figures[name]["paced"] = 1e6 * statistics.median(rounds) / (PACED_STREAMS * CHUNKS)
     for peer in light:
-        figures[peer.name]["held"], _ = await client.streams(peer, paced._replace(manner="held"), HELD_STREAMS)
+        figures[peer.name]["held"], _ = await client.streams(peer, PACED._replace(manner="held"), HELD_STREAMS)
     for peer in peers:
         peer.stop()
     return figures

@@ -4,12 +4,13 @@ import asyncio
 import itertools
 import json
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
@@ -33,14 +34,15 @@ Command = Callable[[int, Path], list[object]]  # given its port and its home
 
 
 class Program:
-    def __init__(self, name: str, port: int, command: Command) -> None:
+    def __init__(self, name: str, port: int, command: Command, folder: Path) -> None:
         self.name, self.port, self.url = name, port, f"http://127.0.0.1:{port}"
+        self.turns = 0  # that it has relayed
         self._home = tempfile.TemporaryDirectory()
         home = Path(self._home.name)
         environment = {"HOME": str(home), "PATH": "/usr/sbin:/usr/bin", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
         words, began = [str(word) for word in command(port, home)], time.monotonic()
         with (home / "output").open("wb") as output:
-            self._process = subprocess.Popen(words, cwd=ROOT, env=environment, stdout=output, stderr=output)
+            self._process = subprocess.Popen(words, cwd=folder, env=environment, stdout=output, stderr=output)
         while not self._listens():
             if self._process.poll() is not None:
                 raise SystemExit(f"{name} did not start:\n{(home / 'output').read_text()[-2000:]}")
@@ -57,6 +59,16 @@ class Program:
 
     def mib(self) -> float:
         return float(sum(process.memory_info().rss for process in self._family())) / 2**20
+
+    def stored_bytes(self) -> int:
+        """The size of all rows in its SQLite store, at 8 bytes a number. Indexes and free pages are left out."""
+        total = 0
+        for file in Path(self._home.name).rglob("store.db"):
+            with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as store:
+                for (table,) in store.execute("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall():
+                    values = itertools.chain.from_iterable(store.execute(f'SELECT * FROM "{table}"'))
+                    total += sum(8 if isinstance(value, int | float) else len(value or "") for value in values)
+        return total
 
     async def cpu_seconds(self) -> float:
         """Of all its threads and children, once they have come to rest. psutil's own figure has 10 ms steps."""
@@ -80,8 +92,8 @@ class Programs(ExitStack):
         self._ports = itertools.count(9000)
         self.provider = self.start("provider", lambda port, _: [sys.executable, "-m", "benchmarks.cost.provider", port])
 
-    def start(self, name: str, command: Command) -> Program:
-        program = Program(name, next(self._ports), command)
+    def start(self, name: str, command: Command, folder: Path = ROOT) -> Program:
+        program = Program(name, next(self._ports), command, folder)
         self.callback(program.stop)
         return program
 
@@ -89,10 +101,15 @@ class Programs(ExitStack):
         script = Path(__file__).with_name("floor.py")
         return self.start("floor", lambda port, _: [sys.executable, script, port, self.provider.url])
 
-    def turnstop(self, *flags: str, name: str = "turnstop") -> Program:
-        serve = [sys.executable, "-m", "turnstop", "serve", "--upstream", self.provider.url, *flags]
+    def turnstop(self, *flags: str, at: Path | None = None) -> Program:
+        """Starts this checkout's turnstop, or that of the checkout `at`, with its own `.venv` if it has one."""
+        checkout = at or ROOT
+        python = at / ".venv/bin/python" if at and (at / ".venv").exists() else sys.executable
+        serve = [python, "-m", "turnstop", "serve", "--upstream", self.provider.url, *flags]
         return self.start(
-            name, lambda port, _: [*serve, "--listen", f"127.0.0.1:{port}", "--admin-listen", "127.0.0.1:0"]
+            "the baseline" if at else "turnstop",
+            lambda port, _: [*serve, "--listen", f"127.0.0.1:{port}", "--admin-listen", "127.0.0.1:0"],
+            checkout / "proxy",  # `python -m` looks in the working folder before any installed copy
         )
 
     def redis(self) -> Program:

@@ -6,6 +6,8 @@ from tabulate import tabulate
 
 from benchmarks.cost.growth import Rows
 from benchmarks.cost.peers import Figures
+from benchmarks.cost.scenarios import Cost
+from benchmarks.cost.targets import Result
 from benchmarks.cost.traffic import SHAPES
 
 MEASURES = {
@@ -18,7 +20,7 @@ MEASURES = {
     "held": "Memory, 1,000 streams (MiB)",
     "start": "Start (s)",
 }
-MOST_OVER_FLOOR = {"small cpu": 2.0, "agent cpu": 1.6, "large cpu": 2.5, "paced": 1.3}
+LEAST_LITELLM_OVER_TURNSTOP = {"agent cpu": 35, "start": 8}
 
 
 def _figure(value: float | None) -> str:
@@ -34,24 +36,32 @@ def peers(figures: Figures) -> str:
     return _table(rows, ["", *figures])
 
 
-def targets(figures: Figures) -> str:
-    own, floor, litellm = figures["turnstop"], figures["floor"], figures["LiteLLM"]
-    at_most = [
-        *(
-            (f"CPU over the floor's, {key.removesuffix(' cpu')}", own[key] / floor[key], most)
-            for key, most in MOST_OVER_FLOOR.items()
-        ),
-        (MEASURES["idle"], own["idle"], 85),
-        (MEASURES["held"], own["held"], 140),
+def _verdict(met: bool) -> str:
+    return "met" if met else "**missed**"
+
+
+def litellm_targets(figures: Figures) -> str:
+    rows = []
+    for key, least in LEAST_LITELLM_OVER_TURNSTOP.items():
+        times = figures["LiteLLM"][key] / figures["turnstop"][key]
+        rows.append([MEASURES[key], str(least), _figure(times), _verdict(times >= least)])
+    return _table(rows, ["LiteLLM over turnstop", "At least", "Measured", ""])
+
+
+def targets(results: Sequence[Result]) -> str:
+    rows = []
+    for title, figure, most, cpu_ms in results:
+        verdict = "" if most is None else _verdict(figure <= most)
+        rows.append([title, " / ".join(map(_figure, cpu_ms or ())), _figure(figure), _figure(most), verdict])
+    return _table(rows, ["", "CPU ms per turn", "Measured", "At most", ""])
+
+
+def baseline(costs: dict[str, list[Cost]]) -> str:
+    rows = [
+        [title, *map(_figure, (old.cpu_ms, new.cpu_ms, new.cpu_ms / old.cpu_ms, old.stored_bytes, new.stored_bytes))]
+        for title, (old, new) in costs.items()
     ]
-    at_least = [
-        ("LiteLLM's CPU over turnstop's, agent", litellm["agent cpu"] / own["agent cpu"], 35),
-        ("LiteLLM's start over turnstop's", litellm["start"] / own["start"], 8),
-    ]
-    rows = [(name, f"at most {most}", found, found <= most) for name, found, most in at_most]
-    rows += [(name, f"at least {least}", found, found >= least) for name, found, least in at_least]
-    cells = [[name, target, _figure(found), "met" if met else "**missed**"] for name, target, found, met in rows]
-    return _table(cells, ["", "Target", "Measured", ""])
+    return _table(rows, ["Per turn", "Baseline CPU ms", "CPU ms", "Times", "Baseline bytes stored", "Bytes stored"])
 
 
 def changes(rows: Rows) -> str:

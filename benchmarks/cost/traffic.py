@@ -28,6 +28,8 @@ SHAPES = {
     "agent": Shape(240_000, 120, 20, "burst"),
     "large": Shape(2_400_000, 1200, 20, "burst"),
 }
+SMALL, AGENT, LARGE = SHAPES.values()
+PACED = AGENT._replace(manner="paced")
 
 
 class Request(NamedTuple):

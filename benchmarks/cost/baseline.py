@@ -1,0 +1,28 @@
+"""This checkout's turnstop beside another's, to show what a change costs."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.cost import targets
+from benchmarks.cost.loads import Client
+from benchmarks.cost.programs import Programs
+from benchmarks.cost.scenarios import Cost, Scenario, side_by_side
+from benchmarks.cost.traffic import PACED, SHAPES
+
+# These use only settings that every release has.
+SCENARIOS = {
+    **{name.capitalize(): Scenario(shape) for name, shape in SHAPES.items()},
+    "Paced": Scenario(PACED),
+    "Agent that continues": targets.CONTINUING,
+    "Large with its own note": targets.OWN_NOTE,
+    "Large with a stranger's note stored": targets.STRANGERS_NOTE,
+    "Small under a window with 1,000 in flight": targets.BUSY_WINDOW,
+}
+
+
+async def compare(client: Client, programs: Programs, checkout: Path) -> dict[str, list[Cost]]:
+    """Returns the baseline's cost and then this checkout's, for each load."""
+    return {
+        title: await side_by_side(client, programs, [replace(scenario, checkout=checkout), scenario])
+        for title, scenario in SCENARIOS.items()
+    }
