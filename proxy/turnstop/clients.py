@@ -14,11 +14,11 @@ class Client:
     agent_header: str | None = None
     # Set where a sub-agent has a session id of its own and names its parent's here.
     parent_header: str | None = None
-    # A header that holds a JSON object, its field that changes with each prompt, and its mark of a compaction.
+    # A header that holds a JSON object, the field that changes with each prompt, and the field that marks a compaction.
     metadata_header: str | None = None
     prompt_field: str | None = None
     compaction_field: tuple[str, str] | None = None
-    # Openings of user text blocks that the program adds beside whatever a person typed.
+    # Prefixes of user text blocks that the program adds beside whatever a person typed.
     boilerplate: tuple[str, ...] = ()
     # Phrases near the top of user text that the program wrote by itself.
     notices: tuple[str, ...] = ()
@@ -120,7 +120,7 @@ def _all(groups: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
     return tuple(item for group in groups for item in group)
 
 
-# Text is matched whoever sent it, since a gateway in between may have dropped the headers.
+# Every client's text patterns apply to every request, since a gateway may have dropped the headers.
 BOILERPLATE = _all(client.boilerplate for client in CLIENTS)
 NOTICES = _all(client.notices for client in CLIENTS)
 COMPACTIONS = _all(client.compactions for client in CLIENTS)

@@ -29,13 +29,13 @@ class HistoryItem(Struct, frozen=True):
     texts: Sequence[str] = ()
     calls: Sequence[ToolCall] = ()
     results: Sequence[ToolResult] = ()
-    forbids_note: bool = False  # the API allows no note after this, or after the results of these calls
+    forbids_note: bool = False  # the API allows no note after this item, or after the results of its calls
 
 
 class ModelRequest(Struct, kw_only=True):
     model: str
     entries: Sequence[HistoryItem]
-    system: bytes  # the system prompt where it stands apart from the history, as sent
+    system: bytes  # the system prompt as sent, if it is a field outside the history
     size: int  # tokens, estimated from the bytes sent
     has_tools: bool
     output_cap: int | None
@@ -53,7 +53,7 @@ class Usage(NamedTuple):
     cache_read: int = 0
     cache_write: int = 0
     cache_write_1h: int = 0  # the part of `cache_write` that is kept for an hour, at a higher price
-    model: str = ""  # only where it is not the reply's model
+    model: str = ""  # set only if it differs from the reply's model
 
 
 class Reply(Struct, kw_only=True):
@@ -61,9 +61,8 @@ class Reply(Struct, kw_only=True):
     id: str = ""
     usage: Sequence[Usage] = ()
     estimated: bool = False
-    complete: bool = False  # the provider ended it properly
+    complete: bool = False  # the provider ended the reply properly
     answered: bool = False  # the model ended by itself: no cap, no pause, no error
-    queued: bool = False  # a background response that is still being made
     failed: bool = False
-    text: str = ""  # only its beginning
+    text: str = ""  # only the start of the reply's text
     calls: Sequence[ToolCall] = ()

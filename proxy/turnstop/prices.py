@@ -12,7 +12,7 @@ from genai_prices.types import ModelInfo, TieredPrices
 from turnstop.model import Usage
 from turnstop.settings.schema import Price
 
-_MOST_COST = 2**60  # keeps an absurd usage within 64 bits
+_MAX_COST = 2**60  # keeps an absurd usage within 64 bits
 
 
 class Rates(NamedTuple):
@@ -25,19 +25,19 @@ class Rates(NamedTuple):
     output: float
 
     def cost(self, usage: Usage) -> int:
-        """In billionths of a dollar."""
+        """The cost of `usage`, in billionths of a dollar."""
         uncached = max(0, usage.prompt - usage.cache_read - usage.cache_write)
-        for_an_hour = min(usage.cache_write_1h, usage.cache_write)
-        counts = (uncached, usage.cache_read, usage.cache_write - for_an_hour, for_an_hour, usage.output)
-        return min(_MOST_COST, round(1000 * sum(count * rate for count, rate in zip(counts, self, strict=True))))
+        write_1h = min(usage.cache_write_1h, usage.cache_write)
+        counts = (uncached, usage.cache_read, usage.cache_write - write_1h, write_1h, usage.output)
+        return min(_MAX_COST, round(1000 * sum(count * rate for count, rate in zip(counts, self, strict=True))))
 
 
 class Prices:
-    def __init__(self, own: Mapping[str, Price]) -> None:
-        self._own = {model: _own_rates(price) for model, price in own.items()}
+    def __init__(self, configured: Mapping[str, Price]) -> None:
+        self._configured = {model: _configured_rates(price) for model, price in configured.items()}
 
     def cost(self, usage: Iterable[Usage], models: tuple[str, ...], url: str, now: float) -> int | None:
-        """`models` are the names to try: the one that served, then the one asked for. None if no price is known."""
+        """The cost, or None if no price is known. `models` are tried in order: the one served, the one requested."""
         total = 0
         for part in usage:
             rates = self._rates((part.model,), url, part.prompt, now) if part.model else None
@@ -48,8 +48,8 @@ class Prices:
 
     def _rates(self, models: tuple[str, ...], url: str, prompt: int, now: float) -> Rates | None:
         for model in models:
-            if model in self._own:
-                return self._own[model]
+            if model in self._configured:
+                return self._configured[model]
         for model in models:
             for above, rates in _bundled_tiers(model, url, int(now // 60)):
                 if prompt > above:
@@ -57,7 +57,7 @@ class Prices:
         return None
 
 
-def _own_rates(price: Price) -> Rates:
+def _configured_rates(price: Price) -> Rates:
     read = price.input if price.cache_read is None else price.cache_read
     write = price.input if price.cache_write is None else price.cache_write
     return Rates(price.input, read, write, write, price.output)
@@ -65,7 +65,7 @@ def _own_rates(price: Price) -> Rates:
 
 @lru_cache(maxsize=512)
 def _bundled_model(model: str, url: str) -> ModelInfo | None:
-    """The host's own price where it is known, and else the maker's. The library's look-up remembers misses for ever."""
+    """The host's entry for a model, or else the maker's. The library's look-up would cache misses without bound."""
     hosts = [provider for provider in providers if re.match(provider.api_pattern, url)]
     for name in dict.fromkeys([model.lower(), model.lower().rpartition("/")[2]]):
         makers = [provider for provider in providers if provider.model_match and provider.model_match.is_match(name)]
@@ -77,7 +77,7 @@ def _bundled_model(model: str, url: str) -> ModelInfo | None:
 
 @lru_cache(maxsize=512)
 def _bundled_tiers(model: str, url: str, minute: int) -> list[tuple[int, Rates]]:
-    """Rates by the prompt size above which they hold, largest first. Some change with the date or the time of day."""
+    """Each tier's starting prompt size and rates, largest first. Some rates depend on the date or time of day."""
     if not model or not (found := _bundled_model(model, url)):
         return []
     listed = vars(found.get_prices(datetime.fromtimestamp(60 * minute, UTC)))
@@ -93,8 +93,8 @@ def _bundled_tiers(model: str, url: str, minute: int) -> list[tuple[int, Rates]]
     def rates(above: int) -> Rates:
         plain = rate("input_mtok", above, 0)
         write = rate("cache_write_mtok", above, plain)
-        for_an_hour = rate("cache_write_1h_mtok", above, write)
-        return Rates(plain, rate("cache_read_mtok", above, plain), write, for_an_hour, rate("output_mtok", above, 0))
+        write_1h = rate("cache_write_1h_mtok", above, write)
+        return Rates(plain, rate("cache_read_mtok", above, plain), write, write_1h, rate("output_mtok", above, 0))
 
     starts = {tier.start for price in listed.values() if isinstance(price, TieredPrices) for tier in price.tiers}
     return [(above, rates(above)) for above in sorted({-1, *starts}, reverse=True)]

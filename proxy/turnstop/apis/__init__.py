@@ -1,1 +1,1 @@
-"""Wire formats: bytes in, facts out. No I/O."""
+"""Wire formats: parse requests and replies into the shapes of `model.py`, and edit requests. No I/O."""

@@ -10,62 +10,64 @@ from turnstop.apis.document import Document, Layout
 from turnstop.apis.lenient_json import Object
 from turnstop.model import ModelRequest, Reply, ToolCall, Usage
 
-_TEXT_KEPT = 4096
+_MAX_TEXT = 4096
 
 
 class EventKind(Enum):
     """What a stream event means for the order in which it may be sent."""
 
     CONTENT = auto()  # stays in order
-    UNORDERED = auto()  # may overtake tool calls that are held back
+    UNORDERED = auto()  # may be sent ahead of tool calls that are held back
     USAGE_ONLY = auto()  # exists only because usage was asked for
-    TERMINAL = auto()  # the client acts on it, so the turn is stored first
+    TERMINAL = auto()  # the client acts on this event, so the turn is stored first
 
 
 class Reader(ABC):
-    """Follows one reply. It must take any JSON object without raising."""
+    """Collects the usage, text and tool calls of one reply. No JSON object may make a method raise."""
 
     def __init__(self) -> None:
         self.model = self.id = self.text = ""
         self.characters = 0  # of everything generated, for an estimate
         self.calls_begun = 0
         self.call_open = False
-        self.complete = self.answered = self.failed = self.queued = False
+        self.complete = self.answered = self.failed = False
+        self._usage: Object = {}
+        self._calls: list[ToolCall] = []
 
     def read_text_events(self, data: bytes) -> int:
-        """Take text events from the start of a stream's next bytes, and return how many bytes that was."""
+        """Read the text events at the start of `data`, and return their length in bytes."""
         return 0
 
     @abstractmethod
     def event(self, event: Object) -> EventKind:
-        """Take one event of a stream."""
+        """Read one event of a stream."""
 
     @abstractmethod
     def read_body(self, body: Object) -> None:
-        """Take a reply that was not streamed."""
+        """Read a reply that was not streamed."""
 
-    @abstractmethod
-    def calls(self) -> list[ToolCall]: ...
+    def calls(self) -> list[ToolCall]:
+        return list(self._calls)
 
     @abstractmethod
     def usage(self) -> Sequence[Usage]:
-        """What the provider has reported so far; empty if nothing."""
+        """The usage that the provider has reported so far; empty if there is none."""
 
     def other(self, data: bytes) -> EventKind:
-        """Take an event whose data is no JSON object."""
+        """Read an event whose data is not a JSON object."""
         self.characters += len(data)
         return EventKind.CONTENT
 
     def ended(self) -> None:  # noqa: B027
-        """No more will be read, and not through a fault of the provider's."""
+        """Called when reading ends for any reason but a provider fault."""
 
     def add_text(self, text: str) -> None:
         self.characters += len(text)
-        if len(self.text) < _TEXT_KEPT:
-            self.text += text[: _TEXT_KEPT - len(self.text)]
+        if len(self.text) < _MAX_TEXT:
+            self.text += text[: _MAX_TEXT - len(self.text)]
 
     def reply(self, prompt_estimate: int) -> Reply:
-        """Usage that never came, or that was still running when the reply broke off, is estimated."""
+        """The reply so far. Usage is estimated if the provider reported none, or if the reply broke off."""
         usage = list(self.usage())
         estimated = not (usage and self.complete)
         if estimated:
@@ -79,7 +81,6 @@ class Reader(ABC):
             estimated=estimated,
             complete=self.complete,
             answered=self.complete and self.answered and not self.failed,
-            queued=self.queued,
             failed=self.failed,
             text=self.text,
             calls=self.calls(),
@@ -88,9 +89,9 @@ class Reader(ABC):
 
 class Api(ABC):
     name: ClassVar[str]
-    provider: ClassVar[str]  # whose format it is
+    provider: ClassVar[str]  # the provider that defines this format
     layout: ClassVar[Layout]
-    refusal_status: ClassVar[int]  # the one that this API's clients show and do not retry
+    refusal_status: ClassVar[int]  # the status that this API's clients show and do not retry
     pause_before_error: ClassVar[float] = 0
 
     @abstractmethod
@@ -105,7 +106,7 @@ class Api(ABC):
 
     @abstractmethod
     def forbid_tools(self, document: Document) -> None:
-        """Forbid calls and leave the list of tools alone, which keeps the prompt cache."""
+        """Forbid tool calls. The list of tools stays unchanged, so that the prompt cache still matches."""
 
     @abstractmethod
     def error(self, status: int, code: str, message: str) -> Object: ...
@@ -115,7 +116,7 @@ class Api(ABC):
         """The event that ends a server-sent stream with an error."""
 
     def pin_model(self, document: Document, path: str, model: str) -> str:
-        """Returns the path, since some hosts take the model from there."""
+        """Set the request's model and return the path, since some hosts take the model from the path."""
         if document.get("model") != model:
             document.set("model", model)
         if document.has("models"):  # OpenRouter's fallbacks
@@ -123,9 +124,9 @@ class Api(ABC):
         return path
 
     def ask_for_usage(self, document: Document) -> bool:
-        """Returns whether the request had to be edited."""
+        """Make a stream report its usage. Returns whether the request had to be edited."""
         return False
 
 
 def sse_event(data: Object, name: str = "") -> bytes:
-    return (f"event: {name}\n".encode() if name else b"") + b"data: " + bytes(lenient_json.encode(data)) + b"\n\n"
+    return (f"event: {name}\n".encode() if name else b"") + b"data: " + lenient_json.dumps(data) + b"\n\n"

@@ -1,4 +1,4 @@
-"""OpenAI Chat Completions, its look-alikes, and the legacy Completions route."""
+"""OpenAI Chat Completions, compatible hosts, and the legacy Completions route."""
 
 import re
 from collections.abc import Sequence
@@ -10,12 +10,12 @@ from msgspec import Struct
 from turnstop.apis import lenient_json
 from turnstop.apis.base import EventKind, Reader, sse_event
 from turnstop.apis.document import Document, History, Layout
-from turnstop.apis.lenient_json import Object, number, obj, objects, text, texts, tokens
+from turnstop.apis.lenient_json import Object, arguments, number, obj, objects, parse, result_text, text, texts, tokens
 from turnstop.apis.openai import OpenAiApi
 from turnstop.apis.text_fast_path import TextEvents
 from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult, Usage
 
-# These refuse a user message straight after a tool message.
+# These models reject a user message straight after a tool message.
 _MISTRAL_FAMILY = re.compile(r"(mis|mix|codes|devs|magis|minis|pix)tral", re.IGNORECASE)
 
 
@@ -25,7 +25,7 @@ class Chat(OpenAiApi):
     refusal_status = 402
 
     def prompt(self, document: Document, path: str) -> ModelRequest:
-        entries: Sequence[HistoryItem] = History(document.items, _entry)
+        entries: Sequence[HistoryItem] = History(document.items, _history_item)
         if not entries:
             entries = [HistoryItem("user", texts(document.get("prompt")), forbids_note=True)]
         cap = number(document.get("max_completion_tokens")) or number(document.get("max_tokens"))
@@ -64,20 +64,14 @@ class Chat(OpenAiApi):
         return sse_event(self.error(status, code, message))
 
 
-def _entry(item: Any) -> HistoryItem:
+def _history_item(item: Any) -> HistoryItem:
     message = obj(item)
     role, content = message.get("role"), message.get("content")
     if role == "assistant":
-        calls = [
-            ToolCall(name, lenient_json.arguments(given), call_id)
-            for _, call_id, name, given in _call_pieces(message)
-            if name
-        ]
+        calls = [ToolCall(name, arguments(given), call_id) for _, call_id, name, given in _call_pieces(message) if name]
         return HistoryItem("model", texts(content), calls)
     if role in ("tool", "function"):
-        return HistoryItem(
-            "user", results=[ToolResult(text(message.get("tool_call_id")), lenient_json.result_text(content))]
-        )
+        return HistoryItem("user", results=[ToolResult(text(message.get("tool_call_id")), result_text(content))])
     return HistoryItem("user" if role == "user" else "system", texts(content))
 
 
@@ -106,9 +100,7 @@ class _PartialCall:
         """Whether a piece begins another call. Some hosts give no index, or the same one to every call."""
         if not name or (index is not None and call_id in ("", self.id)):
             return False
-        return isinstance(lenient_json.parse("".join(self.pieces)), dict) or (
-            not self.pieces and call_id not in ("", self.id)
-        )
+        return isinstance(parse("".join(self.pieces)), dict) or (not self.pieces and call_id not in ("", self.id))
 
 
 class _TextDelta(Struct, gc=False):
@@ -134,14 +126,13 @@ class _TextChunk(Struct, gc=False):
     error: None = None
 
 
-_TEXT_CHUNKS = TextEvents(_TextChunk, head=b"data: ", sign=b'"content":"')
+_TEXT_CHUNKS = TextEvents(_TextChunk, head=b"data: ", marker=b'"content":"')
 
 
 class ChatReader(Reader):
     def __init__(self) -> None:
         super().__init__()
-        self._usage: Object = {}
-        self._drafts: list[_PartialCall] = []
+        self._partial_calls: list[_PartialCall] = []
         self._latest: dict[tuple[int, int | None], _PartialCall] = {}
         self._finished = False
 
@@ -154,9 +145,9 @@ class ChatReader(Reader):
     def event(self, event: Object) -> EventKind:
         kind = EventKind.CONTENT
         for choice in (choices := objects(event.get("choices"))):
-            if self._choice(choice, obj(choice.get("delta")), streamed=True) and len(choices) == 1:
+            if self._read_choice(choice, obj(choice.get("delta")), streamed=True) and len(choices) == 1:
                 kind = EventKind.UNORDERED
-        if self._envelope(event) and not choices and not self.failed:
+        if self._read_metadata(event) and not choices and not self.failed:
             return EventKind.USAGE_ONLY
         return kind
 
@@ -171,12 +162,12 @@ class ChatReader(Reader):
 
     def read_body(self, body: Object) -> None:
         for choice in objects(body.get("choices")):
-            self._choice(choice, obj(choice.get("message")), streamed=False)
-        self._envelope(body)
+            self._read_choice(choice, obj(choice.get("message")), streamed=False)
+        self._read_metadata(body)
         self.complete = True
 
-    def _envelope(self, event: Object) -> bool:
-        """Returns whether it held usage."""
+    def _read_metadata(self, event: Object) -> bool:
+        """Read the model, error and usage. Returns whether the event has usage."""
         self.model = text(event.get("model")) or self.model
         if event.get("error"):
             self.failed = True
@@ -184,37 +175,38 @@ class ChatReader(Reader):
             self._usage |= {key: value for key, value in obj(usage).items() if value is not None}
         return bool(usage)
 
-    def _choice(self, choice: Object, message: Object, streamed: bool) -> bool:
-        """Returns whether it was text and nothing else."""
+    def _read_choice(self, choice: Object, message: Object, streamed: bool) -> bool:
+        """Read one choice. Returns whether the choice holds only text."""
         position = number(choice.get("index")) or 0
-        said = "".join(texts(message.get("content") or choice.get("text")))
+        content = "".join(texts(message.get("content") or choice.get("text")))
         if position == 0:
-            self.add_text(said)
+            self.add_text(content)
         else:
-            self.characters += len(said)
+            self.characters += len(content)
         self.characters += len(text(message.get("reasoning_content") or message.get("reasoning")))
         pieces = _call_pieces(message)
         for index, call_id, name, given in pieces:
-            draft = self._latest.get((position, index))
-            if draft is None or not streamed or draft.is_followed_by(index, call_id, name):
-                draft = self._latest[position, index] = _PartialCall(position, call_id, name)
-                self._drafts.append(draft)
+            call = self._latest.get((position, index))
+            if call is None or not streamed or call.is_followed_by(index, call_id, name):
+                call = self._latest[position, index] = _PartialCall(position, call_id, name)
+                self._partial_calls.append(call)
                 self.calls_begun += 1
-            draft.id, draft.name = draft.id or call_id, draft.name or name
+            call.id, call.name = call.id or call_id, call.name or name
             if given:
-                draft.pieces.append(given if isinstance(given, str) else bytes(lenient_json.encode(given)).decode())
-                self.characters += len(draft.pieces[-1])
+                piece = given if isinstance(given, str) else bytes(lenient_json.encode_ascii(given)).decode()
+                call.pieces.append(piece)
+                self.characters += len(piece)
             self.call_open = True  # only [DONE] shows that no more arguments will come
         if finish := choice.get("finish_reason"):
             self._finished = True
             self.answered = finish in ("stop", "eos", "end_turn")
-        return bool(said) and not pieces and not finish
+        return bool(content) and not pieces and not finish
 
     def calls(self) -> list[ToolCall]:
         return [
-            ToolCall(draft.name, lenient_json.arguments("".join(draft.pieces)), draft.id, alternative=draft.choice > 0)
-            for draft in sorted(self._drafts, key=lambda draft: draft.choice)
-            if draft.name
+            ToolCall(call.name, arguments("".join(call.pieces)), call.id, alternative=call.choice > 0)
+            for call in sorted(self._partial_calls, key=lambda call: call.choice)
+            if call.name
         ]
 
     def usage(self) -> Sequence[Usage]:
@@ -230,6 +222,6 @@ class ChatReader(Reader):
             or tokens(usage, "prompt_cache_hit_tokens")
             or tokens(usage, "num_cached_tokens")
         )
-        # Some hosts leave reasoning out of completion_tokens, but none leaves it out of the total.
+        # Some hosts leave reasoning tokens out of completion_tokens, but total_tokens always includes them.
         output = max(output, tokens(usage, "total_tokens") - prompt)
         return [Usage(prompt, output, read, tokens(details, "cache_write_tokens"))]

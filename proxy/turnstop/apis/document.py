@@ -1,4 +1,4 @@
-"""A request body: split once, decoded only where it is looked at, and copied only if it is edited."""
+"""A request body: split once, decoded only where it is read, and copied only if it is edited."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -29,24 +29,24 @@ class Document:
     def __init__(self, body: bytes, layout: Layout) -> None:
         self._body = body
         self._layout = layout
-        self._edited = self._history_edited = self._has_every_field = False
+        self._edited = self._history_edited = self._has_all_fields = False
         self.items = self._split()
 
     def _split(self) -> list[Raw]:
         try:
             self._fields: dict[str, Any] = self._layout.split(self._body)
-        except ValueError:  # a history that is no array, or JSON that only the lenient reader takes
-            return lenient_json.split_array(self._every_field().get(self._layout.history, Raw(b"null")))
+        except ValueError:  # the history is not an array, or only the lenient parser accepts the JSON
+            return lenient_json.split_array(self._all_fields().get(self._layout.history, Raw(b"null")))
         items: list[Raw] = self._fields.pop(self._layout.history, [])
         return items
 
-    def _every_field(self) -> dict[str, Raw]:
-        if not self._has_every_field:
-            self._fields, self._has_every_field = lenient_json.split_object(self._body), True
+    def _all_fields(self) -> dict[str, Raw]:
+        if not self._has_all_fields:
+            self._fields, self._has_all_fields = lenient_json.split_object(self._body), True
         return self._fields
 
     def _field(self, key: str) -> Raw | None:
-        return (self._fields if key in self._layout.others else self._every_field()).get(key)
+        return (self._fields if key in self._layout.others else self._all_fields()).get(key)
 
     def get(self, key: str) -> Any:
         raw = self._field(key)
@@ -56,12 +56,12 @@ class Document:
         return bytes(self._field(key) or b"")
 
     def has(self, key: str) -> bool:
-        """Whether the field holds anything, without decoding a long one."""
+        """Whether the field is present and not empty. A long value is not decoded."""
         raw = self._field(key)
         return raw is not None and (len(raw) > 32 or bool(lenient_json.parse(raw)))
 
     def set(self, key: str, value: object) -> None:
-        self._every_field()[key] = lenient_json.encode(value)
+        self._all_fields()[key] = lenient_json.encode(value)
         self._edited = True
 
     def item(self, index: int) -> Any:
@@ -76,11 +76,11 @@ class Document:
         self._history_edited = True
 
     def to_bytes(self) -> bytes:
-        """The body as it came, or with the edits made and every other value as it came."""
+        """The body with any edits applied. Values that were not edited keep their original bytes."""
         if not (self._edited or self._history_edited):
             return self._body
         pieces: list[bytes | Raw] = []
-        for key, value in self._every_field().items():
+        for key, value in self._all_fields().items():
             pieces += (b"," if pieces else b"{", lenient_json.encode(key), b":")
             if self._history_edited and key == self._layout.history:
                 pieces += (b"[", b",".join(self.items), b"]")
@@ -89,14 +89,14 @@ class Document:
         return b"".join([*pieces, b"}"])
 
     def estimate_tokens(self) -> int:
-        """Four bytes to a token, except in base64: an image or a signature costs far less than its length."""
+        """Estimate one token per four bytes. Base64 counts far less, as images and signatures cost few tokens."""
         body, starts = self._body, range(_SAMPLE_STEP // 2, len(self._body) - _SAMPLE_STEP // 2, _SAMPLE_STEP)
-        opaque = sum(_SAMPLE_STEP for start in starts if _BASE64.match(body, start))
-        return (len(body) - opaque + 3) // 4 + opaque // 100
+        base64_bytes = sum(_SAMPLE_STEP for start in starts if _BASE64.match(body, start))
+        return (len(body) - base64_bytes + 3) // 4 + base64_bytes // 100
 
 
 class History(Sequence[HistoryItem]):
-    """Entries that are decoded when first asked for. Most turns look at the two ends only."""
+    """History items, each decoded on first access. Most turns read only the first and last few."""
 
     def __init__(self, items: Sequence[Raw], read: Callable[[Any], HistoryItem]) -> None:
         self._items = tuple(items)

@@ -1,14 +1,14 @@
-"""Cut a reply into frames. Every byte is in exactly one frame or in the remainder, in order."""
+"""Split a reply into frames. Every byte is in exactly one frame or in `pending`, in order."""
 
 import re
 from abc import ABC, abstractmethod
 
-# The bytes as they came, and the data in them; None for a comment or a blank line.
+# A frame's raw bytes and its data. The data is None for a comment or a blank line.
 Frame = tuple[bytes, bytes | None]
 
 _EVENT_END = re.compile(rb"\n\r?\n|\r\r\n?|\n\r(?=[^\n])")
 _COMMENTS = re.compile(rb"(?:(?::[^\r\n]*)?(?:\r?\n|\r(?=[^\n])))+")
-_USUAL_EVENT = re.compile(rb"^((?:event:.*+\n)?data:(.*+)\n\n)", re.MULTILINE)
+_SIMPLE_EVENT = re.compile(rb"^((?:event:.*+\n)?data:(.*+)\n\n)", re.MULTILINE)
 _JSON_TOKEN = re.compile(rb'[{}"]|\\.?', re.DOTALL)
 
 
@@ -21,7 +21,7 @@ class Framer(ABC):
 
 
 class WholeBody(Framer):
-    """A reply that is not a stream is all remainder."""
+    """A reply that is not a stream. It has no frames, so all of it stays in `pending`."""
 
     def feed(self, data: bytes) -> list[Frame]:
         self.pending += data
@@ -31,12 +31,12 @@ class WholeBody(Framer):
 class ServerSentEvents(Framer):
     def feed(self, data: bytes) -> list[Frame]:
         if not self.pending and b"\r" not in data:
-            usual: list[Frame] = _USUAL_EVENT.findall(data)
-            if sum([len(raw) for raw, _ in usual]) == len(data):
-                return usual
-        return self._cut_anything(data)
+            simple: list[Frame] = _SIMPLE_EVENT.findall(data)
+            if sum([len(raw) for raw, _ in simple]) == len(data):
+                return simple
+        return self._split_buffered(data)
 
-    def _cut_anything(self, data: bytes) -> list[Frame]:
+    def _split_buffered(self, data: bytes) -> list[Frame]:
         pending, frames, start = self.pending, [], 0
         searched = max(0, len(pending) - 2)  # so that a long line is searched once
         pending += data
@@ -44,7 +44,7 @@ class ServerSentEvents(Framer):
             raw = bytes(pending[start : match.end()])
             frames.append((raw, event_data(raw)))
             start = match.end()
-        # A comment keeps the client's connection alive, so it does not wait for a blank line.
+        # A comment keeps the client's connection alive, so it is sent without waiting for a blank line.
         if start < len(pending) and (comments := _COMMENTS.match(pending, start)):
             frames.append((bytes(comments[0]), None))
             start = comments.end()
@@ -75,7 +75,7 @@ class JsonArray(Framer):
         scanned = len(pending)
         for match in _JSON_TOKEN.finditer(pending, self._scanned):
             token = match[0]
-            if token == b"\\":  # what it escapes is yet to come
+            if token == b"\\":  # the escaped character has not arrived yet
                 scanned = match.start()
             elif token == b'"':
                 self._in_string = not self._in_string

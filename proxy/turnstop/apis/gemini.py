@@ -7,12 +7,12 @@ from typing import Any
 from turnstop.apis import lenient_json, model_path
 from turnstop.apis.base import Api, EventKind, Reader
 from turnstop.apis.document import Document, History, Layout
-from turnstop.apis.lenient_json import Object, number, obj, objects, text, tokens
+from turnstop.apis.lenient_json import Object, arguments, number, obj, objects, parse, result_text, text, tokens
 from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult, Usage
 
 _STATUSES = {401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
 _PATH_STEP = re.compile(r"""\[(\d{1,9})\]|\[['"](.*?)['"]\]|\.([^.\[]+)""")
-_MOST_PATH_STEPS = 64
+_MAX_PATH_STEPS = 64
 
 
 class Gemini(Api):
@@ -20,13 +20,13 @@ class Gemini(Api):
     provider = "gemini"
     layout = Layout("contents", "tools generationConfig generation_config systemInstruction system_instruction")
     refusal_status = 400
-    pause_before_error = 0.03  # Google's JavaScript SDK knows an error only when a read brings it alone
+    pause_before_error = 0.03  # Google's JavaScript SDK detects an error only if it arrives in a read of its own
 
     def prompt(self, document: Document, path: str) -> ModelRequest:
         config = obj(document.get("generationConfig") or document.get("generation_config"))
         return ModelRequest(
             model=model_path.model_in(path),
-            entries=History(document.items, _entry),
+            entries=History(document.items, _history_item),
             system=document.raw("systemInstruction") or document.raw("system_instruction"),
             size=document.estimate_tokens(),
             has_tools=document.has("tools") and _offers_tools(document.raw("tools")),
@@ -40,7 +40,7 @@ class Gemini(Api):
         document.insert_item(after + 1, {"role": "user", "parts": [{"text": note}]})
 
     def forbid_tools(self, document: Document) -> None:
-        if b"eclarations" not in document.raw("tools"):  # without functions, Gemini rejects a config for them
+        if b"eclarations" not in document.raw("tools"):  # Gemini rejects a function config if no function is declared
             return
         key = "tool_config" if document.raw("tool_config") else "toolConfig"
         config = {name: value for name, value in obj(document.get(key)).items() if name != "function_calling_config"}
@@ -57,52 +57,47 @@ class Gemini(Api):
 
     def stream_error(self, status: int, code: str, message: str, reader: Reader) -> bytes:
         """Bare JSON, as Google sends it. Gemini CLI ignores an error that is framed as an event."""
-        return bytes(lenient_json.encode(self.error(status, code, message))) + b"\n"
+        return lenient_json.dumps(self.error(status, code, message)) + b"\n"
 
 
 def _offers_tools(tools: bytes) -> bool:
-    """`[{"functionDeclarations": []}]` offers none."""
-    return len(tools) > 64 or any(value != [] for tool in objects(lenient_json.parse(tools)) for value in tool.values())
+    """Whether any tool is declared. `[{"functionDeclarations": []}]` declares none."""
+    return len(tools) > 64 or any(value != [] for tool in objects(parse(tools)) for value in tool.values())
 
 
 def _call_id(part: Object) -> str:
-    """Gemini CLI at times puts the tool's name and `__` before an id that it has sent without."""
+    """The call's id without the `NAME__` prefix, which Gemini CLI adds in only some of its requests."""
     return text(part.get("id")).rpartition("__")[2]
 
 
 def _result(part: Object) -> ToolResult:
     response = obj(part.get("response"))
     content = next(iter(response.values())) if len(response) == 1 else response
-    media = lenient_json.result_text(part["parts"]) if "parts" in part else ""
-    return ToolResult(_call_id(part), lenient_json.result_text(content) + media, bool(response.get("error")))
+    media = result_text(part["parts"]) if "parts" in part else ""
+    return ToolResult(_call_id(part), result_text(content) + media, bool(response.get("error")))
 
 
-def _entry(item: Any) -> HistoryItem:
+def _history_item(item: Any) -> HistoryItem:
     content = obj(item)
-    said, calls, results = [], [], []
+    texts, calls, results = [], [], []
     given = content.get("parts")
     for part in objects(given if isinstance(given, list) else [given]):
         if call := obj(part.get("functionCall") or part.get("function_call")):
-            calls.append(ToolCall(text(call.get("name")), lenient_json.arguments(call.get("args")), _call_id(call)))
+            calls.append(ToolCall(text(call.get("name")), arguments(call.get("args")), _call_id(call)))
         elif response := obj(part.get("functionResponse") or part.get("function_response")):
             results.append(_result(response))
         elif not part.get("thought"):
-            said.append(text(part.get("text")))
-    return HistoryItem("model" if content.get("role") == "model" else "user", said, calls, results)
+            texts.append(text(part.get("text")))
+    return HistoryItem("model" if content.get("role") == "model" else "user", texts, calls, results)
 
 
 class GeminiReader(Reader):
-    """A stream has no closing event: usage may follow the finish reason, and clients read until it closes."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._usage: Object = {}
-        self._calls: list[ToolCall] = []
+    """A stream has no terminal event: usage may follow the finish reason, and clients read to the stream's end."""
 
     def event(self, event: Object) -> EventKind:
         self.model = text(event.get("modelVersion")) or self.model
         usage = {key: value for key, value in obj(event.get("usageMetadata")).items() if value is not None}
-        # A report with a prompt and a total is whole: a count that it leaves out is zero, not as it was.
+        # Usage with a prompt count and a total is complete, so it replaces earlier usage: missing counts are zero.
         self._usage = usage if {"promptTokenCount", "totalTokenCount"} <= usage.keys() else self._usage | usage
         self.failed |= bool(event.get("error"))
         self.complete |= bool(obj(event.get("promptFeedback")).get("blockReason"))
@@ -126,17 +121,12 @@ class GeminiReader(Reader):
 
     def _call_part(self, part: Object, alternative: bool) -> None:
         if name := text(part.get("name")):
-            self._calls.append(
-                ToolCall(name, lenient_json.arguments(part.get("args")), _call_id(part), alternative=alternative)
-            )
+            self._calls.append(ToolCall(name, arguments(part.get("args")), _call_id(part), alternative=alternative))
             self.calls_begun += 1
         for piece in objects(part.get("partialArgs")) if self._calls else ():
             _add_argument(self._calls[-1].arguments, piece)
-        self.characters += len(lenient_json.encode(part))
+        self.characters += len(lenient_json.encode_ascii(part))
         self.call_open = part.get("willContinue") is True
-
-    def calls(self) -> list[ToolCall]:
-        return list(self._calls)
 
     def usage(self) -> Sequence[Usage]:
         usage = self._usage
@@ -147,12 +137,11 @@ class GeminiReader(Reader):
         return [Usage(prompt, output, tokens(usage, "cachedContentTokenCount"))]
 
 
-def _add_argument(arguments: object, piece: Object) -> None:
-    """Vertex streams arguments as a JSON path and a value. Strings at one path are joined."""
-    found = _PATH_STEP.findall(text(piece.get("jsonPath")))[:_MOST_PATH_STEPS]
+def _add_argument(parent: Any, piece: Object) -> None:
+    """Add a streamed argument, which Vertex sends as a JSON path and a value. Strings at one path are joined."""
+    found = _PATH_STEP.findall(text(piece.get("jsonPath")))[:_MAX_PATH_STEPS]
     steps: list[int | str] = [int(index) if index else quoted or plain for index, quoted, plain in found]
     value = next((piece[key] for key in ("stringValue", "numberValue", "boolValue") if key in piece), None)
-    parent: Any = arguments
     for step, following in zip(steps, [*steps[1:], None], strict=False):
         if isinstance(parent, list) and isinstance(step, int) and step <= len(parent):
             parent.extend([None] * (step + 1 - len(parent)))
@@ -160,10 +149,10 @@ def _add_argument(arguments: object, piece: Object) -> None:
             parent.setdefault(step, None)
         else:
             return
-        slots: Any = parent
+        container: Any = parent
         if following is None:
-            joined = isinstance(slots[step], str) and isinstance(value, str)
-            slots[step] = slots[step] + value if joined else value
-        elif slots[step] is None:
-            slots[step] = [] if isinstance(following, int) else {}
-        parent = slots[step]
+            joined = isinstance(container[step], str) and isinstance(value, str)
+            container[step] = container[step] + value if joined else value
+        elif container[step] is None:
+            container[step] = [] if isinstance(following, int) else {}
+        parent = container[step]

@@ -4,19 +4,21 @@ import json
 from typing import Any
 
 import msgspec
+import orjson
 
 Object = dict[str, Any]
 Raw = msgspec.Raw
 
 MAX_TOKENS = 2**48  # keeps sums of absurd counts within 64 bits
 
+# Not orjson: it reads integers past 64 bits as floats, which would change signatures and edited items.
 _decode = msgspec.json.Decoder().decode
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
 
 
 def _lenient(data: bytes | str | Raw) -> Any:
-    """msgspec turns down lone surrogates and huge numbers, which JSON allows, and a byte order mark."""
+    """Parse what msgspec rejects: unpaired surrogates, huge numbers and a byte order mark."""
     text = data if isinstance(data, str) else bytes(data).decode("utf-8-sig")
     return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 4000 else digits)
 
@@ -31,7 +33,20 @@ def parse(data: bytes | str | Raw, otherwise: object = None) -> Any:
             return otherwise
 
 
+def dumps(value: object, *, indent: bool = False) -> bytes:
+    try:
+        return orjson.dumps(value, option=orjson.OPT_INDENT_2 if indent else None)
+    except orjson.JSONEncodeError:  # an unpaired surrogate, an integer past 64 bits, or very deep nesting
+        return json.dumps(value, indent=2).encode() if indent else bytes(encode_ascii(value))
+
+
 def encode(value: object) -> Raw:
+    """Encode part of a request. orjson writes NaN and infinity as null, so output with a null is not trusted."""
+    return encode_ascii(value) if b"null" in (data := dumps(value)) else Raw(data)
+
+
+def encode_ascii(value: object) -> Raw:
+    """The standard library's encoding. It takes every parsed value, and digests and estimates depend on its bytes."""
     return Raw(json.dumps(value, separators=(",", ":")).encode())
 
 
@@ -40,19 +55,19 @@ def split_object(data: bytes) -> dict[str, Raw]:
     try:
         return _decode_fields(data)
     except ValueError:
-        whole = _lenient(data)
-    if not isinstance(whole, dict):
+        parsed = _lenient(data)
+    if not isinstance(parsed, dict):
         raise ValueError("it is not an object")
-    return {key: encode(value) for key, value in whole.items()}
+    return {key: encode_ascii(value) for key, value in parsed.items()}
 
 
 def split_array(data: Raw) -> list[Raw]:
-    """The items of an array, not decoded. A lone value is the only item, and null is none."""
+    """The items of an array, not decoded. Any other value is the only item, and null gives no items."""
     try:
         return _decode_items(data)
     except ValueError:
-        whole = parse(data)
-    return [encode(item) for item in (whole if isinstance(whole, list) else [whole]) if whole is not None]
+        parsed = parse(data)
+    return [encode_ascii(item) for item in (parsed if isinstance(parsed, list) else [parsed]) if parsed is not None]
 
 
 def obj(value: object) -> Object:
@@ -85,7 +100,7 @@ def texts(content: object) -> list[str]:
 
 
 def result_text(content: object) -> str:
-    """A tool's result as text. Other blocks, such as images, stay in as JSON, so that a change in them shows."""
+    """A tool's result as text. Other blocks, such as images, are included as JSON, so a changed image counts."""
     blocks = content if isinstance(content, list) else [content]
     return "".join(
         block if isinstance(block, str) else text(obj(block).get("text")) or json.dumps(block) for block in blocks
@@ -93,7 +108,7 @@ def result_text(content: object) -> str:
 
 
 def arguments(value: object) -> object:
-    """Arguments given as a JSON string or as a value. Text that is not JSON stands for itself."""
+    """Tool arguments, given as a JSON string or as a value. A string that is not JSON is returned as it is."""
     if isinstance(value, str):
         return parse(value, otherwise=value) if value.strip() else {}
     return {} if value is None else value

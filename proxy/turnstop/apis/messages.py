@@ -6,10 +6,10 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstop.apis import lenient_json, model_path
+from turnstop.apis import model_path
 from turnstop.apis.base import Api, EventKind, Reader, sse_event
 from turnstop.apis.document import Document, History, Layout
-from turnstop.apis.lenient_json import Object, number, obj, objects, text, texts, tokens
+from turnstop.apis.lenient_json import Object, arguments, number, obj, objects, result_text, text, texts, tokens
 from turnstop.apis.text_fast_path import TextEvents
 from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult, Usage
 
@@ -32,7 +32,7 @@ class Messages(Api):
     def prompt(self, document: Document, path: str) -> ModelRequest:
         return ModelRequest(
             model=model_path.model_in(path) or text(document.get("model")),
-            entries=History(document.items, _entry),
+            entries=History(document.items, _history_item),
             system=document.raw("system"),
             size=document.estimate_tokens(),
             has_tools=document.has("tools"),
@@ -43,7 +43,7 @@ class Messages(Api):
         return MessagesReader()
 
     def add_note(self, document: Document, after: int, note: str) -> None:
-        """Straight after the results, so that text which the client adds to the message later does not move it."""
+        """Put the note straight after the tool results, so that text which the client appends cannot move it."""
         message = obj(document.item(after))
         content = message.get("content")
         blocks = list(content) if isinstance(content, list) else [{"type": "text", "text": text(content)}]
@@ -55,11 +55,9 @@ class Messages(Api):
         document.set("tool_choice", {"type": "none"})
 
     def pin_model(self, document: Document, path: str, model: str) -> str:
-        return (
-            model_path.with_model(path, model)
-            if model_path.model_in(path)
-            else super().pin_model(document, path, model)
-        )
+        if model_path.model_in(path):
+            return model_path.with_model(path, model)
+        return super().pin_model(document, path, model)
 
     def error(self, status: int, code: str, message: str) -> Object:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
@@ -70,10 +68,10 @@ class Messages(Api):
 
 
 def _call(block: Object) -> ToolCall:
-    return ToolCall(text(block.get("name")), lenient_json.arguments(block.get("input")), text(block.get("id")))
+    return ToolCall(text(block.get("name")), arguments(block.get("input")), text(block.get("id")))
 
 
-def _entry(item: Any) -> HistoryItem:
+def _history_item(item: Any) -> HistoryItem:
     message = obj(item)
     role, content = message.get("role"), message.get("content")
     if role == "assistant":
@@ -82,11 +80,7 @@ def _entry(item: Any) -> HistoryItem:
         from_code = any(obj(use.get("caller")).get("type", "direct") != "direct" for use in uses)
         return HistoryItem("model", texts(content), [_call(use) for use in uses], forbids_note=from_code)
     results = [
-        ToolResult(
-            text(block.get("tool_use_id")),
-            lenient_json.result_text(block.get("content")),
-            block.get("is_error") is True,
-        )
+        ToolResult(text(block.get("tool_use_id")), result_text(block.get("content")), block.get("is_error") is True)
         for block in objects(content)
         if block.get("type") == "tool_result"
     ]
@@ -104,14 +98,12 @@ class _TextEvent(Struct, gc=False):
     delta: _TextDelta
 
 
-_TEXT_EVENTS = TextEvents(_TextEvent, head=b"event: content_block_delta\ndata: ", sign=b'"text_delta"')
+_TEXT_EVENTS = TextEvents(_TextEvent, head=b"event: content_block_delta\ndata: ", marker=b'"text_delta"')
 
 
 class MessagesReader(Reader):
     def __init__(self) -> None:
         super().__init__()
-        self._usage: Object = {}
-        self._calls: list[ToolCall] = []
         self._open: dict[int | None, tuple[ToolCall, list[str]]] = {}
 
     def read_text_events(self, data: bytes) -> int:
@@ -138,11 +130,11 @@ class MessagesReader(Reader):
             call, pieces = self._open.pop(index)
             if not event.get("incomplete"):
                 given = "".join(pieces)
-                self._calls.append(replace(call, arguments=lenient_json.arguments(given)) if given else call)
+                self._calls.append(replace(call, arguments=arguments(given)) if given else call)
         elif kind == "message_start":
-            self._message(obj(event.get("message")))
+            self._read_message(obj(event.get("message")))
         elif kind == "message_delta":
-            self._message({"usage": event.get("usage")} | obj(event.get("delta")))
+            self._read_message({"usage": event.get("usage")} | obj(event.get("delta")))
         elif kind == "message_stop":
             self.complete = True
             return EventKind.TERMINAL
@@ -155,10 +147,10 @@ class MessagesReader(Reader):
         return EventKind.CONTENT
 
     def read_body(self, body: Object) -> None:
-        self._message(body)
+        self._read_message(body)
         self.complete, self.failed = True, body.get("type") == "error"
 
-    def _message(self, message: Object) -> None:
+    def _read_message(self, message: Object) -> None:
         self.model = text(message.get("model")) or self.model
         self._usage |= {key: value for key, value in obj(message.get("usage")).items() if value is not None}
         if reason := message.get("stop_reason"):
@@ -169,18 +161,15 @@ class MessagesReader(Reader):
                 self._calls.append(_call(block))
                 self.calls_begun += 1
 
-    def calls(self) -> list[ToolCall]:
-        return list(self._calls)
-
     def usage(self) -> Sequence[Usage]:
         if number(self._usage.get("input_tokens")) is None:
             return ()
-        # The top level leaves out compactions and advisors.
+        # The top-level usage leaves out compactions and advisors; `iterations` includes them.
         return [_usage(part) for part in objects(self._usage.get("iterations")) or [self._usage]]
 
 
 def _usage(part: Object) -> Usage:
     read, write = tokens(part, "cache_read_input_tokens"), tokens(part, "cache_creation_input_tokens")
-    for_an_hour = tokens(obj(part.get("cache_creation")), "ephemeral_1h_input_tokens")
+    write_1h = tokens(obj(part.get("cache_creation")), "ephemeral_1h_input_tokens")
     prompt = tokens(part, "input_tokens") + read + write
-    return Usage(prompt, tokens(part, "output_tokens"), read, write, for_an_hour, text(part.get("model")))
+    return Usage(prompt, tokens(part, "output_tokens"), read, write, write_1h, text(part.get("model")))

@@ -1,7 +1,7 @@
 """Reads a reply as it passes, and says which of its bytes may go to the client now.
 
-Only whole events go out, so that an error of ours can follow any of them. Three things wait: tool calls that could
-stop the run, until they are judged; the closing event, until the turn is stored; and a reply that is not a stream.
+Only whole events are sent, so that an error can follow any of them. Three things are held back: tool calls that could
+stop the run, until they are checked; the terminal event, until the turn is stored; and a reply that is not a stream.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ MAX_WAITING_BYTES = 128 << 20
 
 
 class Oversized(Exception):
-    """More of a reply would have to wait in memory than any real one needs."""
+    """The reply needs more buffer than any real reply does."""
 
 
 class Meter:
@@ -29,39 +29,38 @@ class Meter:
     ) -> None:
         """The first `safe_calls` calls of a reply cannot stop the run; None if no call can."""
         self.reader = api.reader()
-        self.closed = False  # the closing event has come
+        self.closed = False  # the terminal event has arrived
         self.blocked = False  # a call in this reply stops the run
         self._api = api
         self._hide_usage = hide_usage
         self._safe_calls = safe_calls
         self._would_stop = would_stop
         self._framer: Framer | None = None
-        self._blanks = b""
+        self._whitespace = b""
         self._held = bytearray()
         self._sent_any = False
 
     def feed(self, data: bytes) -> bytes:
         if self._framer is None:
-            # By its first byte, since hosts and gateways mislabel or omit the content type.
-            data = self._blanks + data
+            # Choose the framer by the first byte, since hosts and gateways mislabel or omit the content type.
+            data = self._whitespace + data
             if not (first := data.lstrip()[:1]):
-                self._blanks = data
+                self._whitespace = data
                 return b""
             self._framer = {b"{": WholeBody, b"[": JsonArray}.get(first, ServerSentEvents)()
-            self._blanks = b""
-        # While nothing waits, text may go at once.
-        skimmed = (
-            0 if self._framer.pending or self._held or self.reader.call_open else self.reader.read_text_events(data)
-        )
-        ready = data[:skimmed]
-        if skimmed < len(data):
-            ready += b"".join([self._take(frame) for frame in self._framer.feed(data[skimmed:])])
+            self._whitespace = b""
+        # If nothing is held back, leading text events can be sent at once.
+        waiting = self._framer.pending or self._held or self.reader.call_open
+        text_length = 0 if waiting else self.reader.read_text_events(data)
+        ready = data[:text_length]
+        if text_length < len(data):
+            ready += b"".join([self._read_frame(frame) for frame in self._framer.feed(data[text_length:])])
             if len(self._framer.pending) + len(self._held) > MAX_WAITING_BYTES:
                 raise Oversized
         self._sent_any |= bool(ready)
         return ready
 
-    def _take(self, frame: Frame) -> bytes:
+    def _read_frame(self, frame: Frame) -> bytes:
         raw, data = frame
         reader = self.reader
         if self.closed:
@@ -90,14 +89,14 @@ class Meter:
         return self.release()
 
     def end(self) -> None:
-        """The provider has closed the reply properly."""
+        """Read the remaining bytes. Called when the provider has closed the reply properly."""
         framer = self._framer
-        rest = bytes(framer.pending) if framer else self._blanks
+        rest = bytes(framer.pending) if framer else self._whitespace
         if isinstance(framer, WholeBody) and isinstance(body := lenient_json.parse(rest), dict):
             self.reader.read_body(body)
             self._held += rest
         elif isinstance(framer, ServerSentEvents) and (data := event_data(rest)) is not None:
-            last = self._take((rest, data))  # an event that lacks its blank line
+            last = self._read_frame((rest, data))  # an event that lacks its blank line
             self._held += last
         else:
             self.reader.characters += len(rest.strip(b" \r\n]"))
@@ -107,7 +106,7 @@ class Meter:
         self.reader.ended()
 
     def release(self) -> bytes:
-        """What was held back. After the closing event that is every byte so far."""
+        """Return the bytes that were held back. After the terminal event, these include any partial frame."""
         held, self._held = self._held, bytearray()
         if self.closed and self._framer:
             held += self._framer.pending
@@ -115,11 +114,7 @@ class Meter:
         return bytes(held)
 
     def error(self, status: int, code: str, message: str) -> bytes:
-        """What ends this stream with an error, in place of all that is held back."""
+        """The bytes that end this stream with an error. They replace everything that is held back."""
         if not isinstance(self._framer, JsonArray):
             return self._api.stream_error(status, code, message, self.reader)
-        return (
-            (b"," if self._sent_any else b"[")
-            + bytes(lenient_json.encode(self._api.error(status, code, message)))
-            + b"]"
-        )
+        return (b"," if self._sent_any else b"[") + lenient_json.dumps(self._api.error(status, code, message)) + b"]"

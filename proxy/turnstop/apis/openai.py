@@ -18,5 +18,5 @@ class OpenAiApi(Api):
         return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
     def pin_model(self, document: Document, path: str, model: str) -> str:
-        """Azure goes by the deployment in the path, whatever the body says."""
+        """Set the deployment in the path too, since Azure ignores the model in the body."""
         return _DEPLOYMENT.sub(quote(model, safe=""), super().pin_model(document, path, model))

@@ -5,18 +5,17 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from turnstop.apis import lenient_json
 from turnstop.apis.base import EventKind, Reader, sse_event
 from turnstop.apis.document import Document, History, Layout
-from turnstop.apis.lenient_json import Object, number, obj, objects, text, texts, tokens
+from turnstop.apis.lenient_json import Object, arguments, number, obj, objects, result_text, text, texts, tokens
 from turnstop.apis.openai import OpenAiApi
 from turnstop.apis.text_fast_path import TextEvents
 from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult, Usage
 
 _NAMELESS_CALLS = ("local_shell_call", "shell_call", "computer_call", "apply_patch_call", "tool_search_call")
-# xAI runs these itself, though it streams them as custom tool calls.
+# xAI runs these tools on its server, though it streams them as custom tool calls.
 _X_SEARCHES = ("x_keyword_search", "x_semantic_search", "x_user_search", "x_thread_fetch")
-_CLOSING_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_TERMINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class Responses(OpenAiApi):
@@ -32,10 +31,12 @@ class Responses(OpenAiApi):
         in_first_item = bool(document.items) and bool(obj(document.item(0)).get("tools"))
         return ModelRequest(
             model=text(document.get("model")),
-            entries=History(document.items, _entry),
+            entries=History(document.items, _history_item),
             system=document.raw("instructions"),
             size=document.estimate_tokens(),
-            has_tools=document.has("tools") or in_first_item or document.has("prompt"),  # a stored one may have some
+            has_tools=document.has("tools")
+            or in_first_item
+            or document.has("prompt"),  # a stored prompt may have tools
             output_cap=number(document.get("max_output_tokens")),
             continues=text(document.get("previous_response_id")) or conversation,
             conversation=conversation,
@@ -47,8 +48,8 @@ class Responses(OpenAiApi):
         return ResponsesReader()
 
     def add_note(self, document: Document, after: int, note: str) -> None:
-        if isinstance(bare := document.item(after), str):
-            document.replace_item(after, {"role": "user", "content": bare})
+        if isinstance(item := document.item(after), str):
+            document.replace_item(after, {"role": "user", "content": item})
         message = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": note}]}
         document.insert_item(after + 1, message)
 
@@ -65,11 +66,11 @@ class Responses(OpenAiApi):
 
 
 def _call(item: Object) -> ToolCall | None:
-    """The call in an item, if it is the client's to run."""
+    """The tool call in an item, if the client is the one to run it."""
     kind, name = item.get("type"), text(item.get("name"))
     call_id, namespace = text(item.get("call_id")), text(item.get("namespace"))
     if kind == "function_call":
-        return ToolCall(name, lenient_json.arguments(item.get("arguments")), call_id, namespace)
+        return ToolCall(name, arguments(item.get("arguments")), call_id, namespace)
     if kind == "custom_tool_call" and name not in _X_SEARCHES:
         return ToolCall(name, item.get("input") or "", call_id, namespace)
     if kind not in _NAMELESS_CALLS or text(obj(item.get("environment")).get("type")).startswith("container"):
@@ -77,10 +78,10 @@ def _call(item: Object) -> ToolCall | None:
     if kind == "tool_search_call" and item.get("execution") != "client":
         return None
     given = item.get("action") or item.get("actions") or item.get("operation") or item.get("arguments")
-    return ToolCall(kind, lenient_json.arguments(given), call_id)
+    return ToolCall(kind, arguments(given), call_id)
 
 
-def _entry(given: Any) -> HistoryItem:
+def _history_item(given: Any) -> HistoryItem:
     if isinstance(given, str):
         return HistoryItem("user", [given])
     item = obj(given)
@@ -88,10 +89,9 @@ def _entry(given: Any) -> HistoryItem:
     if call := _call(item):
         return HistoryItem("model", calls=[call])
     if kind.endswith("_output") and item.get("execution") != "server" and kind != "program_output":
-        output = lenient_json.result_text(item.get("output", item.get("tools")))
-        return HistoryItem(
-            "user", results=[ToolResult(text(item.get("call_id")), output, item.get("status") == "failed")]
-        )
+        output = result_text(item.get("output", item.get("tools")))
+        result = ToolResult(text(item.get("call_id")), output, item.get("status") == "failed")
+        return HistoryItem("user", results=[result])
     if role == "assistant":
         return HistoryItem("model", texts(item.get("content")))
     if kind == "reasoning" or kind.endswith(("_call", "_output")):
@@ -105,15 +105,13 @@ class _TextEvent(Struct, gc=False):
     sequence_number: int
 
 
-_TEXT_EVENTS = TextEvents(_TextEvent, head=b"event: response.output_text.delta\ndata: ", sign=b'output_text.delta"')
+_TEXT_EVENTS = TextEvents(_TextEvent, head=b"event: response.output_text.delta\ndata: ", marker=b'output_text.delta"')
 
 
 class ResponsesReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self.sequence = -1
-        self._usage: Object = {}
-        self._calls: list[ToolCall] = []
         self._open: set[int | None] = set()
         self._awaits_approval = False
 
@@ -133,7 +131,7 @@ class ResponsesReader(Reader):
             self.characters += len(text(event.get("delta")))
         elif kind in ("response.output_item.added", "response.output_item.done"):
             self._item_event(obj(event.get("item")), number(event.get("output_index")), kind.endswith("done"))
-        elif kind in _CLOSING_EVENTS:
+        elif kind in _TERMINAL_EVENTS:
             self.read_body(obj(event.get("response")), status=kind.removeprefix("response."))
             return EventKind.TERMINAL
         elif kind == "error":
@@ -141,7 +139,7 @@ class ResponsesReader(Reader):
         elif kind in ("keepalive", "ping"):
             return EventKind.UNORDERED
         elif response := obj(event.get("response")):
-            self._envelope(response)
+            self._read_metadata(response)
         return EventKind.CONTENT
 
     def _item_event(self, item: Object, index: int | None, done: bool) -> None:
@@ -150,42 +148,38 @@ class ResponsesReader(Reader):
             self.calls_begun += 1
         if done:
             self._open.discard(index)
-            self._take(item, self._calls)
+            self._read_item(item, self._calls)
         self.call_open = bool(self._open)
 
-    def _take(self, item: Object, calls: list[ToolCall]) -> None:
+    def _read_item(self, item: Object, calls: list[ToolCall]) -> None:
         kind = text(item.get("type"))
         if call := _call(item):
             calls.append(call)
         elif kind.endswith("_output") and (answered := item.get("call_id")):
-            calls[:] = [call for call in calls if call.id != answered]  # the server ran that one
+            calls[:] = [call for call in calls if call.id != answered]  # the server ran that call
         self._awaits_approval |= kind == "mcp_approval_request"
 
-    def _envelope(self, response: Object) -> None:
+    def _read_metadata(self, response: Object) -> None:
         self.id = text(response.get("id")) or self.id
         self.model = text(response.get("model")) or self.model
         self._usage = obj(response.get("usage")) or self._usage
 
     def read_body(self, body: Object, status: str = "") -> None:
-        self._envelope(body)
+        self._read_metadata(body)
         status = status or text(body.get("status"))
         calls: list[ToolCall] = []
-        said = ""
+        content = ""
         for item in objects(body.get("output")):
-            self._take(item, calls)
+            self._read_item(item, calls)
             if item.get("type") == "message":
-                said += "".join(texts(item.get("content")))
-        if len(calls) > len(self._calls):  # a stream's closing event can hold items that it never announced
+                content += "".join(texts(item.get("content")))
+        if len(calls) > len(self._calls):  # the terminal event can hold items that were never streamed
             self._calls = calls
         if not self.text:
-            self.add_text(said)
-        self.queued = status in ("queued", "in_progress")
+            self.add_text(content)
         self.failed |= status == "failed" or bool(body.get("error"))
         self.answered = status == "completed" and not self._awaits_approval
-        self.complete, self.call_open = not self.queued, False
-
-    def calls(self) -> list[ToolCall]:
-        return list(self._calls)
+        self.complete, self.call_open = status not in ("queued", "in_progress"), False
 
     def usage(self) -> Sequence[Usage]:
         prompt = number(self._usage.get("input_tokens"))

@@ -1,4 +1,4 @@
-"""What a request is, told from its method and the end of its path: prefixes vary by host and gateway."""
+"""Classify a request by its method and the end of its path, since prefixes vary by host and gateway."""
 
 import re
 from enum import Enum, auto
@@ -19,7 +19,7 @@ class Purpose(Enum):
     TURN = auto()
     FETCH = auto()  # a stored response, which may bring the usage of a background turn
     UNMETERED = auto()  # generates text that cannot be counted
-    SUPPORT = auto()  # what agents need beside their turns; a held key goes on these too
+    SUPPORT = auto()  # token counts, embeddings and model lists; a held key is added to these too
     OTHER = auto()
 
 
@@ -54,7 +54,7 @@ _STORED_DATA = re.compile(
     r"/(files|uploads?|fine[_-]tuning|tunedmodels|vector_stores|containers|batches|organizations?)(/|$)"
 )
 _FETCH = re.compile(r"/responses/([^/]+)(/cancel)?$", re.IGNORECASE)
-_OWNERS = {
+_PROVIDER_PATHS = {
     "gemini": r"^/(upload/|download/)?v1(alpha|beta)/|^/v1/(models|tunedmodels)/[^/]+:\w+$",
     "anthropic": r"^/v1/(messages|complete)(/|$)|^/api/hello$",
     "openai": r"^(/v1)?/(chat|completions|responses|conversations|embeddings|moderations|audio|images|batches"
@@ -70,9 +70,9 @@ def plain_path(path: str) -> str:
 
 @lru_cache(maxsize=256)
 def find_route(method: str, path: str) -> Route:
-    spelt = plain_path(path)
-    plain = spelt.lower()
-    provider = next((name for name, pattern in _OWNERS.items() if re.search(pattern, plain)), None)
+    cased = plain_path(path)
+    plain = cased.lower()
+    provider = next((name for name, pattern in _PROVIDER_PATHS.items() if re.search(pattern, plain)), None)
     writes = method not in ("GET", "HEAD", "OPTIONS", "DELETE")
     supports = _COUNTS_OR_EMBEDS.search(plain) if writes else method in ("GET", "HEAD") and _READS.search(plain)
     if supports and not _STORED_DATA.search(plain):
@@ -81,6 +81,6 @@ def find_route(method: str, path: str) -> Route:
         for api, pattern in _TURNS.items():
             if re.search(pattern, plain):
                 return Route(Purpose.TURN, api, provider)
-    if (fetch := _FETCH.search(spelt)) and method == ("POST" if fetch[2] else "GET") and not _STORED_DATA.search(plain):
+    if (fetch := _FETCH.search(cased)) and method == ("POST" if fetch[2] else "GET") and not _STORED_DATA.search(plain):
         return Route(Purpose.FETCH, RESPONSES, provider, fetch[1])
     return Route(Purpose.UNMETERED if writes and _UNMETERED.search(plain) else Purpose.OTHER, None, provider)

@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 from turnstop.cli.options import with_settings
 from turnstop.server.routing.providers import Providers
 from turnstop.settings import state
-from turnstop.settings.schema import Settings
+from turnstop.settings.schema import FILE_ONLY, Settings
 
 
 @click.command()
@@ -17,11 +17,7 @@ def config(settings: Settings) -> None:
     """Check the settings and print those in force, without secrets."""
     Providers(settings)
     shown = settings.model_copy(update={"store": state.store_location(settings)}).model_dump(mode="json")
-    for name in ("providers", "prices"):
-        entries = shown[name].items()
-        shown[name] = {
-            entry: {key: value for key, value in fields.items() if value is not None} for entry, fields in entries
-        }
+    shown |= settings.model_dump(mode="json", include=set(FILE_ONLY), exclude_none=True)
     yaml = YAML()
     yaml.width = 4096
     yaml.representer.add_representer(

@@ -1,15 +1,15 @@
 """`turnstop runs`, `stop` and `resume`."""
 
-import json
 from collections.abc import Callable
 from itertools import islice
 
 import click
 
+from turnstop.apis.lenient_json import dumps
 from turnstop.cli import tables
 from turnstop.cli.options import Command, with_settings
 from turnstop.cli.remote import Remote, path_of
-from turnstop.limits.views import STATES
+from turnstop.limits.views import STATES, View
 from turnstop.settings.schema import Settings
 
 _SHOWN = 50
@@ -27,9 +27,9 @@ def runs(settings: Settings, run: str | None, as_json: bool, state: str | None, 
     remote = Remote(settings)
     if run is not None:
         view = remote.call("GET", path_of("run", run))
-        click.echo(json.dumps(view, indent=2) if as_json else tables.details_of(view))
+        click.echo(dumps(view, indent=True) if as_json else tables.details_of(view))
     elif as_json:
-        click.echo(json.dumps({"runs": list(remote.runs(state=state, session=session)), "next": None}, indent=2))
+        click.echo(dumps({"runs": list(remote.runs(state=state, session=session)), "next": None}, indent=True))
     else:
         found = list(islice(remote.runs(_SHOWN + 1, state=state, session=session), _SHOWN + 1))
         click.echo(tables.list_of(found[:_SHOWN]) if found else "No runs.")
@@ -66,9 +66,7 @@ def resume(settings: Settings, run: str | None, session: str | None, everything:
         click.echo(f"turnstop: a wider stop still holds: {wider.removeprefix('turnstop: ')}", err=True)
 
 
-def _act(
-    action: str, settings: Settings, run: str | None, session: str | None, everything: bool
-) -> tuple[str, tables.View]:
+def _act(action: str, settings: Settings, run: str | None, session: str | None, everything: bool) -> tuple[str, View]:
     if [run is not None, session is not None, everything].count(True) != 1 or "" in (run, session):
         raise click.UsageError("give one of a run's ID, --session ID or --all")
     kind, name = ("run", run) if run else ("session", session)

@@ -12,7 +12,7 @@ from turnstop.demo.report import report
 @click.command()
 def demo() -> None:
     """Watch each limit stop a scripted agent. Needs no key or network."""
-    # All of it stays on loopback, whatever HTTP proxy the user's shell names.
+    # Keep the demo's traffic on loopback, whatever HTTP proxy the environment names.
     os.environ["no_proxy"] = "*"
     click.echo("Scripted agents are calling a scripted provider through a real turnstop proxy.\n")
     click.echo(report(asyncio.run(run_once())))

@@ -27,7 +27,7 @@ def _timeout(text: str) -> float:
 
 class _Exec(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """`--check make test -- agent` would check with `make`, run `test` for the agent, and might pass."""
+        """Reject words before `--`. Otherwise `--check make test -- agent` would run `test` as the agent."""
         after = args[args.index("--") + 1 :] if "--" in args else args.copy()
         rest = super().parse_args(ctx, args)
         if len(command := list(ctx.params["command"] or ())) > len(after):
@@ -82,5 +82,4 @@ def exec_command(
         timeout=timeout,
         report=report and report.absolute(),
     )
-    # Not uvloop, which keeps SIGCHLD for itself.
     sys.exit(asyncio.run(supervise(plan, settings)))

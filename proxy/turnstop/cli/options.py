@@ -33,9 +33,8 @@ def with_settings(
         for key in reversed(_KEYS):
             field = Settings.model_fields[key]
             default = (defaults or {}).get(key, field.default)
-            suffix = (
-                "" if default in (None, ()) else f"  [{str(default).lower() if isinstance(default, bool) else default}]"
-            )
+            label = str(default).lower() if isinstance(default, bool) else default
+            suffix = "" if default in (None, ()) else f"  [{label}]"
             decorated = click.option(
                 f"--{key.replace('_', '-')}",
                 envvar=_VARIABLES[key],
@@ -44,15 +43,14 @@ def with_settings(
                 hidden=shown is not None and key not in shown,
             )(decorated)
         file = click.Path(path_type=Path, readable=False)
-        return click.option("--config", envvar=_VARIABLES["config"], type=file, help="A YAML file of settings.")(
-            decorated
-        )
+        with_config = click.option("--config", envvar=_VARIABLES["config"], type=file, help="A YAML file of settings.")
+        return with_config(decorated)
 
     return decorate
 
 
 def _warn_of_misspelt_variables() -> None:
-    """Only a warning: Kubernetes sets TURNSTOP_PORT and its kin for a Service of that name."""
+    """Warn, but do not fail: Kubernetes sets variables such as TURNSTOP_PORT for a Service named turnstop."""
     known = _VARIABLES.values()
     for name in os.environ:
         if name.startswith("TURNSTOP_") and name not in known and (near := get_close_matches(name, known, 1, 0.88)):

@@ -1,12 +1,12 @@
-"""The commands' way to a running proxy's admin listener."""
+"""A client for a running proxy's control API."""
 
 import http.client
-import json
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import click
+import orjson
 
 from turnstop.digest import printable
 from turnstop.settings import state
@@ -14,8 +14,8 @@ from turnstop.settings.schema import Settings
 from turnstop.settings.values import ListenAddress
 
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-_SECONDS = 15
-_LARGEST_PAGE = 1000
+_TIMEOUT_SECONDS = 15
+_MAX_PAGE_SIZE = 1000
 
 
 class Failure(click.ClickException):
@@ -41,13 +41,13 @@ class Remote:
 
     def call(self, method: str, path: str) -> dict[str, Any]:
         # Not urllib, which would hand the token to whatever HTTP_PROXY or a redirect names.
-        connection = http.client.HTTPConnection(*self._address, timeout=_SECONDS)
+        connection = http.client.HTTPConnection(*self._address, timeout=_TIMEOUT_SECONDS)
         try:
             connection.connect()
             token = state.admin_token(self._settings, generate=False)
             connection.request(method, path, headers={"Authorization": f"Bearer {token}"})
             reply = connection.getresponse()
-            content: dict[str, Any] = json.load(reply)
+            content: dict[str, Any] = orjson.loads(reply.read())
             if reply.status == 401:
                 raise Failure(f"the proxy at {self._address} has another admin_token")
             if reply.status != 200:
@@ -61,9 +61,9 @@ class Remote:
             connection.close()
         return content
 
-    def runs(self, most: int = _LARGEST_PAGE, **filters: str | None) -> Iterator[dict[str, Any]]:
-        """Newest first, `most` at a time."""
-        query = {key: value for key, value in filters.items() if value} | {"limit": str(min(most, _LARGEST_PAGE))}
+    def runs(self, page_size: int = _MAX_PAGE_SIZE, **filters: str | None) -> Iterator[dict[str, Any]]:
+        """Newest first, `page_size` at a time."""
+        query = {key: value for key, value in filters.items() if value} | {"limit": str(min(page_size, _MAX_PAGE_SIZE))}
         while True:
             page = self.call("GET", f"/runs?{urlencode(query, errors='replace')}")
             yield from page["runs"]

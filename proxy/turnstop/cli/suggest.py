@@ -42,7 +42,7 @@ def _runs(settings: Settings) -> list[views.View]:
         with contextlib.suppress(NoProxy):
             return list(Remote(settings).runs())
     location = state.store_location(settings)
-    if "://" not in location and not Path(location).expanduser().exists():  # opening it would make it
+    if "://" not in location and not Path(location).expanduser().exists():  # opening would create the file
         click.echo(f"turnstop: there is no store at {location}", err=True)
         return []
 

@@ -1,21 +1,20 @@
 """Limits that fit the runs seen so far."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from turnstop.limits.budgets.usage import LIMITS, Unit
+from turnstop.limits.views import View
 
 FEWEST_RUNS = 10
 SHARE_COVERED = 0.99
 HEADROOM = 1.5
 
 _ROUND_NUMBERS = tuple(map(Decimal, ("1", "1.2", "1.5", "2", "2.5", "3", "4", "5", "6", "8", "10")))
-# Runs as small as these are no runaways, however much smaller the others were.
-_LEAST: dict[Unit, float] = {"turns": 5, "tokens": 10_000, "cost": 0.05, "time": 60}
-
-Run = Mapping[str, Any]
+# No lower limit is suggested: a run this small is not a runaway, however small the others were.
+_MIN_LIMITS: dict[Unit, float] = {"turns": 5, "tokens": 10_000, "cost": 0.05, "time": 60}
 
 
 class Measure(NamedTuple):
@@ -37,27 +36,26 @@ class Suggestion(NamedTuple):
     cut: int  # finished runs that went past any of the limits
 
 
-def suggest(runs: Sequence[Run]) -> Suggestion:
-    """Runs that `observe` would have stopped count in full, since they went on to their end."""
+def suggest(runs: Sequence[View]) -> Suggestion:
+    """Suggest limits from the finished runs. Runs that `observe` would have stopped did finish, so they count."""
     runs = [run for run in runs if run["turns"]]
     stopped = sum(run["state"] == "stopped" for run in runs)
     finished = [run for run in runs if run["state"] == "closed" or (run["state"] == "open" and run["answered"])]
-    # No run limit stops a lone call, and many of them would drag every limit down.
+    # One-shot calls are left out: no run limit stops them, and many of them would lower every limit.
     agents = [run for run in finished if not (run["one_shot"] and run["turns"] == 1)]
     amounts = [_amounts(run) for run in agents]
     measures = []
     for key, (scope, unit) in LIMITS.items():
         values = sorted(amount[unit] for amount in amounts if unit in amount)
-        # A dollar limit refuses a model with no price, so it suits only those whose models all have one.
+        # A dollar limit refuses a model with no price, so one is suggested only if every run was priced.
         if scope == "run" and len(values) == len(agents) >= FEWEST_RUNS:
             measures.append(Measure(key, unit, values, _round_up(HEADROOM * _quantile(values, SHARE_COVERED), unit)))
     cut = sum(any(amount[measure.unit] > measure.limit for measure in measures) for amount in amounts)
-    return Suggestion(
-        len(agents), stopped, len(runs) - stopped - len(finished), len(finished) - len(agents), measures, cut
-    )
+    unfinished, one_shot = len(runs) - stopped - len(finished), len(finished) - len(agents)
+    return Suggestion(len(agents), stopped, unfinished, one_shot, measures, cut)
 
 
-def _amounts(run: Run) -> dict[Unit, float]:
+def _amounts(run: View) -> dict[Unit, float]:
     amounts: dict[Unit, float] = {"turns": run["turns"], "tokens": run["tokens"]["total"], "time": run["seconds"]}
     if not run["unpriced_turns"]:
         amounts["cost"] = run["cost_usd"]
@@ -70,6 +68,6 @@ def _quantile(rising: Sequence[float], share: float) -> float:
 
 def _round_up(value: float, unit: Unit) -> float:
     step = 60 if unit == "time" else 1
-    exact = Decimal(str(max(value, _LEAST[unit]) / step))
+    exact = Decimal(str(max(value, _MIN_LIMITS[unit]) / step))
     rounded = next(found for number in _ROUND_NUMBERS if (found := number.scaleb(exact.adjusted())) >= exact)
     return float(rounded) if unit == "cost" else step * math.ceil(rounded)

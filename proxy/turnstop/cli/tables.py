@@ -1,15 +1,14 @@
-"""Runs as a person reads them at a glance."""
+"""Format runs as tables."""
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 
 from tabulate import tabulate
 
 from turnstop.limits import messages
 from turnstop.limits.budgets.usage import LIMITS, Unit
+from turnstop.limits.views import View
 
-View = dict[str, Any]
 _RUN_LIMITS = {key: unit for key, (scope, unit) in LIMITS.items() if scope == "run"}
 
 

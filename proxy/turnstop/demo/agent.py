@@ -1,9 +1,9 @@
 """An ordinary agent loop: call the model, run its tool, and go on until it answers or the API gives an error."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
 from aiohttp import ClientResponse, ClientSession
 
 from turnstop.demo.provider import RETRY_HEADER
@@ -21,7 +21,7 @@ class Target:
 
 
 async def run_agent(http: ClientSession, target: Target, script: Script, prefix: str, pace: float) -> str | None:
-    """`prefix` names its run or session. Returns the error that ended it, or None after the model's final answer."""
+    """Run a script under the URL `prefix`. Returns the error that ended the agent, or None after a final answer."""
     names = sorted({step.tool for step in script.steps})
     tools = [{"type": "function", "function": {"name": name, "parameters": {"type": "object"}}} for name in names]
     messages: list[Message] = [{"role": "user", "content": script.name}]
@@ -38,7 +38,7 @@ async def run_agent(http: ClientSession, target: Target, script: Script, prefix:
 
 
 async def _shorten_time(http: ClientSession, target: Target, run: str, pace: float) -> None:
-    """Only this run gets so little time, or a busy machine would stop the others for the wrong reason."""
+    """Lower `max_duration` for this run alone, so that a busy machine cannot make the other runs time out."""
     limits = {"max_duration": seconds_allowed(pace)}
     token = {"authorization": f"Bearer {target.admin_token}"}
     async with http.put(f"{target.admin_url}/runs/{run}", json=limits, headers=token) as response:
@@ -51,7 +51,7 @@ async def _call_model(http: ClientSession, url: str, request: Message, retry: in
         run = response.headers.get("x-turnstop-run", "")
         if response.ok:
             return await _read_stream(response), run
-        error: Message = await response.json()
+        error: Message = await response.json(loads=orjson.loads)
     if retry < _RETRIES and (response.status == 429 or response.status >= 500):
         return await _call_model(http, url, request, retry + 1)
     return error, run
@@ -61,7 +61,7 @@ async def _read_stream(response: ClientResponse) -> Message:
     message: Message = {}
     async for line in response.content:
         if line.startswith(b"data: {"):
-            event: Message = json.loads(line.removeprefix(b"data: "))
+            event: Message = orjson.loads(line.removeprefix(b"data: "))
             if "error" in event:
                 return event
             for choice in event["choices"]:

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-import json
 import random
 import secrets
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
 from typing import Any
 
+import orjson
 from aiohttp import web
 
 from turnstop.demo.scripts import MISHAPS, SCRIPTS, Script, Step, seconds_allowed
@@ -15,19 +16,15 @@ from turnstop.settings.values import ListenAddress
 
 RETRY_HEADER = "x-retry-count"
 _BY_NAME = {script.name: script for script in (*SCRIPTS, *MISHAPS)}
-_OPENING_TOKENS = 4_000
+_FIRST_PROMPT_TOKENS = 4_000
 _UNCACHED_TOKENS = 300
 
 
 @contextlib.asynccontextmanager
 async def scripted_provider(listen: ListenAddress, pace: float) -> AsyncIterator[str]:
-    """Yields its URL. A reply takes about `pace` seconds."""
-
-    async def complete(request: web.Request) -> web.StreamResponse:
-        return await _reply(request, pace)
-
+    """Serve the provider and yield its URL. A reply takes about `pace` seconds."""
     app = web.Application()
-    app.router.add_post("/v1/chat/completions", complete)
+    app.router.add_post("/v1/chat/completions", partial(_reply, pace=pace))
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
     await runner.setup()
     try:
@@ -38,7 +35,7 @@ async def scripted_provider(listen: ListenAddress, pace: float) -> AsyncIterator
 
 
 async def _reply(request: web.Request, pace: float) -> web.StreamResponse:
-    messages = (await request.json())["messages"]
+    messages = (await request.json(loads=orjson.loads))["messages"]
     script = _BY_NAME[messages[0]["content"]]
     turn = sum(message["role"] == "assistant" for message in messages)
     step = script.steps[turn] if turn < len(script.steps) else None
@@ -61,14 +58,14 @@ async def _reply(request: web.Request, pace: float) -> web.StreamResponse:
 
 
 def _event(script: Script, **fields: object) -> bytes:
-    return f"data: {json.dumps({'object': 'chat.completion.chunk', 'model': script.model, **fields})}\n\n".encode()
+    return b"data: %b\n\n" % orjson.dumps({"object": "chat.completion.chunk", "model": script.model, **fields})
 
 
 def _choices(step: Step | None) -> Iterator[dict[str, Any]]:
     if step is None:
         yield {"delta": {"content": "Done."}}
     else:
-        function = {"name": step.tool, "arguments": json.dumps(step.arguments)}
+        function = {"name": step.tool, "arguments": orjson.dumps(step.arguments).decode()}
         call = {"index": 0, "id": f"call_{secrets.token_hex(8)}", "type": "function", "function": function}
         yield {"delta": {"tool_calls": [call]}}
     yield {"delta": {}, "finish_reason": "tool_calls" if step else "stop"}
@@ -76,7 +73,7 @@ def _choices(step: Step | None) -> Iterator[dict[str, Any]]:
 
 def _usage(script: Script, turn: int) -> dict[str, object]:
     """As with a real prompt cache, each turn reads what the last one wrote."""
-    cached = _OPENING_TOKENS + turn * script.prompt_growth
+    cached = _FIRST_PROMPT_TOKENS + turn * script.prompt_growth
     read = cached - script.prompt_growth if turn else 0
     return {
         "prompt_tokens": cached + _UNCACHED_TOKENS,

@@ -29,7 +29,7 @@ class Script:
 
 
 def seconds_allowed(pace: float) -> float:
-    """For the run that stalls, where an ordinary turn takes about `pace` seconds."""
+    """The time limit of the run that stalls, where an ordinary turn takes about `pace` seconds."""
     return 1 + 10 * pace
 
 

@@ -1,4 +1,4 @@
-"""Read settings from a YAML file, lay flags and variables over it, and say plainly what is wrong."""
+"""Read settings from a YAML file, apply flags and variables over them, and explain what is wrong."""
 
 from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
@@ -28,14 +28,14 @@ def load_settings(
 
 
 class _TextOrNull(BaseConstructor):
-    """Every other scalar stays text, so that `off` or `010` means in a file what it means in a flag."""
+    """Reads each scalar as null or as text, so that `off` or `010` means in a file what it means in a flag."""
 
     def construct_scalar(self, node: Any) -> Any:
         return None if node.style is None and node.value in ("null", "~", "") else super().construct_scalar(node)
 
 
 def _refuse_lost_text(events: Iterable[Any], never_blank: Collection[str]) -> None:
-    """YAML takes a leading `!` for a tag and a leading `#` for a comment, and drops either without a word."""
+    """Raise on text that YAML would silently drop: a leading `!` starts a tag, and a leading `#` a comment."""
     for before, event in pairwise(events):
         if not isinstance(event, ScalarEvent):
             continue
@@ -66,7 +66,7 @@ def read_yaml(file: Path, never_blank: Collection[str] = ()) -> dict[str, Any]:
 
 
 def validate(model: type[Model], data: object) -> Model:
-    """The error names each bad key and never repeats a value, which may be a secret."""
+    """Validate `data`. The SetupError names each bad key and never repeats a value, which may be a secret."""
     try:
         return model.model_validate(data)
     except ValidationError as error:

@@ -32,8 +32,8 @@ def admin_token(settings: Settings, *, generate: bool) -> str:
 
 
 def _write_once(file: Path, text: str) -> None:
-    """Of two proxies that start together one wins, and neither reads half a token."""
+    """Create the file atomically unless it exists, so that proxies which start together read the same token."""
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft, contextlib.suppress(FileExistsError):
-        print(text, file=draft, flush=True)
-        os.link(draft.name, file)
+    with tempfile.NamedTemporaryFile("w", dir=file.parent) as temporary, contextlib.suppress(FileExistsError):
+        print(text, file=temporary, flush=True)
+        os.link(temporary.name, file)

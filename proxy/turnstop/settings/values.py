@@ -1,4 +1,4 @@
-"""How counts, durations and the like are typed. Flags, variables, files and the control API share these readers."""
+"""Parsers for counts, durations and other values, shared by flags, variables, files and the control API."""
 
 import math
 import re
@@ -77,7 +77,7 @@ def share(value: object) -> float:
 
 
 def duration(value: object) -> float:
-    """In seconds."""
+    """Parse a duration into seconds."""
     if isinstance(value, str) and _SECS_AND_NANOS.fullmatch(value.strip()):
         value = dict(re.findall(r"(secs|nanos)\D+(\d+)", value))
     if isinstance(value, dict) and value and value.keys() <= {"secs", "nanos"}:
@@ -140,7 +140,7 @@ def url(value: object) -> str:
 
 
 def store(value: object) -> str:
-    """A mistyped server must not become a file, which each replica would have to itself."""
+    """Validate a store location. A mistyped URL must not become a file, which replicas would not share."""
     if not isinstance(value, str) or (_MEANT_AS_SERVER.search(value) and not _STORE_URL.fullmatch(value.strip())):
         raise ValueError("expected memory, a file path, or a URL such as redis://HOST:6379/0")
     return value.strip()
@@ -159,7 +159,7 @@ def token(value: object) -> str:
 
 
 def without_secrets(location: str) -> str:
-    """A URL or path fit to be shown: its password and its query may be secrets."""
+    """A URL or path with its password and query masked, since both may be secrets."""
     if "://" not in location:
         return location
     return re.sub(r"\?.*", "?***", re.sub(r"://.*@", "://***@", location))

@@ -1,4 +1,4 @@
-"""What every store provides. `atomically` is the whole of it: the rules run inside, once for all three stores."""
+"""The store interface. The rules run inside `atomically`, so they are written once for all three stores."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -17,8 +17,8 @@ TIMEOUT_SECONDS = 3.0  # for a lock, a connection or an answer
 class Row(Struct, frozen=True):
     value: bytes
     expires: float
-    rank: str | None  # its place in the one list that a store can page through
-    pinned: bool  # must not be dropped to make room
+    rank: str | None  # the row's sort key for `scan`; None if the row is not listed
+    pinned: bool  # the row must not be evicted to make room
 
 
 class Transaction:
@@ -45,11 +45,11 @@ class Transaction:
     def put(self, key: str, value: bytes, expires: float, *, rank: str | None = None, pinned: bool = False) -> None:
         self.writes[key] = Row(value, expires, rank, pinned)
 
-    def scan(self, before: str | None, most: int) -> Sequence[tuple[str, bytes]]:
-        return self._store.scan(before or "~", most, self._now)
+    def scan(self, before: str | None, limit: int) -> Sequence[tuple[str, bytes]]:
+        return self._store.scan(before or "~", limit, self._now)
 
     def attempt(self, job: Callable[["Transaction"], T]) -> T | Exception:
-        """Several jobs share a transaction. One that fails changes nothing and does not harm the others."""
+        """Run one of the jobs that share this transaction. If the job raises, undo its writes and return the error."""
         before = self.writes.copy()
         try:
             return job(self)
@@ -63,25 +63,25 @@ class Transaction:
 class Store(ABC):
     """Used by one thread at a time."""
 
-    name: str  # fit to be shown
+    name: str  # without secrets, for messages
     blocks: ClassVar[bool] = True
     faults: ClassVar[tuple[type[Exception], ...]] = ()
 
     @abstractmethod
     def atomically(self, work: Callable[[Transaction], T], now: float, *, writes: bool) -> T:
-        """Run `work` as if nothing else used the store meanwhile. It may be run more than once."""
+        """Run `work` in isolation from all other transactions. `work` may be run more than once."""
 
     @abstractmethod
     def read(self, keys: Sequence[str], now: float) -> dict[str, bytes]:
-        """Those of the keys that exist and have not expired."""
+        """The values of the keys that exist and have not expired."""
 
     @abstractmethod
-    def scan(self, before: str, most: int, now: float) -> list[tuple[str, bytes]]:
+    def scan(self, before: str, limit: int, now: float) -> list[tuple[str, bytes]]:
         """Ranks and values, highest rank first."""
 
     @abstractmethod
     def sweep(self, now: float) -> None:
-        """Free some of what has expired: enough to keep up with the writes since the last time."""
+        """Delete some expired rows: enough to keep up with the writes since the last sweep."""
 
     def close(self) -> None:  # noqa: B027
         pass

@@ -12,10 +12,10 @@ from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Store, T, Transaction
 
 APPLICATION_ID = 0x7473746F
 CHECKED_UP_TO_BYTES = 32 << 20  # checking a larger file would hold up the start
-_KEYS_AT_ONCE = 500
-_SWEPT_AT_LEAST = 500
+_KEYS_PER_QUERY = 500
+_MIN_SWEEP_ROWS = 500
 _SCHEMA = (
-    # With row ids, new records lie together at the table's end, and a large store makes a turn no slower.
+    # With row ids, new records are appended together, so a large store does not slow a turn.
     "CREATE TABLE IF NOT EXISTS records"
     " (key TEXT NOT NULL UNIQUE, expires REAL NOT NULL, rank TEXT, value BLOB NOT NULL)",
     "CREATE INDEX IF NOT EXISTS by_rank ON records (rank) WHERE rank IS NOT NULL",
@@ -50,7 +50,7 @@ class SqliteStore(Store):
             raise error if isinstance(error, StoreError) else self.error(error) from None
 
     def _check(self, thoroughly: bool) -> None:
-        """Only reads, so that a file which is turned down is left as it was."""
+        """Raise if the file is not a usable store. This only reads, so a rejected file is left unchanged."""
         owner, version, tables = self._db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
@@ -70,7 +70,7 @@ class SqliteStore(Store):
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
-        # A commit then outlives the process at once, and the machine from the next checkpoint on.
+        # A commit then survives a process crash at once, and a power loss after the next checkpoint.
         self._db.execute("PRAGMA synchronous = NORMAL")
         with self._transaction(writes=True):
             for statement in _SCHEMA:
@@ -93,30 +93,28 @@ class SqliteStore(Store):
             rows = [(key, row.expires, row.rank, row.value) for key, row in transaction.writes.items()]
             self._written += len(rows)
             for start in range(0, len(rows), 16):  # one statement for a turn's rows, and few distinct statements
-                some = rows[start : start + 16]
-                self._db.execute(_UPSERT.format(",".join(["(?,?,?,?)"] * len(some))), sum(some, ()))
+                batch = rows[start : start + 16]
+                self._db.execute(_UPSERT.format(",".join(["(?,?,?,?)"] * len(batch))), sum(batch, ()))
         return result
 
     def read(self, keys: Sequence[str], now: float) -> dict[str, bytes]:
         found: dict[str, bytes] = {}
-        for start in range(0, len(keys), _KEYS_AT_ONCE):
-            some = keys[start : start + _KEYS_AT_ONCE]
-            query = f"SELECT key, value FROM records WHERE key IN ({','.join('?' * len(some))}) AND expires > ?"
-            found.update(self._db.execute(query, (*some, now)))
+        for start in range(0, len(keys), _KEYS_PER_QUERY):
+            batch = keys[start : start + _KEYS_PER_QUERY]
+            query = f"SELECT key, value FROM records WHERE key IN ({','.join('?' * len(batch))}) AND expires > ?"
+            found.update(self._db.execute(query, (*batch, now)))
         return found
 
-    def scan(self, before: str, most: int, now: float) -> list[tuple[str, bytes]]:
+    def scan(self, before: str, limit: int, now: float) -> list[tuple[str, bytes]]:
         query = "SELECT rank, value FROM records WHERE rank < ? AND expires > ? ORDER BY rank DESC LIMIT ?"
-        return self._db.execute(query, (before, now, most)).fetchall()
+        return self._db.execute(query, (before, now, limit)).fetchall()
 
     def sweep(self, now: float) -> None:
-        """Walks the rows a stretch at a time, which spares every turn the upkeep of an index on expiry."""
+        """Delete the expired rows in the next span of row ids. An index on expiry would slow every turn's write."""
         with self._transaction(writes=True):
             (after,) = self._db.execute("SELECT after FROM sweep").fetchone() or (0,)
-            stretch = (after, max(_SWEPT_AT_LEAST, 4 * self._written))  # it must outrun the table's end
-            last = self._db.execute(
-                "SELECT rowid FROM records WHERE rowid > ? ORDER BY rowid LIMIT 1 OFFSET ?", stretch
-            )
+            span = (after, max(_MIN_SWEEP_ROWS, 4 * self._written))  # sweep faster than the table grows
+            last = self._db.execute("SELECT rowid FROM records WHERE rowid > ? ORDER BY rowid LIMIT 1 OFFSET ?", span)
             (until,) = last.fetchone() or (0,)
             self._db.execute(
                 "DELETE FROM records WHERE rowid > ? AND rowid <= ? AND expires <= ?", (after, until or math.inf, now)

@@ -13,11 +13,11 @@ from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Store, T, Transaction
 
 PREFIX = "turnstop:"
 _FORMAT_KEY, _RANKS_KEY = PREFIX + "format", PREFIX + "ranks"
-_STAMP_LENGTH = 16
-_SWEPT_AT_LEAST = 200
+_VERSION_LENGTH = 16
+_MIN_SWEEP_ROWS = 200
 
-# A value is "STAMP EXPIRES RANK\nRECORD". KEYS: the format, the ranks, the keys read, the keys written.
-# ARGV: the format, how many keys were read, their stamps, then a value, a lifetime and a rank for each write.
+# A value is "VERSION EXPIRES RANK\nRECORD". KEYS: the format, the ranks, the keys read, the keys written.
+# ARGV: the format, how many keys were read, their versions, then a value, a lifetime and a rank for each write.
 _COMMIT = """
 local reads = tonumber(ARGV[2])
 for i = 1, reads do
@@ -38,7 +38,7 @@ class ValkeyStore(Store):
 
     def __init__(self, url: str) -> None:
         self.name = without_secrets(url)
-        self._stamps: dict[str, bytes] = {}
+        self._versions: dict[str, bytes] = {}
         self._swept_to = b""
         self._listed = 0
         try:
@@ -54,9 +54,9 @@ class ValkeyStore(Store):
             raise self.error(error) from None
 
     def atomically(self, work: Callable[[Transaction], T], now: float, *, writes: bool) -> T:
-        give_up, pause = time.monotonic() + TIMEOUT_SECONDS, 0.001
-        while time.monotonic() < give_up:
-            self._stamps = {}
+        deadline, pause = time.monotonic() + TIMEOUT_SECONDS, 0.001
+        while time.monotonic() < deadline:
+            self._versions = {}
             transaction = Transaction(self, now)
             result = work(transaction)
             if not transaction.writes or self._write(transaction, now):
@@ -66,51 +66,51 @@ class ValkeyStore(Store):
         raise ValkeyError("other replicas keep changing the same records")
 
     def _write(self, transaction: Transaction, now: float) -> bool:
-        stamp = secrets.token_hex(_STAMP_LENGTH // 2)
-        arguments: list[int | str | bytes] = [FORMAT, len(self._stamps), *self._stamps.values()]
+        version = secrets.token_hex(_VERSION_LENGTH // 2)
+        arguments: list[int | str | bytes] = [FORMAT, len(self._versions), *self._versions.values()]
         for row in transaction.writes.values():
-            head = f"{stamp} {row.expires} {row.rank or ''}\n".encode()
+            head = f"{version} {row.expires} {row.rank or ''}\n".encode()
             arguments += (head + row.value, max(1, round(1000 * (row.expires - now))), row.rank or "")
             self._listed += bool(row.rank)
-        keys = [_FORMAT_KEY, _RANKS_KEY, *self._stamps, *(PREFIX + key for key in transaction.writes)]
+        keys = [_FORMAT_KEY, _RANKS_KEY, *self._versions, *(PREFIX + key for key in transaction.writes)]
         return bool(self._commit(keys, arguments))
 
     def read(self, keys: Sequence[str], now: float) -> dict[str, bytes]:
         found = {}
         for key, stored in zip(keys, self._client.mget([PREFIX + key for key in keys]), strict=True):
-            self._stamps[PREFIX + key] = (stored or b"")[:_STAMP_LENGTH]
-            if live := _unpack(stored, now):
+            self._versions[PREFIX + key] = (stored or b"")[:_VERSION_LENGTH]
+            if live := _decode_row(stored, now):
                 found[key] = live[1]
         return found
 
     def _listed_values(self, members: list[bytes], now: float) -> list[tuple[str, bytes] | None]:
-        """None for a member whose record has expired, or has been made anew under another rank."""
+        """Each member's rank and value; None if its record has expired or was recreated under another rank."""
         ranks, keys = zip(*(member.decode().split(" ") for member in members), strict=True)
-        values = (_unpack(stored, now) for stored in self._client.mget(keys))
+        values = (_decode_row(stored, now) for stored in self._client.mget(keys))
         return [live if live and live[0] == rank else None for rank, live in zip(ranks, values, strict=True)]
 
-    def scan(self, before: str, most: int, now: float) -> list[tuple[str, bytes]]:
+    def scan(self, before: str, limit: int, now: float) -> list[tuple[str, bytes]]:
         found: list[tuple[str, bytes]] = []
         below = before.encode()
-        while len(found) < most and (members := self._client.zrevrangebylex(_RANKS_KEY, b"(" + below, "-", 0, most)):
+        while len(found) < limit and (members := self._client.zrevrangebylex(_RANKS_KEY, b"(" + below, "-", 0, limit)):
             found += filter(None, self._listed_values(members, now))
             below = members[-1]
-        return found[:most]
+        return found[:limit]
 
     def sweep(self, now: float) -> None:
-        """The server expires records by itself, but not their places in the list."""
-        most, self._listed = max(_SWEPT_AT_LEAST, self._listed), 0
-        members = self._client.zrangebylex(_RANKS_KEY, b"(" + self._swept_to, "+", 0, most)
+        """Remove expired records from the sorted set of ranks. The server expires only the records themselves."""
+        limit, self._listed = max(_MIN_SWEEP_ROWS, self._listed), 0
+        members = self._client.zrangebylex(_RANKS_KEY, b"(" + self._swept_to, "+", 0, limit)
         values = self._listed_values(members, now) if members else []
-        if gone := [member for member, live in zip(members, values, strict=True) if not live]:
-            self._client.zrem(_RANKS_KEY, *gone)
-        self._swept_to = members[-1] if len(members) == most else b""
+        if expired := [member for member, live in zip(members, values, strict=True) if not live]:
+            self._client.zrem(_RANKS_KEY, *expired)
+        self._swept_to = members[-1] if len(members) == limit else b""
 
     def close(self) -> None:
         self._client.close()
 
 
-def _unpack(stored: bytes | None, now: float) -> tuple[str, bytes] | None:
+def _decode_row(stored: bytes | None, now: float) -> tuple[str, bytes] | None:
     if not stored:
         return None
     head, _, value = stored.partition(b"\n")

@@ -1,7 +1,7 @@
 """What `turnstop exec` does next, given the attempts so far.
 
 An attempt is a round unless the agent died or never started. Rounds spend `repairs` and deaths spend `retries`;
-neither spends the other, and each agent on the ladder has its own two. The deadline belongs to all of them.
+neither spends the other, and each agent, fallbacks included, has its own count of both. All share one deadline.
 """
 
 from collections.abc import Sequence
@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 Kind = Literal["first", "repair", "transient"]
-# `stopped` is by a limit of that run alone. `halted` would hold for every later run too, so there is none.
+# `stopped` means a limit of that run alone. `halted` means a stop that would refuse every later run too.
 ExitKind = Literal["exited", "stopped", "halted", "died", "not_started"]
 Outcome = Literal["passed", "failed", "stopped", "unavailable"]
 
-_RED_OUTCOMES: dict[ExitKind, Outcome] = {"exited": "failed", "stopped": "stopped", "died": "unavailable"}
+_FAILED_OUTCOMES: dict[ExitKind, Outcome] = {"exited": "failed", "stopped": "stopped", "died": "unavailable"}
 
 
 @dataclass(frozen=True)
@@ -52,19 +52,19 @@ def next_step(attempts: Sequence[Attempt], allowance: Allowance, now: float) -> 
         return again
     if last.agent + 1 < allowance.agents:
         return Invoke(last.agent + 1, "first")
-    # A last fallback that is not installed does not hide the verdict on the agent before it.
+    # A last fallback that is not installed must not hide the outcome of the agent before it.
     endings = [attempt.ending for attempt in attempts if attempt.ending != "not_started"]
-    return _RED_OUTCOMES[endings[-1]] if endings else "unavailable"
+    return _FAILED_OUTCOMES[endings[-1]] if endings else "unavailable"
 
 
 def _same_agent_again(attempts: Sequence[Attempt], allowance: Allowance) -> Invoke | None:
     last = attempts[-1]
     if last.ending == "not_started":
         return None
-    own = [index for index, attempt in enumerate(attempts) if attempt.agent == last.agent]
-    rounds = [index for index in own if attempts[index].ending != "died"]
+    indexes = [index for index, attempt in enumerate(attempts) if attempt.agent == last.agent]
+    rounds = [index for index in indexes if attempts[index].ending != "died"]
     died = last.ending == "died"
-    if len(own) - len(rounds) > allowance.retries if died else len(rounds) > allowance.repairs:
+    if len(indexes) - len(rounds) > allowance.retries if died else len(rounds) > allowance.repairs:
         return None
     # The prompt depends on the rounds alone, so a transient retry repeats it.
     same_failure = len(rounds) >= 2 and attempts[rounds[-1]].signature == attempts[rounds[-2]].signature

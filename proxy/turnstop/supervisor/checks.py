@@ -24,38 +24,38 @@ class Checker:
         for entry in self._entries:
             if entry.baseline and not self._processes.over:
                 self.baselines.append(await self._run(entry))
-                self._warn_of_a_poor_capture(self.baselines[-1])
-        verdicts = await self.run(until_red=True)
-        if self.green(verdicts):
+                self._warn_if_unusable(self.baselines[-1])
+        results = await self.run(until_red=True)
+        if self.green(results):
             warn("every check is already green before any work, so they cannot show that the task was done")
-        elif verdicts and verdicts[-1].exit.status == _COMMAND_NOT_FOUND:
-            warn(f"the check `{verdicts[-1].check.name}` names a command that is not found (status 127)")
+        elif results and results[-1].exit.status == _COMMAND_NOT_FOUND:
+            warn(f"the check `{results[-1].check.name}` names a command that is not found (status 127)")
 
     async def run(self, *, until_red: bool = False) -> list[CheckResult]:
-        verdicts: list[CheckResult] = []
+        results: list[CheckResult] = []
         for check in self.checks:
-            if self._processes.over or (until_red and verdicts and not verdicts[-1].passed):
+            if self._processes.over or (until_red and results and not results[-1].passed):
                 break
-            verdicts.append(await self._run(check))
-        return verdicts
+            results.append(await self._run(check))
+        return results
 
-    def green(self, verdicts: Sequence[CheckResult]) -> bool:
-        """A check that never ran is not green."""
-        return 0 < len(self.checks) == sum(verdict.passed for verdict in verdicts)
+    def green(self, results: Sequence[CheckResult]) -> bool:
+        """Whether every check ran and passed."""
+        return 0 < len(self.checks) == sum(result.passed for result in results)
 
     async def _run(self, check: Check) -> CheckResult:
         out, err = Stream(check.output_contains), Stream(check.output_contains)
-        with open(os.devnull, "rb") as nothing, collecting(out.feed) as to_out, collecting(err.feed) as to_err:
+        with open(os.devnull, "rb") as devnull, collecting(out.feed) as to_out, collecting(err.feed) as to_err:
             exit = await self._processes.run(
                 [*SHELL, to_bytes(check.command)],
                 self._environment,
-                {0: nothing.fileno(), 1: to_out, 2: to_err},
+                {0: devnull.fileno(), 1: to_out, 2: to_err},
                 check.timeout_secs or math.inf,
             )
         captures = {baseline.check.name: baseline.output for baseline in self.baselines if baseline.passed}
         return judge(check, exit, Output.of(out, err), captures)
 
-    def _warn_of_a_poor_capture(self, baseline: CheckResult) -> None:
+    def _warn_if_unusable(self, baseline: CheckResult) -> None:
         name = baseline.check.name
         uses = [check.differential for check in self.checks if check.differential]
         if not baseline.passed:

@@ -14,14 +14,14 @@ from turnstop.settings.schema import Strict, TimeLimit
 from turnstop.settings.values import above_zero
 
 
-def _usable(text: str) -> str:
+def _require_text(text: str) -> str:
     if not text.strip() or "\0" in text:
         raise ValueError("expected text that is not empty and has no NUL character")
     return text
 
 
-def _paired(text: str) -> str:
-    """JSON writers escape an emoji as two halves, which the YAML reader leaves apart."""
+def _join_surrogates(text: str) -> str:
+    """Join surrogate pairs. JSON writers escape an emoji as a pair, which the YAML reader leaves apart."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16")
 
 
@@ -29,13 +29,13 @@ def _null_as_empty(text: object) -> object:
     return "" if text is None else text
 
 
-def _listed(checks: object) -> object:
+def _require_list(checks: object) -> object:
     if checks and not (isinstance(checks, list) and all(isinstance(entry, dict) for entry in checks)):
         raise ValueError("expected a list, each entry with a `name` and a `command`")
     return checks or ()
 
 
-Text = Annotated[str, AfterValidator(_paired), AfterValidator(_usable)]
+Text = Annotated[str, AfterValidator(_join_surrogates), AfterValidator(_require_text)]
 
 
 class Bounds(Strict):
@@ -43,7 +43,7 @@ class Bounds(Strict):
     max: Decimal | None = None
 
     @model_validator(mode="after")
-    def _can_be_met_and_missed(self) -> Self:
+    def _check_bounds(self) -> Self:
         if self.min is None and self.max is None:
             raise ValueError("expected min, max or both")
         if self.min is not None and self.max is not None and self.min > self.max:
@@ -56,7 +56,7 @@ class _Delta(Strict):
 
 
 def _expectation(given: object) -> object:
-    """Read by hand, since a union would report a fault once for each of its members."""
+    """Validate `expect`. A pydantic union would report one mistake once for each of its members."""
     if given in ("changed", "unchanged"):
         return given
     if not isinstance(given, dict):
@@ -76,14 +76,14 @@ class Check(Strict):
     name: Text
     command: Text
     expect_exit_zero: bool = True
-    output_contains: Annotated[str, BeforeValidator(_null_as_empty), AfterValidator(_paired)] = ""
+    output_contains: Annotated[str, BeforeValidator(_null_as_empty), AfterValidator(_join_surrogates)] = ""
     timeout_secs: Annotated[TimeLimit, AfterValidator(above_zero)] = 120
     baseline: bool = False
     differential: Differential | None = None
 
     @model_validator(mode="after")
-    def _has_one_role(self) -> Self:
-        # Taken as absent, one that was left unfinished would pass with nothing compared.
+    def _check_differential(self) -> Self:
+        # An empty `differential` is an error: treated as absent, the check would pass with nothing compared.
         if "differential" in self.model_fields_set and not self.differential:
             raise ValueError(f"the differential of {self.name!r} names no baseline")
         if self.baseline and self.differential:
@@ -92,10 +92,10 @@ class Check(Strict):
 
 
 class Contract(Strict):
-    checks: Annotated[tuple[Check, ...], BeforeValidator(_listed)] = ()
+    checks: Annotated[tuple[Check, ...], BeforeValidator(_require_list)] = ()
 
     @model_validator(mode="after")
-    def _holds_together(self) -> Self:
+    def _check_names(self) -> Self:
         baselines = {check.name for check in self.checks if check.baseline}
         for name, uses in Counter(check.name for check in self.checks).items():
             if uses > 1:

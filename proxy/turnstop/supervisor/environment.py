@@ -11,11 +11,11 @@ from turnstop.settings.schema import Settings
 
 BASE_URLS = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL", "gemini": "GOOGLE_GEMINI_BASE_URL"}
 _LOOPBACK = "127.0.0.1"
-_UNMISTAKABLE = 16  # characters; a shorter secret, such as `ollama`, may be part of any value by chance
+_MIN_SECRET_LENGTH = 16  # characters; a shorter secret, such as `ollama`, may be part of any value by chance
 
 
 def private_settings(settings: Settings, inherited: Mapping[str, str]) -> Settings:
-    """The agent is not told `client_token`, so this proxy cannot ask for it. Each invocation forces its own ids."""
+    """Settings for the private proxy: no `client_token`, which the agent is not given, and no forced ids yet."""
     providers = dict(settings.providers)
     for name, url in _inherited_urls(settings, inherited).items():
         providers[name] = providers[name].model_copy(update={"url": url})
@@ -24,17 +24,17 @@ def private_settings(settings: Settings, inherited: Mapping[str, str]) -> Settin
 
 
 def without_secrets(inherited: Mapping[str, str], settings: Settings, keys: Credentials) -> dict[str, str]:
-    """A secret is known by its value too, since CI often exports one key under two names, or inside a header."""
+    """The environment without secrets, found by name and by value: CI often exports one key under two names."""
     names = {*keys.secret_variables, "TURNSTOP_ADMIN_TOKEN", "TURNSTOP_CLIENT_TOKEN"}
     stores = [store.strip() for store in (settings.store, inherited.get("TURNSTOP_STORE")) if store]
     secrets = {*filter(None, (settings.admin_token, settings.client_token)), *keys.held_keys}
     secrets |= {store for store in stores if values.without_secrets(store) != store}
     passwords = {unquote(found[1]) for store in stores if (found := re.search(r"://[^:]*:(.*)@", store))}
-    telling = [secret for secret in secrets | passwords if len(secret) >= _UNMISTAKABLE]
+    long_secrets = [secret for secret in secrets | passwords if len(secret) >= _MIN_SECRET_LENGTH]
     return {
         name: value
         for name, value in inherited.items()
-        if not (name in names or value.strip() in secrets or any(secret in value for secret in telling))
+        if not (name in names or value.strip() in secrets or any(secret in value for secret in long_secrets))
     }
 
 
@@ -45,7 +45,7 @@ def pointing_at(proxy_url: str, settings: Settings, inherited: Mapping[str, str]
     urls["openai"] += _openai_version(settings, inherited)
     variables = {BASE_URLS[name]: url for name, url in urls.items()} | {"TURNSTOP_BASE_URL": proxy_url}
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in inherited):
-        # Or the agent would ask the company's proxy for our loopback port.
+        # Exempt loopback, or the agent would send its requests to the HTTP proxy.
         for name, other in ("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy"):
             direct = inherited.get(name) or inherited.get(other)
             variables[name] = direct if direct == "*" else ",".join(filter(None, (direct, _LOOPBACK)))
@@ -53,11 +53,11 @@ def pointing_at(proxy_url: str, settings: Settings, inherited: Mapping[str, str]
 
 
 def _openai_version(settings: Settings, inherited: Mapping[str, str]) -> str:
-    """OpenAI's clients expect the version in the base URL, where the other two add it themselves."""
-    own = _inherited_urls(settings, inherited).get("openai")
-    path = urlsplit(own or settings.upstream or settings.providers["openai"].url).path
-    # A URL that the agent used before, or that has a version of its own (`/api/paas/v4`), must gain nothing.
-    complete = own or re.search(r"/v[0-9]+((alpha|beta)[0-9]*)?(/|$)", path)
+    """The suffix for OpenAI's base URL. Its clients expect the version there; the other two APIs' clients add it."""
+    inherited_url = _inherited_urls(settings, inherited).get("openai")
+    path = urlsplit(inherited_url or settings.upstream or settings.providers["openai"].url).path
+    # A URL that the agent used before, or that has a version of its own (`/api/paas/v4`), gets no added version.
+    complete = inherited_url or re.search(r"/v[0-9]+((alpha|beta)[0-9]*)?(/|$)", path)
     return "/v1" if path.endswith("/v1") or not complete else ""
 
 

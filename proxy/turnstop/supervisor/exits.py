@@ -16,8 +16,8 @@ _SHELL_STATUSES = {128 + Signals[name]: name for name in _FATAL}
 class Exit:
     status: int | None = None
     signal: int | None = None
-    cut_by: Cut | None = None  # why turnstop ended it, whatever status it then gave
-    error: str | None = None  # why it never started
+    cut_by: Cut | None = None  # why turnstop ended the command, whatever status the command then gave
+    error: str | None = None  # why the command never started
     seconds: float = 0
 
     @property
@@ -26,7 +26,7 @@ class Exit:
 
     @property
     def killed(self) -> bool:
-        """By turnstop or by a signal, even if a shell in between lived to tell of it."""
+        """Whether turnstop or a signal ended the command, including a signal that a shell reports as a status."""
         return bool(self.cut_by or self.signal) or self.status in _SHELL_STATUSES
 
     def __str__(self) -> str:

@@ -25,10 +25,10 @@ def adopt_orphans() -> None:
 
 
 def groups_below(spared: Set[int] = frozenset()) -> set[int]:
-    """The groups of this process's descendants, leaving out the `spared` groups and all that those started."""
+    """The groups of this process's descendants, except the `spared` groups and their descendants."""
     children = defaultdict(list)
     for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, ValueError):  # it has just ended
+        with contextlib.suppress(OSError, ValueError):  # the process has just ended
             _state, parent, group = (process / "stat").read_bytes().rpartition(b")")[2].split()[:3]
             children[int(parent)].append((int(process.name), int(group)))
     groups, parents = set(), [os.getpid()]
@@ -41,8 +41,8 @@ def groups_below(spared: Set[int] = frozenset()) -> set[int]:
 
 
 async def end_groups(group: int, spared: Set[int]) -> None:
-    """Send SIGTERM to `group` and the groups below us, and SIGKILL to whatever outlasts the grace."""
-    asked: set[int] = set()
+    """Send SIGTERM to `group` and all descendant groups, then SIGKILL to those alive after the grace period."""
+    terminated: set[int] = set()
     began = time.monotonic()
     # Twice the grace bounds the wait for a process that not even SIGKILL ends, such as one stuck on a dead disk.
     while (waited := time.monotonic() - began) < 2 * GRACE_SECONDS:
@@ -52,10 +52,10 @@ async def end_groups(group: int, spared: Set[int]) -> None:
         for each in alive:
             if waited >= GRACE_SECONDS:
                 _send(each, signal.SIGKILL)
-            elif each not in asked:
+            elif each not in terminated:
                 _send(each, signal.SIGTERM)
                 _send(each, signal.SIGCONT)
-        asked |= alive
+        terminated |= alive
         await asyncio.sleep(0.02)
 
 

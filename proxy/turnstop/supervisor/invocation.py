@@ -1,4 +1,4 @@
-"""The record of one invocation, and how it is to be read."""
+"""The record of one invocation, and how its ending is classified."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,13 +24,13 @@ class Invocation:
 
     @property
     def failures(self) -> list[CheckResult]:
-        return [verdict for verdict in self.checks if not verdict.passed]
+        return [result for result in self.checks if not result.passed]
 
     @property
     def stop_reason(self) -> str | None:
-        """Some refusals mark no run as stopped, and yet an agent that they turned away has not finished."""
+        """Why the run stopped, or else why its last request was refused: a refused agent has not finished."""
         refusal = self.traffic.refusal
-        # A request that is refused by itself may be a side call of an agent that was otherwise served.
+        # A refusal of one request may concern only a side call of an agent that was otherwise served.
         incidental = refusal in ONE_REQUEST and self.run["turns"]
         return self.run["stop_reason"] or (None if incidental else refusal)
 
@@ -50,7 +50,7 @@ class Invocation:
     def ending(self) -> ExitKind:
         if self.exit.error:
             return "not_started"
-        # A stop comes before a death: an agent that is refused may well crash, or retry until its timeout.
+        # A stop takes precedence over a death: a refused agent may crash, or retry until its timeout.
         if reason := self.stop_reason:
             return "halted" if reason == "operator" or reason.startswith("session_") else "stopped"
         return "died" if self.death else "exited"

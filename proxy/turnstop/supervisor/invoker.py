@@ -35,17 +35,17 @@ class Invoker:
         )
         unique = secrets.token_hex(6)
         self.session = settings.force_session or f"exec-{unique}"
-        # A run's name is for one use, and a session that the user named may have seen other invocations.
+        # Run names must be unique, and a session that the user named may already have other invocations' runs.
         stem = [settings.force_run and settings.force_run[:100], settings.force_session and unique]
         self._names = ("-".join(filter(None, [*stem, str(number)])) for number in itertools.count(1))
 
     @property
     def environment(self) -> dict[str, str]:
-        """The checks get it as it is: what they ask of a model is not the agent's work."""
+        """The environment without secrets. Checks use it unchanged, so their model calls bypass the proxy."""
         return without_secrets(os.environ, self._settings, self.proxy.keys)
 
     async def require_store(self) -> None:
-        """Raises StoreError. Without its store the proxy would refuse every turn of every invocation."""
+        """Raise StoreError if the store is unusable, since the proxy would then refuse every turn."""
         if self._settings.enforcing:
             await self.proxy.transactions.ask(control.changes, writes=False)
 

@@ -1,4 +1,4 @@
-"""What turnstop says while it supervises. It all goes to standard error."""
+"""The supervisor's messages. All of them go to standard error."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ _LINE_BYTES = 1000
 
 
 def say(message: str) -> None:
-    """One line, whatever a name in it holds."""
+    """Print a message as one line, whatever characters it holds."""
     _write("turnstop: " + " ".join(plain(clip(message, _LINE_BYTES)).split("\n")))
 
 
@@ -18,7 +18,7 @@ def warn(message: str) -> None:
 
 
 def quote(output: str) -> None:
-    """The margin keeps a check's lines from passing for ours, or for commands to a CI runner."""
+    """Print a check's output behind a margin, so that no line looks like turnstop's or like a CI command."""
     for line in output.splitlines():
         _write(f"  | {line}")
 
@@ -28,6 +28,6 @@ def counted(count: int, noun: str) -> str:
 
 
 def _write(line: str) -> None:
-    # A terminal that has hung up, or a pipe whose reader has gone, must not cost the report or the exit status.
+    # A closed terminal or pipe must not prevent the report or change the exit status.
     with contextlib.suppress(OSError):
         os.write(2, f"{line}\n".encode(errors="replace"))

@@ -33,12 +33,12 @@ class Stream:
         del self._tail[:-KEPT_BYTES]
 
     def _kept(self) -> list[bytes]:
-        """In one piece, unless something was left out between the head and the tail."""
+        """The kept bytes: one piece, or the head and the tail if bytes between them were dropped."""
         return [self._head + self._tail] if self.whole else [self._head, bytes(self._tail)]
 
     @property
     def found(self) -> bool:
-        """As it was printed, or, in what is kept, as it reads without colours."""
+        """Whether the needle is in the raw output, or in the kept output once colours are removed."""
         return self._found or any(self._needle.decode() in _readable(part) for part in self._kept())
 
     @property
@@ -51,7 +51,7 @@ class Stream:
 
     @property
     def fingerprint(self) -> bytes:
-        """Equal for equal output. White space around it does not count, so `echo 5` is the same as `printf 5`."""
+        """A digest of the output without surrounding white space, so that `echo 5` equals `printf 5`."""
         return hashlib.sha256((self._head + self._tail).strip()).digest() if self.whole else self._digest.digest()
 
 
@@ -60,18 +60,18 @@ def _readable(data: bytes) -> str:
 
 
 def plain(text: str) -> str:
-    """Without colours, and without any character that a terminal would act on or an argument cannot hold."""
+    """The text without colours, control characters, or characters that an argument cannot hold."""
     lines = _ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
     return _CONTROL.sub("\ufffd", lines)
 
 
 def to_bytes(text: str) -> bytes:
-    """Bytes of a command line that were not UTF-8 come back as they were."""
+    """Encode text, restoring any command-line bytes that were not UTF-8."""
     return text.encode(errors="surrogateescape")
 
 
 def clip(text: str, size: int) -> str:
-    """At most `size` bytes: the head and the tail."""
+    """Shorten text to at most `size` bytes, keeping its head and its tail."""
     data = to_bytes(text)
     if len(data) <= size:
         return text

@@ -1,4 +1,4 @@
-"""Pipes to and from a command that never make turnstop wait, whoever holds their other end."""
+"""Non-blocking pipes to and from a command."""
 
 import asyncio
 import contextlib
@@ -6,29 +6,29 @@ import os
 from collections.abc import Callable, Iterator
 
 _CHUNK = 64 * 1024
-_LARGEST_PIPE = 16 * _CHUNK
+_MAX_PIPE_BYTES = 16 * _CHUNK
 
 
 @contextlib.contextmanager
 def collecting(feed: Callable[[bytes], None]) -> Iterator[int]:
-    """Gives a descriptor to write to. The end of the block ends the reading: a stray child may never close its copy."""
-    ours, theirs = os.pipe()
-    os.set_blocking(ours, False)
+    """Yield a descriptor whose data goes to `feed`. Reading ends with the block: a child may never close its copy."""
+    read_end, write_end = os.pipe()
+    os.set_blocking(read_end, False)
 
     def read() -> None:
         with contextlib.suppress(BlockingIOError):
-            feed(os.read(ours, _CHUNK))
+            feed(os.read(read_end, _CHUNK))
 
     loop = asyncio.get_running_loop()
-    loop.add_reader(ours, read)
+    loop.add_reader(read_end, read)
     try:
-        yield theirs
+        yield write_end
     finally:
-        loop.remove_reader(ours)
-        for _ in range(_LARGEST_PIPE // _CHUNK):
+        loop.remove_reader(read_end)
+        for _ in range(_MAX_PIPE_BYTES // _CHUNK):
             read()
-        os.close(ours)
-        os.close(theirs)
+        os.close(read_end)
+        os.close(write_end)
 
 
 class Feeder:
@@ -45,7 +45,7 @@ class Feeder:
 
     @property
     def broken(self) -> bool:
-        """The reader went before it could all be written."""
+        """Whether some of the data could not be written because the reader stopped."""
         return bool(self._rest)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""What `turnstop exec` was asked to do. All that can be wrong with it is found here, before anything starts."""
+"""What `turnstop exec` was asked to do, validated before anything starts."""
 
 import shlex
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from turnstop.supervisor.output import to_bytes
 from turnstop.supervisor.prompts import LEAST_FEEDBACK_BYTES, Words, room_for_feedback, takes_prompt
 
 LONGEST_TIMEOUT = 3600.0
-_LARGEST_TASK_FILE = 64 * 2**20
+_MAX_TASK_LENGTH = 64 * 2**20
 _USE_STANDARD_INPUT = "leave {prompt} out of the command to send the task on standard input"
 
 
@@ -52,18 +52,18 @@ def read_task(text: str | None, file: Path | None) -> str:
 def _read_task_file(file: Path) -> str:
     try:
         with file.open(encoding="utf-8-sig") as lines:
-            text = lines.read(_LARGEST_TASK_FILE + 1)
+            text = lines.read(_MAX_TASK_LENGTH + 1)
     except OSError as error:
         raise SetupError(f"cannot read {file}: {error.strerror}") from None
     except UnicodeError:
         raise SetupError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-    if len(text) > _LARGEST_TASK_FILE:
-        raise SetupError(f"the task in {file} is longer than {_LARGEST_TASK_FILE:,} characters")
+    if len(text) > _MAX_TASK_LENGTH:
+        raise SetupError(f"the task in {file} is longer than {_MAX_TASK_LENGTH:,} characters")
     return text.lstrip("\n").rstrip()
 
 
 def split_fallback(command: str) -> Words:
-    """Quotes and backslashes work as in a shell, but no shell runs and nothing is expanded."""
+    """Split a command into words. Quotes and backslashes work as in a shell, but nothing is expanded."""
     try:
         words = tuple(shlex.split(command))
     except ValueError as error:

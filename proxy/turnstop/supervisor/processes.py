@@ -1,8 +1,8 @@
 """Run one command at a time in a process group of its own, and own the signals that end it.
 
-Nothing that a command started outlives it. Each group is led by a small shell, the lookout. It dies of Ctrl-C, which
-goes to that group alone while the agent has the terminal, and so tells us of it. A second shell, the guard, stays
-outside until the group is gone. If turnstop is killed outright, the guard's pipe closes and it kills the group.
+Nothing that a command started outlives it. Each group's leader is a small shell. While the agent has the terminal,
+Ctrl-C goes to that group alone, and turnstop learns of it from the leader's death. A second shell, the watchdog, runs
+outside the group. If turnstop is killed outright, the watchdog's pipe closes and the watchdog kills the group.
 """
 
 import asyncio
@@ -18,19 +18,19 @@ from turnstop.supervisor.groups import GRACE_SECONDS, adopt_orphans, end_groups,
 from turnstop.supervisor.terminal import Terminal
 
 SHELL = (b"/bin/sh", b"-c")
-_LOOKOUT = b"trap '' TERM TSTP; ulimit -c 0; read -r released"
-_GUARD = b"trap '' HUP INT TERM; read -r released || kill -KILL -%d 2>/dev/null"
+_LEADER = b"trap '' TERM TSTP; ulimit -c 0; read -r released"
+_WATCHDOG = b"trap '' HUP INT TERM; read -r released || kill -KILL -%d 2>/dev/null"
 _INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
 class Processes:
-    """Make one, inside the event loop. It reaps every child of this process."""
+    """Runs commands. Create only one, inside the event loop, since it reaps every child of this process."""
 
     def __init__(self, deadline: float) -> None:
         self.deadline = deadline
         self.interruption: signal.Signals | None = None
-        self._news = asyncio.Event()
-        self._codes: dict[int, int | None] = {}  # of the command and its lookout; None while running
+        self._signalled = asyncio.Event()
+        self._codes: dict[int, int | None] = {}  # exit codes by process id; None while running
         self._stopped_by: int | None = None
         adopt_orphans()
         loop = asyncio.get_running_loop()
@@ -41,7 +41,7 @@ class Processes:
 
     @property
     def over(self) -> Cut | None:
-        """Why nothing more may start."""
+        """Why no more commands may start, or None if they may."""
         if self.interruption:
             return "interruption"
         return "deadline" if time.monotonic() >= self.deadline else None
@@ -54,7 +54,7 @@ class Processes:
         timeout: float,
         terminal: Terminal | None = None,
     ) -> Exit:
-        """`streams` maps the command's descriptors to ours, and the rest are inherited."""
+        """Run a command to its end. `streams` maps its descriptors to this process's; the rest are inherited."""
         began = time.monotonic()
         async with self._group(terminal) as group:
             try:
@@ -66,35 +66,35 @@ class Processes:
             cut_by = await self._wait(command, group, began + timeout, terminal)
         code, seconds = self._codes[command], time.monotonic() - began
         if self.interruption:
-            cut_by = "interruption"  # Ctrl-C may have ended the agent before its lookout
+            cut_by = "interruption"  # Ctrl-C may have ended the agent before the group's leader
         if code is not None and code < 0:
             return Exit(signal=-code, cut_by=cut_by, seconds=seconds)
         return Exit(status=code, cut_by=cut_by, seconds=seconds)
 
     @contextlib.asynccontextmanager
     async def _group(self, terminal: Terminal | None) -> AsyncIterator[int]:
-        # A shell that ended in `exec turnstop` has left us children of its own.
+        # A shell that ended in `exec turnstop` may have left children, which must not be killed.
         spared = groups_below() | {os.getpgrp()}
         self._codes, self._stopped_by = {}, None
-        with self._helper(_LOOKOUT) as (lookout, release), self._helper(_GUARD % lookout) as (guard, _):
+        with self._helper(_LEADER) as (leader, release), self._helper(_WATCHDOG % leader) as (watchdog, _):
             try:
                 if terminal:
-                    terminal.offer(lookout)
-                yield lookout
+                    terminal.offer(leader)
+                yield leader
             finally:
                 os.write(release, b"\n")
                 until = time.monotonic() + GRACE_SECONDS
-                while self._codes[lookout] is None and time.monotonic() < until:
-                    os.kill(lookout, signal.SIGCONT)
-                    await self._next_news(until)
-                self._heed(lookout, terminal)
-                await end_groups(lookout, spared | {guard})
+                while self._codes[leader] is None and time.monotonic() < until:
+                    os.kill(leader, signal.SIGCONT)
+                    await self._wait_for_signal(until)
+                self._forward_signal(leader, terminal)
+                await end_groups(leader, spared | {watchdog})
                 if terminal:
                     terminal.restore()
 
     @contextlib.contextmanager
     def _helper(self, script: bytes) -> Iterator[tuple[int, int]]:
-        """Gives a shell that leads a new group, and its input. The end of the block sends it a line."""
+        """Yield the id and the input of a shell that leads a new group. Leaving the block sends the shell a line."""
         listening, release = os.pipe()
         try:
             yield self._spawn([*SHELL, script], {}, {0: listening}, group=0), release
@@ -103,22 +103,22 @@ class Processes:
             os.close(listening)
             os.close(release)
 
-    async def _wait(self, command: int, lookout: int, until: float, terminal: Terminal | None) -> Cut | None:
+    async def _wait(self, command: int, leader: int, until: float, terminal: Terminal | None) -> Cut | None:
         while self._codes[command] is None:
-            self._heed(lookout, terminal)
+            self._forward_signal(leader, terminal)
             if self.over or time.monotonic() >= until:
                 return self.over or "timeout"
             cause, self._stopped_by = self._stopped_by, None
             if terminal and cause:
-                terminal.follow_stop(lookout, cause)
-                await asyncio.sleep(0.05)  # with no shell to suspend us, the agent may be stopped again at once
+                terminal.follow_stop(leader, cause)
+                await asyncio.sleep(0.05)  # with no shell to suspend turnstop, the agent may stop again at once
             else:
-                await self._next_news(min(until, self.deadline))
+                await self._wait_for_signal(min(until, self.deadline))
         return None
 
-    def _heed(self, lookout: int, terminal: Terminal | None) -> None:
-        """Pass a signal from the terminal on to our own group, which would have had it but for the loan."""
-        number = -(self._codes[lookout] or 0)
+    def _forward_signal(self, leader: int, terminal: Terminal | None) -> None:
+        """Forward a terminal's signal to turnstop's own group, which missed it while the agent had the terminal."""
+        number = -(self._codes[leader] or 0)
         if terminal and terminal.lent and number in _INTERRUPTIONS and not self.interruption:
             self._interrupt(signal.Signals(number))
             os.killpg(os.getpgrp(), number)
@@ -130,17 +130,17 @@ class Processes:
             words[0],
             list(words),
             environment,
-            file_actions=[(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in streams.items()],
+            file_actions=[(os.POSIX_SPAWN_DUP2, parent_fd, child_fd) for child_fd, parent_fd in streams.items()],
             setpgroup=group,
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these, and a child would inherit that
         )
         self._codes[pid] = None
         return pid
 
-    async def _next_news(self, until: float) -> None:
-        self._news.clear()
+    async def _wait_for_signal(self, until: float) -> None:
+        self._signalled.clear()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._news.wait(), until - time.monotonic())
+            await asyncio.wait_for(self._signalled.wait(), until - time.monotonic())
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
@@ -150,8 +150,8 @@ class Processes:
                     self._stopped_by = os.WSTOPSIG(status)
                 elif pid in self._codes:
                     self._codes[pid] = os.waitstatus_to_exitcode(status)
-        self._news.set()
+        self._signalled.set()
 
     def _interrupt(self, number: signal.Signals) -> None:
         self.interruption = self.interruption or number
-        self._news.set()
+        self._signalled.set()

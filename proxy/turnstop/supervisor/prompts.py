@@ -1,4 +1,4 @@
-"""What an agent is told, and how that gets into its command line."""
+"""Build an agent's prompt and put it into the agent's command line."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ LEAST_FEEDBACK_BYTES = 2 * 1024
 
 _LONGEST_BASE_URL = "http://127.0.0.1:65535"
 _PLACEHOLDER = re.compile(r"\{(prompt|base_url)\}")
-_OPENING = (
+_REPAIR_INTRO = (
     "[turnstop] An earlier attempt at this task left the checks below failing. Its changes are still in place. "
     "Find the cause and fix it, without weakening the checks."
 )
@@ -30,12 +30,12 @@ def takes_prompt(words: Words) -> bool:
 
 
 def reads_as_option(words: Words, task: str) -> bool:
-    """A Markdown list or front matter starts with a dash."""
+    """Whether the agent may take the task for an option. A Markdown list or front matter starts with a dash."""
     return task.startswith("-") and "{prompt}" in takewhile(lambda word: word != "--", words)
 
 
 def fill(words: Words, prompt: str, base_url: str) -> list[bytes]:
-    """In one pass, so that a placeholder inside the prompt stays text."""
+    """Replace the placeholders in one pass, so that a placeholder inside the prompt stays text."""
     values = {"prompt": prompt, "base_url": base_url}
     return [to_bytes(_PLACEHOLDER.sub(lambda match: values[match[1]], word)) for word in words]
 
@@ -48,11 +48,11 @@ def room_for_feedback(words: Words, task: str) -> int:
 
 
 def repair_prompt(task: str, failures: Sequence[CheckResult], same_failure: bool, room: int) -> str:
-    opening = ("\n\n" if task else "") + _OPENING + (f"\n\n{_SAME_FAILURE}" if same_failure else "")
-    room -= len(opening) + 1
+    intro = ("\n\n" if task else "") + _REPAIR_INTRO + (f"\n\n{_SAME_FAILURE}" if same_failure else "")
+    room -= len(intro) + 1
     headings = [_heading(failure) for failure in failures]
     outputs = _share([failure.output.text or "(none)" for failure in failures], room - len(to_bytes("".join(headings))))
-    return task + opening + clip("".join(map(str.__add__, headings, outputs)), room) + "\n"
+    return task + intro + clip("".join(map(str.__add__, headings, outputs)), room) + "\n"
 
 
 def _heading(failure: CheckResult) -> str:
@@ -62,7 +62,7 @@ def _heading(failure: CheckResult) -> str:
 
 
 def _share(texts: Sequence[str], room: int) -> list[str]:
-    """Short texts stay whole and leave the rest to the long ones, so that one flood hides no other failure."""
+    """Clip the texts to `room` bytes in all. Short ones stay whole, so that one long output hides no other."""
     clipped = list(texts)
     for done, index in enumerate(sorted(range(len(texts)), key=lambda index: len(texts[index]))):
         clipped[index] = clip(texts[index], room // (len(texts) - done))

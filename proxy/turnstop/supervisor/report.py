@@ -1,13 +1,13 @@
 """The JSON report, and the closing line."""
 
 import contextlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from signal import Signals
 from typing import Any
 
+from turnstop.apis import lenient_json
 from turnstop.errors import SetupError
 from turnstop.server.dates import dated
 from turnstop.settings.values import show_duration
@@ -54,25 +54,25 @@ class Report:
             "interrupted_by": self.interruption.name if self.interruption else None,
             "session": self.session,
             "seconds": round(self.seconds, 3),
-            "baselines": list(map(_verdict, self.baselines)),
+            "baselines": list(map(_check_result, self.baselines)),
             "not_started": [_agent(each) | {"error": each.exit.error} for each in self.invocations if each.exit.error],
             "invocations": [_invocation(each) for each in self.invocations if not each.exit.error],
         }
         try:
-            file.parent.mkdir(parents=True, exist_ok=True)  # the agent may have cleaned it away
-            with file.open("a" if _is_stream(file) else "w") as output:
-                output.write(json.dumps(content, indent=2) + "\n")
+            file.parent.mkdir(parents=True, exist_ok=True)  # the agent may have deleted the folder
+            with file.open("ab" if _is_stream(file) else "wb") as output:
+                output.write(lenient_json.dumps(content, indent=True) + b"\n")
         except OSError as error:
             raise _unwritable(file, error) from None
 
 
 def _is_stream(file: Path) -> bool:
-    """Such as /dev/stdout. To empty it would wipe the log behind it, and to try a pipe would end its reader."""
+    """True for a pipe or the like of /dev/stdout. Truncating would wipe a log; a trial open would end a reader."""
     return file.is_fifo() or (str(file.parent) in ("/dev", "/dev/fd", "/proc/self/fd") and file.exists())
 
 
 def reserve(file: Path) -> None:
-    """Fail now if it cannot be written. Empty an old report, and leave no new file for the agent to commit."""
+    """Raise now if the report cannot be written. Empty an old report; leave no new file for the agent to commit."""
     try:
         if _is_stream(file):
             return None
@@ -102,17 +102,17 @@ def _invocation(invocation: Invocation) -> dict[str, Any]:
         "timeout_secs": round(invocation.timeout, 3),
         "same_failure": invocation.step.same_failure,
         "run": dated(invocation.run),
-        "checks": list(map(_verdict, invocation.checks)),
+        "checks": list(map(_check_result, invocation.checks)),
     }
 
 
-def _verdict(verdict: CheckResult) -> dict[str, Any]:
+def _check_result(result: CheckResult) -> dict[str, Any]:
     return {
-        "name": verdict.check.name,
-        "passed": verdict.passed,
-        "failure": verdict.failure,
-        **_exit(verdict.exit),
-        "output": clip(verdict.output.text, _OUTPUT_BYTES),
+        "name": result.check.name,
+        "passed": result.passed,
+        "failure": result.failure,
+        **_exit(result.exit),
+        "output": clip(result.output.text, _OUTPUT_BYTES),
     }
 
 

@@ -10,7 +10,7 @@ from turnstop.stores.memory import MemoryStore
 
 
 def close_run(repo: Repository, session: str, run_id: str) -> View:
-    """A named run never closes by itself. One that sent no request is all zeros, and is not stored."""
+    """Close a named run, which never closes by itself. A run that sent no request is all zeros, and is not stored."""
     stored = repo.run(run_id)
     run = stored or new_run(repo, run_id)
     scopes = Scopes.around(repo, run, open_session(repo, session))

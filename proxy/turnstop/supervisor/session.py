@@ -22,7 +22,7 @@ _QUOTED_BYTES = 2000
 
 
 async def supervise(plan: Plan, settings: Settings) -> int:
-    """Gives the exit status."""
+    """Run the plan, and return the exit status."""
     began = time.monotonic()
     processes = Processes(math.inf if settings.session_deadline is None else began + settings.session_deadline)
     invoker = Invoker(settings, processes)
@@ -58,7 +58,7 @@ class _Session:
     async def work(self) -> Outcome:
         plan = self._plan
         while True:
-            # To the decision, an interruption is a deadline that has come early.
+            # `next_step` treats an interruption as a deadline that has passed.
             deadline = -math.inf if self._processes.interruption else self._processes.deadline
             allowance = Allowance(len(plan.agents), plan.repairs, plan.retries, deadline)
             step = next_step(self._attempts, allowance, time.monotonic())
@@ -100,14 +100,14 @@ class _Session:
             say(str(invocation))
             self._attempts.append(Attempt(step.agent, invocation.ending))
             return
-        _comment_on_traffic(invocation)
+        _warn_about_traffic(invocation)
         invocation.checks = await self._checker.run()
         for failure in invocation.failures:
             say(f"the check `{failure.check.name}` {failure.failure}")
         clean_exit = invocation.ending == "exited" and invocation.exit.status == 0
         green = self._checker.green(invocation.checks) if plan.checks else clean_exit
-        signed = signature(invocation.failures, os.environ.get("TMPDIR", ""))
-        self._attempts.append(Attempt(step.agent, invocation.ending, green, signed))
+        failure_signature = signature(invocation.failures, os.environ.get("TMPDIR", ""))
+        self._attempts.append(Attempt(step.agent, invocation.ending, green, failure_signature))
 
     def _announce(self, step: Invoke) -> None:
         if not self.invocations:
@@ -129,11 +129,11 @@ class _Session:
 
 
 def _input_is_redirected() -> bool:
-    """A terminal and /dev/null are devices, and have nothing that one invocation could use up."""
+    """Whether standard input is a file or a pipe, which one invocation can use up. A terminal or /dev/null is not."""
     return not stat.S_ISCHR(os.fstat(0).st_mode)
 
 
-def _comment_on_traffic(invocation: Invocation) -> None:
+def _warn_about_traffic(invocation: Invocation) -> None:
     if reason := invocation.run["would_stop"]:
         say(f"{invocation.program} would have been stopped by {reason}")
     if invocation.traffic.refusal == "unpriced":

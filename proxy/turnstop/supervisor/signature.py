@@ -11,7 +11,7 @@ _NUMBER = r"[0-9]{1,20}(?:[.,][0-9]{1,20}){0,3}(?:e-[0-9]+)?"
 _UNIT = r"(?:(?:nano|micro|milli)?seconds?|[nuµμm]?secs?|[nuµμm]?s|min(?:ute)?s?|h(?:ou)?rs?|[mh])"
 _REST_OF_PATH = r"[^\s'\"`:,;()<>\[\]]*"
 _NOISE = (
-    # Temporary paths, and the names that mktemp and its kin make elsewhere.
+    # Temporary paths, and the names that mktemp and similar tools make elsewhere.
     rf"(?:/private)?(?:/var/folders|/var/tmp|/dev/shm|/tmp|/_?temp)/{_REST_OF_PATH}",
     r"\btmp[._-]?\w{6,}",
     # Timings: times of day, clock readings, durations with a unit, and numbers that a word marks as one.
@@ -37,7 +37,7 @@ def signature(failures: Iterable[CheckResult], temporary_folder: str) -> str:
     for failure in failures:
         text = _PADDING.sub(" ", noise.sub(" ", failure.output.text)).strip()
         if not failure.output.whole:
-            # The cuts fall elsewhere when a timing gains a digit, and endless output ends anywhere.
+            # Use only the ends: the cut moves when a timing gains a digit, and endless output has no stable end.
             text = text[:_STABLE_CHARACTERS] + ("" if failure.exit.cut_by else text[-_STABLE_CHARACTERS:])
         digest.update(to_bytes(f"{failure.check.name}\0{text}\0"))
     return digest.hexdigest()

@@ -19,12 +19,12 @@ class Terminal:
         self._modes: list[Any] | None = None
 
     def offer(self, group: int) -> None:
-        """In a pipeline a pager may be reading the keys, so there the agent gets them only when it asks."""
+        """Give the group the terminal, except in a pipeline, where a pager may be reading the keys."""
         if os.isatty(0) and os.isatty(1):
             self._lend(group)
 
     def follow_stop(self, group: int, cause: int) -> None:
-        """The agent was stopped: give it the terminal that it wants, or else be suspended along with it."""
+        """Handle a stopped agent: give it the terminal if it needs that, or else suspend turnstop with it."""
         if cause in _WANTS_TERMINAL and not self.lent:
             self._lend(group)
             suspend = not self.lent
@@ -40,7 +40,7 @@ class Terminal:
             os.killpg(group, signal.SIGCONT)
 
     def restore(self) -> None:
-        """An agent that was killed leaves the terminal in whatever mode it had set."""
+        """Take the terminal back and restore its modes, which a killed agent leaves as it had set them."""
         if self.lent and self._modes:
             with _from_the_background(), open(_DEVICE, "rb", 0) as terminal:
                 termios.tcsetattr(terminal.fileno(), termios.TCSANOW, self._modes)
@@ -62,7 +62,7 @@ class Terminal:
 
 @contextlib.contextmanager
 def _from_the_background() -> Iterator[None]:
-    """Changing the terminal would stop a background process with SIGTTOU. One that is absent or has hung up fails."""
+    """Block SIGTTOU, which would stop a background process, and ignore errors from an absent or closed terminal."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
     with contextlib.suppress(OSError, termios.error):
         yield

@@ -1,18 +1,18 @@
-"""What the proxy knows of one invocation that its run does not tell."""
+"""What the proxy's events show about one invocation, beyond what its run records."""
 
 import time
 from dataclasses import dataclass
 
 from turnstop.events import Event, RefusalEvent, StoreErrorEvent, TurnEvent
 
-# Another 4xx is the request's fault or the key's, and would only come again.
-_PASSING_STATUSES = (408, 429)
+# Any other 4xx is caused by the request or the key, so a retry would get it again.
+_TRANSIENT_STATUSES = (408, 429)
 
 
 @dataclass
 class Traffic:
     came: bool = False  # the agent asked for a turn, whether or not it got one
-    provider_fault: bool = False  # the provider's last word was a fault
+    provider_fault: bool = False  # the last turn ended in a provider fault
     store_fault: bool = False  # the store went out of reach, and no turn has come through since
     refusal: str | None = None  # the reason, if the last request was refused
     _refused_at: float = 0
@@ -33,5 +33,5 @@ class Traffic:
 
 def _is_fault(turn: TurnEvent) -> bool:
     if turn.outcome == "provider_error":
-        return turn.status is None or turn.status >= 500 or turn.status in _PASSING_STATUSES
+        return turn.status is None or turn.status >= 500 or turn.status in _TRANSIENT_STATUSES
     return turn.outcome in ("unreachable", "incomplete")

@@ -19,7 +19,7 @@ _NUMBER = re.compile(
 
 @dataclass(frozen=True)
 class Output:
-    """Standard output, then standard error: apart, they read the same however their writes were interleaved."""
+    """Standard output, then standard error. They are kept apart, so the order of their writes does not matter."""
 
     text: str = ""
     whole: bool = True
@@ -64,19 +64,19 @@ def judge(check: Check, exit: Exit, output: Output, captures: Mapping[str, Outpu
     return CheckResult(check, exit, output, failure)
 
 
-def _compare(differential: Differential, then: Output | None, now: Output) -> str | None:
+def _compare(differential: Differential, captured: Output | None, current: Output) -> str | None:
     baseline = f"the baseline {differential.baseline!r}"
-    if then is None:
+    if captured is None:
         return f"has no capture to compare with, because {baseline} failed"
     if isinstance(differential.expect, Bounds):
-        return _compare_numbers(differential.expect, then, now, baseline)
-    if now.fingerprint == then.fingerprint:
+        return _compare_numbers(differential.expect, captured, current, baseline)
+    if current.fingerprint == captured.fingerprint:
         return f"printed the same as {baseline}, but must change" if differential.expect == "changed" else None
     return f"printed something other than {baseline}, but must not" if differential.expect == "unchanged" else None
 
 
-def _compare_numbers(bounds: Bounds, then: Output, now: Output, baseline: str) -> str | None:
-    before, after = then.numbers(), now.numbers()
+def _compare_numbers(bounds: Bounds, captured: Output, current: Output, baseline: str) -> str | None:
+    before, after = captured.numbers(), current.numbers()
     if not before:
         return f"has nothing to compare with, because {baseline} printed no number"
     if not after:

@@ -17,7 +17,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class EventLog:
-    """Written from a thread, so that a reader who falls behind loses lines and never holds up an agent."""
+    """Writes from a thread and drops lines when the reader falls behind, so that logging never delays a turn."""
 
     def __init__(self, output: BinaryIO) -> None:
         self._output = output

@@ -1,4 +1,4 @@
-"""When a run ends and the next begins: each prompt starts at zero, and nothing that a client does by itself does."""
+"""When a run ends and the next begins. A user's new prompt starts a run; a client's automatic requests do not."""
 
 from msgspec import Struct
 
@@ -8,33 +8,33 @@ from turnstop.limits.identity.request import ClientHints, RequestSummary
 from turnstop.limits.state.records import AdmittedTurn, Conversation, Run
 from turnstop.model import Reply
 
-SUB_AGENTS_KEPT = 256
+MAX_SUB_AGENTS = 256
 _SPAWN_SECONDS = 60  # a tool call may take this long to start a sub-agent, however short `prompt_gap` is
 
 
 class RequestOrigin(Struct, frozen=True):
-    """Who sends a request, as far as that can be told before its run is known."""
+    """What is known about a request's sender before its run is chosen."""
 
     known: Conversation | None
     hints: ClientHints
     summary: RequestSummary
     sub_agent: bool
     retries: bool
-    lone: bool  # no tools, and it continues nothing
+    one_shot: bool  # no tools, and no earlier reply to continue
     side: bool  # no tools, on the history of a conversation that has them
 
     @classmethod
     def of(cls, known: Conversation | None, hints: ClientHints, summary: RequestSummary) -> "RequestOrigin":
         sub_agent = bool(hints.sub_agent or (known and known.sub_agent))
-        bare = not (summary.prompt.has_tools or hints.sub_agent or hints.compaction or summary.compaction)
+        toolless = not (summary.prompt.has_tools or hints.sub_agent or hints.compaction or summary.compaction)
         return cls(
             known,
             hints,
             summary,
             sub_agent,
-            retries=bool(known and _asks_again(known, summary)),
-            lone=bare and not known and not hints.prompt,
-            side=bare and bool(known and known.has_tools),
+            retries=bool(known and _is_retry(known, summary)),
+            one_shot=toolless and not known and not hints.prompt,
+            side=toolless and bool(known and known.has_tools),
         )
 
     @property
@@ -51,10 +51,10 @@ class RequestOrigin(Struct, frozen=True):
         return self.summary.has_new_text and not self.summary.results and not self.retries
 
 
-def _asks_again(known: Conversation, summary: RequestSummary) -> bool:
-    """The same words after the same reply are no retry if the history has grown by that reply and those words."""
-    moved_on = not known.claimed and summary.depth >= known.depth + 2
-    return known.asked == summary.asked and not moved_on and (summary.has_history or not known.had_history)
+def _is_retry(known: Conversation, summary: RequestSummary) -> bool:
+    """True for a retry. A repeated user message is not a retry if the history has grown by two or more items."""
+    has_grown = not known.claimed and summary.depth >= known.depth + 2
+    return known.asked == summary.asked and not has_grown and (summary.has_history or not known.had_history)
 
 
 def is_new_prompt(current: Scopes, origin: RequestOrigin) -> bool:
@@ -68,13 +68,13 @@ def is_new_prompt(current: Scopes, origin: RequestOrigin) -> bool:
     if not summary.has_new_text or origin.retries:
         return False
     gap = current.repo.settings.prompt_gap
-    quiet = 0 if run.account.in_flight else current.repo.now - run.worked_at
-    paused = gap is not None and quiet >= gap
+    idle = 0 if run.account.in_flight else current.repo.now - run.worked_at
+    paused = gap is not None and idle >= gap
     if not summary.prompt.has_tools and not origin.side:
-        # An agent that writes its actions as text gets each result as user text, however long that takes.
+        # An agent that writes its actions as text sends each result as user text, however long the action takes.
         return paused and (gap == 0 or stop is not None)
     if run.closed and known and known.id == run.main and known.calling:
-        # A finishing tool closed it. A framework that turns that answer down says so, and the work goes on.
+        # A finishing tool closed the run. If the framework rejects that answer with an error, the run continues.
         return paused or not summary.reports_error()
     if run.closed and not summary.results:
         return True
@@ -85,7 +85,7 @@ def is_new_prompt(current: Scopes, origin: RequestOrigin) -> bool:
     if stop and summary.opening == run.opening:
         return False  # the same agent, started again
     main = current.repo.conversation(run.main)
-    return quiet >= _SPAWN_SECONDS or not (main and main.calling and not main.claimed)
+    return idle >= _SPAWN_SECONDS or not (main and main.calling and not main.claimed)
 
 
 def begin_turn(run: Run, conversation: Conversation) -> None:
@@ -93,13 +93,13 @@ def begin_turn(run: Run, conversation: Conversation) -> None:
     if conversation.id == run.main:
         run.answered = False
     elif conversation.sub_agent and conversation.id not in run.sub_agents:
-        run.sub_agents = [*run.sub_agents, conversation.id][-SUB_AGENTS_KEPT:]
+        run.sub_agents = [*run.sub_agents, conversation.id][-MAX_SUB_AGENTS:]
 
 
-def end_turn(run: Run, conversation: Conversation, ticket: AdmittedTurn, reply: Reply) -> bool:
-    """Returns whether this reply closes the run."""
+def end_turn(run: Run, conversation: Conversation, admitted: AdmittedTurn, reply: Reply) -> bool:
+    """Record whether the conversation has answered. Returns whether this reply closes the run."""
     finishes = any(call.name in clients.FINISHING_TOOLS for call in reply.calls)
-    answered = finishes or (reply.answered and not reply.calls and not ticket.may_compact)
+    answered = finishes or (reply.answered and not reply.calls and not admitted.may_compact)
     if conversation.id in run.sub_agents:
         if answered:
             run.sub_agents.remove(conversation.id)

@@ -1,4 +1,4 @@
-"""What a request's history says about where it comes from. Only its two ends are looked at."""
+"""Summarize a request for identification. Only the start and the end of its history are read."""
 
 from collections.abc import Mapping, Sequence
 
@@ -20,7 +20,7 @@ class ClientHints(Struct, frozen=True):
     """What a client's own headers say, as digests."""
 
     session: str = ""
-    parent: str = ""  # the sub-agent whose session this may really be
+    parent: str = ""  # the parent agent, which may itself be a sub-agent of the real session
     sub_agent: str = ""
     prompt: str = ""
     compaction: bool = False
@@ -28,7 +28,7 @@ class ClientHints(Struct, frozen=True):
 
 def read_hints(headers: Mapping[str, str]) -> ClientHints:
     for client in clients.CLIENTS:
-        if client.session_header and (own := headers.get(client.session_header)):
+        if client.session_header and (session := headers.get(client.session_header)):
             break
     else:
         return ClientHints()
@@ -36,7 +36,7 @@ def read_hints(headers: Mapping[str, str]) -> ClientHints:
     agent = ""
     if headers.get(client.sub_agent_header or ""):
         agent = headers.get(client.agent_header or "", "")
-        agent = digest(client.name, agent if parent else f"{own} {agent}")
+        agent = digest(client.name, agent if parent else f"{session} {agent}")
     try:
         metadata = msgspec.json.decode(headers[client.metadata_header or ""], type=dict)
     except (KeyError, ValueError, RecursionError):
@@ -44,7 +44,7 @@ def read_hints(headers: Mapping[str, str]) -> ClientHints:
     prompt = metadata.get(client.prompt_field)
     field, value = client.compaction_field or ("", None)
     return ClientHints(
-        session=f"{client.name}-{digest(parent or own)}",
+        session=f"{client.name}-{digest(parent or session)}",
         parent=digest(client.name, parent) if parent else "",
         sub_agent=agent,
         prompt=digest(prompt) if prompt and isinstance(prompt, str) else "",
@@ -53,12 +53,12 @@ def read_hints(headers: Mapping[str, str]) -> ClientHints:
 
 
 class ReplyFingerprint(Struct, frozen=True):
-    """A reply, reduced to what survives in a client's history."""
+    """The parts of a reply that clients keep unchanged in their history."""
 
     content: str
     call_id: str
-    distinctive: bool  # unlikely to be another conversation's too
-    context: str = ""  # what it answered
+    distinctive: bool  # unlikely to occur in another conversation
+    context: str = ""  # a digest of the message or result that the reply answered
     depth: int = 0
 
 
@@ -66,8 +66,8 @@ def fingerprint_of(text: str, calls: Sequence[ToolCall]) -> ReplyFingerprint | N
     if calls:
         last = calls[-1]
         return ReplyFingerprint(signature(last), digest(last.id, last.name) if last.id else "", True)
-    squeezed = "".join(text[: 8 * _SAMPLE].split())[:_SAMPLE]
-    return ReplyFingerprint(digest(squeezed), "", len(squeezed) >= _DISTINCTIVE_TEXT) if squeezed else None
+    compact = "".join(text[: 8 * _SAMPLE].split())[:_SAMPLE]
+    return ReplyFingerprint(digest(compact), "", len(compact) >= _DISTINCTIVE_TEXT) if compact else None
 
 
 def spoken(entry: HistoryItem) -> list[str]:
@@ -97,29 +97,29 @@ class RequestSummary:
         self._instructions = (prompt.system, tuple(instructions))
 
         last_results = max((at for at, entry in enumerate(tail) if entry.results), default=0)
-        said = [text for entry in tail[last_results:] for text in spoken(entry)]
-        newest = said[-1][: 4 * _SAMPLE] if said else ""
-        self.compaction = prompt.compaction or (bool(said) and any(mark in newest for mark in clients.COMPACTIONS))
-        self.has_new_text = bool(said) and not self.compaction and not any(mark in newest for mark in clients.NOTICES)
-        if not said and not self.results and not self.compaction:  # an image or a file may be all of a prompt
+        typed = [text for entry in tail[last_results:] for text in spoken(entry)]
+        newest = typed[-1][: 4 * _SAMPLE] if typed else ""
+        self.compaction = prompt.compaction or (bool(typed) and any(mark in newest for mark in clients.COMPACTIONS))
+        self.has_new_text = bool(typed) and not self.compaction and not any(mark in newest for mark in clients.NOTICES)
+        if not typed and not self.results and not self.compaction:  # an image or a file may be all of a prompt
             self.has_new_text = any(entry.role == "user" and not any(entry.texts) for entry in tail)
         reply = (self.fingerprints[0].content, self.fingerprints[0].call_id) if self.fingerprints else ()
-        # The same for a retry, even one that has been stripped of its system messages.
-        self.asked = digest(*reply, prompt.continues, str(len(self.results)), *said)
+        # A retry has the same digest, even if the client has removed its system messages.
+        self.asked = digest(*reply, prompt.continues, str(len(self.results)), *typed)
 
     def reports_error(self) -> bool:
-        """In a result, or in user text that stands for one."""
+        """Whether the newest results, or user text sent in place of a result, report an error."""
         tail = self.prompt.entries[self.tail_start :]
         return any(map(is_error, [*self.results, *(ToolResult("", text) for entry in tail for text in spoken(entry))]))
 
     def setup(self) -> str:
-        """The opening together with the system prompt."""
-        apart, among_entries = self._instructions
-        return digest(self.opening, apart.decode("latin-1"), *among_entries)
+        """A digest of the first prompt and the system prompt."""
+        system_field, among_entries = self._instructions
+        return digest(self.opening, system_field.decode("latin-1"), *among_entries)
 
 
 def _start_of(entries: Sequence[HistoryItem], end: int, *, model: bool) -> int:
-    """Where the stretch of the model's entries, or of the others, that ends before `end` begins."""
+    """The start of the consecutive items before `end` that are the model's, or with `model=False` are not."""
     while end and (entries[end - 1].role == "model") == model:
         end -= 1
     return end
@@ -136,14 +136,14 @@ def _context(entries: Sequence[HistoryItem], end: int) -> str:
 
 
 def _fingerprints(entries: Sequence[HistoryItem], end: int) -> list[ReplyFingerprint]:
-    """The newest replies in the history, newest first."""
+    """Fingerprints of the last replies in the history, newest first."""
     found = []
     for _ in range(_REPLIES_TRIED):
         start = _start_of(entries, end, model=True)
         reply = entries[start:end]
         text = "".join(text for entry in reply for text in entry.texts)
-        if echo := fingerprint_of(text, [call for entry in reply for call in entry.calls]):
-            found.append(replace(echo, context=_context(entries, start), depth=start))
+        if fingerprint := fingerprint_of(text, [call for entry in reply for call in entry.calls]):
+            found.append(replace(fingerprint, context=_context(entries, start), depth=start))
         end = _start_of(entries, start, model=False)
         if not end:
             break

@@ -1,4 +1,4 @@
-"""When two tool calls are the same, and when two results are."""
+"""Digests that tell whether two tool calls, or two results, are the same. They are stored, so they must not change."""
 
 import json
 import re
@@ -12,13 +12,13 @@ from turnstop.digest import digest
 from turnstop.model import ToolCall, ToolResult
 from turnstop.settings.schema import RunLimits
 
-_ENDS = 1024  # clients put their stamps at the ends of a result, so the middle of a huge one is only hashed
+_END_LENGTH = 1024  # timings and ids are removed only from the ends of a result, where clients put them
 _READS_AS_ERROR = re.compile(r"\s*(?:(?i:error|traceback|exception|fatal)|[\w.]{1,80}(?:Error|Exception))\b")
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def _whole_floats(value: object) -> object:
-    """1.0 and 1 are one JSON value, and clients turn either into the other."""
+    """Turn 1.0 into 1 throughout. They are one JSON value, and clients convert either to the other."""
     if isinstance(value, dict):
         return {key: _whole_floats(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -29,7 +29,7 @@ def _whole_floats(value: object) -> object:
 def _canonical(value: object) -> str:
     try:
         return _encode_sorted(value).decode()
-    except ValueError:  # a lone surrogate
+    except ValueError:  # an unpaired surrogate
         return json.dumps(value, sort_keys=True)
 
 
@@ -44,14 +44,14 @@ def signature(call: ToolCall, ignore_arguments: Sequence[str] = ()) -> str:
 
 
 def loop_signature(call: ToolCall, limits: RunLimits) -> str:
-    """Empty for a call that the loop rules skip."""
+    """A call's signature for the loop rules; empty for a call that the rules skip."""
     if call.alternative or any(fnmatchcase(call.name, glob) for glob in limits.ignore_tools):
         return ""
     found = signature(call, limits.ignore_arguments)
     return digest(call.namespace, found) if call.namespace else found
 
 
-def _unstamped(text: str) -> str:
+def _without_stamps(text: str) -> str:
     for stamp in clients.STAMPS:
         text = stamp.sub("", text)
     return text
@@ -59,10 +59,11 @@ def _unstamped(text: str) -> str:
 
 def result_digest(result: ToolResult) -> str:
     text = result.text
-    if len(text) <= 2 * _ENDS:
-        return digest(_unstamped(text).strip())
-    return digest((_unstamped(text[:_ENDS]) + text[_ENDS:-_ENDS] + _unstamped(text[-_ENDS:])).strip())
+    if len(text) <= 2 * _END_LENGTH:
+        return digest(_without_stamps(text).strip())
+    head, middle, tail = text[:_END_LENGTH], text[_END_LENGTH:-_END_LENGTH], text[-_END_LENGTH:]
+    return digest((_without_stamps(head) + middle + _without_stamps(tail)).strip())
 
 
 def is_error(result: ToolResult) -> bool:
-    return result.flagged or bool(_READS_AS_ERROR.match(result.text, 0, _ENDS))
+    return result.flagged or bool(_READS_AS_ERROR.match(result.text, 0, _END_LENGTH))
