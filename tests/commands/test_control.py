@@ -35,7 +35,7 @@ async def test_runs_shows_used_against_allowed(rig):
     assert "turnstop resume night:job" in (await turnstop(rig, "runs", "night:job")).stdout
 
 
-async def test_runs_as_json(rig):
+async def test_runs_can_be_printed_as_json(rig):
     run = await rig.run("night:job")
     assert json.loads((await turnstop(rig, "runs", "night:job", "--json")).stdout) == run
     assert json.loads((await turnstop(rig, "runs", "--json")).stdout) == {"runs": [run], "next": None}
@@ -43,7 +43,7 @@ async def test_runs_as_json(rig):
 
 
 @pytest.mark.parametrize("scope", [["night:job"], ["--session", "night"], ["--all"]])
-async def test_resume_and_stop(rig, scope):
+async def test_resume_and_stop_reach_a_run_a_session_or_everything(rig, scope):
     for verb, reason in (("resume", None), ("stop", "operator"), ("resume", None)):
         assert (await turnstop(rig, verb, *scope)).exit_code == 0
         assert (await rig.agent(at="/s/night/r/job").turn()).reason == reason
@@ -54,7 +54,7 @@ async def test_resume_tells_of_a_wider_stop(rig):
     assert "turnstop resume --all" in (await turnstop(rig, "resume", "night:job")).stderr
 
 
-async def test_what_goes_wrong_is_said(rig):
+async def test_a_command_that_fails_names_the_cause(rig):
     results = {
         (1, "no run nothing"): await turnstop(rig, "stop", "nothing"),
         (1, "malformed"): await turnstop(rig, "stop", "a/../b"),

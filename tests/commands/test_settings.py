@@ -24,7 +24,7 @@ def config(tmp_path):
     return run
 
 
-def test_the_defaults(config):
+def test_config_shows_the_defaults(config):
     expected = {"max_turns": 50, "max_total_tokens": 10**6, "max_duration": "10m", "max_cost_usd": None, "window": "1d"}
     expected |= {"max_consecutive_identical_tool_calls": 3, "listen": "127.0.0.1:8787", "max_request_bytes": 64 << 20}
     assert config().shown.items() >= expected.items()
@@ -75,7 +75,7 @@ def test_a_value_means_the_same_in_a_flag_a_variable_and_a_file(config, key, typ
     ],
     ids=range(5),
 )
-def test_a_file_as_people_save_it(config, file):
+def test_a_file_gives_the_same_settings_however_it_is_saved(config, file):
     assert config(file=file).shown == config("--max-turns", "7").shown
 
 
@@ -114,7 +114,7 @@ def test_an_empty_flag_does_not_lift_a_limit(config):
     assert config("--max-cost-usd", "").exit_code == 2
 
 
-def test_a_misspelt_variable_earns_a_warning(config):
+def test_a_misspelt_variable_gives_a_warning(config):
     assert "did you mean TURNSTOP_MAX_TURNS" in config(TURNSTOP_MAX_TURN="3", TURNSTOP_PORT="tcp://x").stderr
 
 

@@ -82,24 +82,24 @@ def first_process(proxy):
     return int(Path(f"/proc/{proxy.process.pid}/task/{proxy.process.pid}/children").read_text())
 
 
-def test_it_runs_as_a_numeric_user_that_can_write_only_the_volume(image):
+def test_the_image_runs_as_a_numeric_user_that_can_write_only_the_volume(image):
     assert image.config["User"] == "10001:10001"
     assert image.run("id", "-u").stdout == "10001\n"
     assert "Read-only file system" in image.run("touch", "/tmp/file").stderr
 
 
-def test_it_has_the_valkey_extra_and_no_build_tools(image):
+def test_the_image_has_the_valkey_extra_and_no_build_tools(image):
     assert image.run("python", "-c", "import valkey").returncode == 0
     assert "No module named" in image.run("python", "-c", "import pip").stderr
     assert not (image.root / "source").exists()
 
 
-def test_the_demo_works_in_it(image):
+def test_the_demo_works_in_the_image(image):
     with loopback_only():
         assert "max_stale_turns" in image.run(*image.config["Entrypoint"], "demo").stdout
 
 
-async def test_it_relays_stops_a_run_and_remembers_that_after_a_restart(image, tmp_path):
+async def test_the_image_relays_stops_a_run_and_remembers_that_after_a_restart(image, tmp_path):
     with loopback_only():
         async with Provider() as provider:
             settings = {"TURNSTOP_UPSTREAM": provider.url, "TURNSTOP_MAX_TURNS": "2"}

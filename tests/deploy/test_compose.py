@@ -40,7 +40,7 @@ def test_ports_are_published_on_loopback_only(demo):
     assert {port["published"] for port in ports} == {"8787", "9787", "9090", "3000"}
 
 
-def test_the_demo_has_no_way_out(demo):
+def test_the_demo_network_cannot_reach_the_internet(demo):
     assert demo["networks"]["demo"]["internal"]
     on_it = {name for name, service in demo["services"].items() if service["networks"].keys() == {"demo"}}
     assert on_it == {name for name, service in demo["services"].items() if service.get("profiles") == ["demo"]}

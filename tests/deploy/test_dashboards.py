@@ -17,7 +17,7 @@ def test_the_committed_json_is_what_the_source_gives(tmp_path):
 
 
 @each_dashboard
-def test_it_opens_with_a_line_of_figures(dashboard):
+def test_a_dashboard_opens_with_a_row_of_figures(dashboard):
     assert {panel["type"] for panel in dashboard["panels"] if panel["gridPos"]["y"] == 0} == {"stat"}
 
 
@@ -36,7 +36,7 @@ def test_panels_fill_the_grid_without_overlapping(dashboard):
 
 
 @each_dashboard
-def test_nothing_ties_it_to_one_grafana(dashboard):
+def test_a_dashboard_is_not_tied_to_one_grafana(dashboard):
     assert not dashboard.keys() & {"__inputs", "__requires", "id"}
     datasource, *queried = dashboard["templating"]["list"]
     assert (datasource["name"], datasource["type"]) == ("datasource", "datasource")

@@ -79,7 +79,7 @@ def alert_selectors():
     return {found: [] for rule in alert_rules() for found in re.findall(r"turnstop_\w+(?:{.*?})?", rule["expr"])}
 
 
-async def test_alerts_have_series_before_any_traffic_and_every_panel_comes_alive_with_it(tmp_path):
+async def test_alerts_have_series_before_any_traffic_and_every_panel_has_data_after_it(tmp_path):
     async with watched_proxies(tmp_path) as (proxies, series):
         for selector in alert_selectors():
             assert {value for _, value in await series(selector)} == {0}, selector

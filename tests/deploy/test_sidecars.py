@@ -47,7 +47,7 @@ async def test_a_job_is_one_run_across_a_restart_and_its_summary_is_logged_at_ex
     assert (summary["run"], summary["turns"], summary["tokens"]["total"]) == (POD_NAME, 2, 220)
 
 
-async def test_a_stop_in_one_pod_of_the_pool_holds_in_another(tmp_path):
+async def test_a_stop_in_one_pod_of_the_pool_applies_in_another(tmp_path):
     container = main_container("turnstop-valkey")
     arguments = [expanded(word, environment_of(container)) for word in container["args"]]
     server = [system_tool("redis-server"), *(str(tmp_path) if word == "/data" else word for word in arguments)]

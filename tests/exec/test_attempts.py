@@ -1,4 +1,4 @@
-"""The decision by itself, over every history."""
+"""Whether to repair, retry or give up, after every sequence of results."""
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -42,13 +42,13 @@ def test_only_the_last_two_rounds_are_compared():
     assert [step.same_failure for step in steps] == [False, False, True, False, False]
 
 
-def test_a_death_is_no_round():
+def test_an_agent_that_dies_uses_no_repair_round():
     steps, outcome = play([("exited", "a"), ("died", "b"), ("exited", "a"), ("exited", "a")])
     assert steps[1:] == [Invoke(0, "repair", 0), Invoke(0, "transient", 0), Invoke(0, "repair", 2, same_failure=True)]
     assert outcome == "failed"
 
 
-def test_the_deadline_beats_everything_but_green():
+def test_the_deadline_decides_the_outcome_unless_the_checks_pass():
     assert next_step([], DEFAULTS, now=100) == "stopped"
     assert next_step([Attempt(0, "died")], DEFAULTS, now=100) == "stopped"
     assert next_step([Attempt(0, "halted", green=True)], DEFAULTS, now=100) == "passed"

@@ -82,27 +82,27 @@ def refused(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("text", "cause"), CONTRACTS)
-def test_contract(refused, tmp_path, text, cause):
+def test_a_bad_contract_is_refused_with_its_cause_and_its_file(refused, tmp_path, text, cause):
     (tmp_path / "c.yaml").write_text(text)
     message = refused("--contract", "c.yaml", *AGENT)
     assert cause in message and "c.yaml" in message
 
 
 @pytest.mark.parametrize(("words", "cause"), USAGES)
-def test_usage(refused, tmp_path, words, cause):
+def test_wrong_usage_is_refused_with_its_cause(refused, tmp_path, words, cause):
     for name, content in {"latin": b"caf\xe9", "blank": b"\r\n", "long": b"x" * 70_000, "nul": b"a\0b"}.items():
         (tmp_path / name).write_bytes(content)
     assert cause in refused(*words)
 
 
 @pytest.mark.parametrize("path", ["absent/report.json", "bin"])
-async def test_a_report_that_cannot_be_written(bench, path):
+async def test_a_report_that_cannot_be_written_is_refused_before_any_check(bench, path):
     done = await bench.exec("--report", path, "--check", "touch ran", *AGENT)
     assert done.status == 2 and "cannot write the report" in done.stderr
     assert not (bench.folder / "ran").exists()
 
 
-async def test_a_store_that_is_out_of_reach(bench, closed_port):
+async def test_an_unreachable_store_is_named_and_the_earlier_report_is_kept(bench, closed_port):
     bench.write("report.json", '{"earlier": 1}')
     done = await bench.exec("--store", f"redis://127.0.0.1:{closed_port}", "--check", "touch ran", *AGENT)
     assert done.status == 2 and f"127.0.0.1:{closed_port}" in done.stderr
@@ -110,13 +110,13 @@ async def test_a_store_that_is_out_of_reach(bench, closed_port):
     assert not (bench.folder / "ran").exists()
 
 
-async def test_a_script_saved_with_crlf(bench):
+async def test_a_script_saved_with_crlf_is_named_as_the_cause(bench):
     bench.write("bin/agent", "#!/bin/sh\r\ntrue\r\n")
     done = await bench.exec("--", "agent")
     assert done.status == 4 and "CRLF" in done.stderr
 
 
-async def test_a_base_url_that_is_none(bench):
+async def test_a_base_url_with_no_scheme_is_refused(bench):
     bench.env["ANTHROPIC_BASE_URL"] = "localhost:4000"
     done = await bench.exec(*AGENT)
     assert done.status == 2 and "ANTHROPIC_BASE_URL: expected an http" in done.stderr

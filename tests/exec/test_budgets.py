@@ -46,7 +46,9 @@ def wait_for(file):
 
 
 @pytest.mark.parametrize(("steps", "flags", "kinds", "verdict"), CASES.values(), ids=CASES)
-async def test_counters(bench, steps, flags, kinds, verdict):
+async def test_the_repair_and_retry_counters_decide_the_invocations_and_the_outcome(
+    bench, steps, flags, kinds, verdict
+):
     done = await bench.task(steps, *flags)
     assert (done.kinds, done.verdict) == (kinds, verdict)
     assert len(bench.prompts()) == len(kinds)
@@ -74,7 +76,7 @@ async def test_a_reply_that_breaks_off_is_a_provider_fault(bench):
     assert (await bench.task(["turn; exit 1"])).verdict == UNAVAILABLE
 
 
-async def test_a_provider_that_cannot_be_reached(bench, closed_port):
+async def test_an_unreachable_provider_is_retried_and_then_reported_as_unavailable(bench, closed_port):
     done = await bench.task(["turn"], "--upstream", f"http://127.0.0.1:{closed_port}")
     assert (done.kinds, done.verdict) == ([FIRST, TRANSIENT], UNAVAILABLE)
     assert "no limits" not in done.stderr
@@ -93,7 +95,7 @@ async def test_each_fallback_has_its_own_counters(bench):
     assert ["same failure" in prompt for prompt in bench.prompts("third")] == [False, False, False, True]
 
 
-async def test_no_agent_can_start(bench):
+async def test_the_outcome_is_unavailable_when_no_agent_can_start(bench):
     (bench.folder / "plain").write_text("not a program")
     done = await bench.exec("--check", "true", "--fallback", "./plain", "--fallback", "''", "--", "missing")
     assert (done.kinds, done.verdict) == ([], UNAVAILABLE)
@@ -129,7 +131,7 @@ async def test_a_store_that_is_lost_midway_is_no_verdict_on_the_work(bench):
     ("then", "mode", "next_kind"),
     [(IDLE, "enforce", TRANSIENT), ("turn", "enforce", REPAIR), (IDLE, "observe", REPAIR)],
 )
-async def test_a_store_that_is_back_before_the_agent_gives_up(bench, then, mode, next_kind):
+async def test_a_store_outage_is_transient_only_if_it_refused_the_agents_last_turn(bench, then, mode, next_kind):
     outage = f"touch ready; {wait_for('lost')}; turn; touch asked; {wait_for('back')}; {then}; exit 1"
     with RedisServer(bench.folder) as redis:
         flags = "--task", "x", *FIXED, "--store", redis.url, "--mode", mode

@@ -31,7 +31,7 @@ DIFFERENTIALS = {
 }
 
 
-async def test_each_kind_of_differential(bench):
+async def test_each_kind_of_differential_is_judged_against_its_baseline(bench):
     entries = []
     for index, (name, (before, after, expect, _)) in enumerate(DIFFERENTIALS.items()):
         command = f"cat {bench.write(f'now/{index}', before)}"
@@ -65,7 +65,7 @@ async def test_with_no_capture_every_differential_fails(bench):
     assert "the baseline `then` exited with status 1" in done.stderr
 
 
-async def test_status_output_and_time(bench):
+async def test_a_check_is_judged_by_its_status_output_and_time(bench):
     red = [
         {"name": "lacks", "command": "echo no", "output_contains": "yes"},
         {"name": "the word null", "command": "echo no", "output_contains": "null"},
@@ -86,7 +86,7 @@ async def test_status_output_and_time(bench):
     assert done.checks()["slow"]["failure"] == "timed out after 0.2s (timeout_secs)"
 
 
-async def test_green_before_any_work_earns_a_warning_and_the_agent_still_runs(bench):
+async def test_checks_that_pass_before_any_work_give_a_warning_and_the_agent_still_runs(bench):
     assert GREEN_BEFORE not in (await bench.task([FIX], "--check", "true", *FIXED)).stderr
     assert GREEN_BEFORE in (await bench.task([FIX], "--check", "true", *FIXED)).stderr
     assert len(bench.prompts()) == 2
@@ -98,7 +98,7 @@ async def test_a_misspelt_check_is_pointed_out_before_the_agent_starts(bench):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-async def test_a_contract_as_windows_saves_it(bench, encoding):
+async def test_a_contract_saved_on_windows_is_read(bench, encoding):
     text = """# Done means this
 checks:
   - name: fixé  # a comment

@@ -55,11 +55,11 @@ def test_noise_does_not_make_a_failure_new(one, other):
 
 
 @pytest.mark.parametrize(("one", "other"), DIFFERENT, ids=lambda text: text[:20])
-def test_substance_does(one, other):
+def test_a_real_change_in_the_output_makes_a_failure_new(one, other):
     assert signed(one) != signed(other)
 
 
-def test_so_does_another_check():
+def test_another_failing_check_makes_a_failure_new():
     assert signed("boom", name="tests") != signed("boom", name="lint")
 
 

@@ -42,7 +42,7 @@ async def test_a_named_session_shares_its_budget_through_the_usual_store(bench):
     assert first.runs[0]["id"].startswith("nightly:fix-")
 
 
-async def test_an_agent_that_never_came_earns_a_warning_and_an_empty_run(bench):
+async def test_an_agent_that_never_calls_the_proxy_gives_a_warning_and_an_empty_run(bench):
     done = await bench.task(["turn", FIX], *FIXED)
     assert done.stderr.count(f"WARNING: agent {NO_TURN}") == 1
     came, never = done.runs
@@ -95,12 +95,12 @@ async def test_upstream_is_never_bypassed(bench):
     assert paths(bench) == ["/up/v1/chat/completions", "/up/v1/messages", "/up/v1beta/models/g:generateContent"]
 
 
-async def test_an_upstream_with_a_version_of_its_own(bench):
+async def test_an_upstream_keeps_its_own_version_in_the_path(bench):
     await bench.task(["turn"], "--upstream", f"{bench.provider.url}/api/paas/v4")
     assert paths(bench) == ["/api/paas/v4/chat/completions"]
 
 
-async def test_the_base_url_placeholder_and_variable(bench):
+async def test_the_base_url_placeholder_and_variable_both_lead_to_the_proxy(bench):
     script = 'test "$1" = "url=$TURNSTOP_BASE_URL" && turn 1 "${1#url=}/v1/chat/completions"'
     done = await bench.exec("--", "sh", "-c", script, "sh", "url={base_url}")
     assert (done.status, done.runs[0]["turns"]) == (0, 1)
@@ -151,7 +151,7 @@ async def test_a_report_to_standard_output_keeps_the_log_behind_it(bench):
     assert (earlier, working, json.loads(report)["outcome"]) == ("earlier", "working", "passed")
 
 
-async def test_a_report_to_a_named_pipe(bench):
+async def test_a_report_can_go_to_a_named_pipe(bench):
     os.mkfifo(pipe := bench.folder / "pipe")
     _, report = await asyncio.gather(bench.exec("--report", "pipe", "--", "true"), asyncio.to_thread(pipe.read_text))
     assert json.loads(report)["outcome"] == "passed"

@@ -42,7 +42,7 @@ async def test_nothing_passes_through_a_shell(bench):
 
 
 @pytest.mark.parametrize("before", [(), ("--",)])
-async def test_a_task_that_looks_like_an_option(bench, before):
+async def test_a_task_that_looks_like_an_option_gives_a_warning(bench, before):
     done = await bench.exec("--task", "- a list", "--", "true", *before, "{prompt}")
     assert ("for an option" in done.stderr) == (not before)
 
@@ -59,7 +59,7 @@ async def test_without_a_placeholder_the_prompt_goes_to_standard_input(bench):
 @pytest.mark.parametrize(
     ("size", "status", "kinds"), [(10**6, 0, ["first"]), (10**6, 1, ["first", "transient"]), (10, 1, ["first"])]
 )
-async def test_a_task_that_is_never_read(bench, size, status, kinds):
+async def test_an_agent_that_fails_without_reading_a_long_task_is_retried(bench, size, status, kinds):
     done = await bench.exec("--task-file", bench.write("task", "x" * size), "--", "sh", "-c", f"exit {status}")
     assert done.kinds == kinds
 
@@ -106,7 +106,7 @@ async def test_a_check_cannot_drive_the_terminal_or_pass_for_turnstop(bench):
         assert line.isprintable() and not line.startswith(("turnstop: passed", "::"))
 
 
-async def test_a_task_file_as_windows_saves_it(bench):
+async def test_a_task_file_saved_on_windows_is_read(bench):
     file = bench.write("task.md", "\ufeff# Fix it\r\n\r\n  now é\r\n\r\n\r\n")
     await bench.exec("--task-file", file, "--", *bench.agent(IDLE))
     assert bench.prompts() == ["# Fix it\n\n  now é"]

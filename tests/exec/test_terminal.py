@@ -80,7 +80,7 @@ async def test_ctrl_c_ends_it_whatever_the_agent_makes_of_it(bench, screen, reac
     assert bench.survivors() == []
 
 
-async def test_ctrl_z_and_fg(bench, screen):
+async def test_ctrl_z_suspends_the_agent_and_fg_resumes_it(bench, screen):
     screen.exec("--", bench.agent(ASK)[0])
     await screen.shows("name?")
     screen.type("\x1a")

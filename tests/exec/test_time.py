@@ -1,6 +1,7 @@
 """Timeouts, the deadline and signals, and that nothing is left running."""
 
 import asyncio
+import contextlib
 import signal
 import sys
 from subprocess import DEVNULL
@@ -87,7 +88,7 @@ async def test_a_signal_ends_everything_and_the_report_is_written(bench, number)
     assert bench.survivors() == []
 
 
-async def test_a_signal_during_a_check(bench):
+async def test_a_signal_during_a_check_ends_the_check_and_its_children(bench):
     process = await bench.start("--check", f"test -e fixed || exit; {HANG}", "--", "touch", "fixed")
     await bench.appears("ready")
     process.terminate()
@@ -96,23 +97,32 @@ async def test_a_signal_during_a_check(bench):
     assert bench.survivors() == []
 
 
+async def survivors_once_reaped(bench):
+    """An orphan that has ended keeps its pid until init reaps it."""
+    with contextlib.suppress(AssertionError):
+        await until(lambda: not bench.survivors(), 10)
+    return bench.survivors()
+
+
 async def test_the_agent_does_not_outlive_a_turnstop_that_is_killed_outright(bench):
     process = await bench.start("--", "sh", "-c", HANG)
     await bench.appears("ready")
     process.kill()
     await bench.finish(process)  # the pipes close when the last child has gone
+    assert await survivors_once_reaped(bench) == []
 
 
-async def test_nor_one_that_is_killed_while_it_waits_for_the_agent_to_end(bench):
+async def test_the_agent_does_not_outlive_a_turnstop_that_is_killed_while_waiting_for_it(bench):
     process = await bench.start("--", "sh", "-c", f"{STUBBORN} trap 'touch asked' TERM; touch ready; wait")
     await bench.appears("ready")
     process.terminate()
     await bench.appears("asked")
     process.kill()
     await bench.finish(process)
+    assert await survivors_once_reaped(bench) == []
 
 
-async def test_a_background_child_of_a_check_holds_nothing_up(bench):
+async def test_a_background_child_of_a_check_delays_nothing(bench):
     done = await bench.task([FIX], "--check", "sleep 300 & echo $! >> pids; echo said; test -e fixed")
     assert done.status == 0
     assert [check["output"] for check in done.checks().values()] == ["said"]

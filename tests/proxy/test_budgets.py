@@ -31,7 +31,7 @@ def slow(**fields):
         ("window_max_cost_usd", 1.2, ""),
     ],
 )
-async def test_50_calls_at_once_with_a_budget_for_10(start, provider, store, limit, value, at):
+async def test_of_50_calls_at_once_a_budget_for_10_admits_exactly_10(start, provider, store, limit, value, at):
     provider.script = slow()
     rigs = [await start(store=store, prices=PRICES, **{limit: value}) for _ in range(1 if store == "memory" else 2)]
     agents = [rigs[number % len(rigs)].agent(at=at.format(number), model="own-model") for number in range(50)]
@@ -40,7 +40,7 @@ async def test_50_calls_at_once_with_a_budget_for_10(start, provider, store, lim
     assert len(provider.turns) == 10
 
 
-async def test_a_request_that_only_a_hold_keeps_out_waits_and_gets_its_turn(start, provider, store):
+async def test_a_request_blocked_only_by_a_reservation_waits_and_gets_its_turn(start, provider, store):
     go_on = asyncio.Event()
     provider.script = in_order(Say(status=500, before=go_on), Say("Hello."))
     rig = await start(store=store, max_turns=1)
@@ -52,7 +52,7 @@ async def test_a_request_that_only_a_hold_keeps_out_waits_and_gets_its_turn(star
     assert sorted(answer.status for answer in await turns) == [200, 500]
 
 
-async def test_a_hold_is_the_prompt_and_the_output_cap(start, provider):
+async def test_a_reservation_is_the_prompt_and_the_output_cap(start, provider):
     go_on = asyncio.Event()
     provider.script = lambda seen: Say("Hello.", before=go_on)
     rig = await start(max_total_tokens=20_000)
@@ -101,7 +101,7 @@ async def test_a_model_with_no_price_is_refused_alone(start, provider, api, limi
     await rig.agent(api, "/r/job").turns(1)
 
 
-async def test_with_no_dollar_limit_such_a_model_passes_and_is_not_called_free(start):
+async def test_with_no_dollar_limit_an_unpriced_model_passes_and_is_not_shown_as_free(start):
     rig = await start()
     await rig.agent(at="/r/job", model="home-made").turns(1)
     assert (await rig.run("job"))["cost_usd"] is None
@@ -148,7 +148,7 @@ async def test_observe_cuts_nothing(start, provider):
     assert (await rig.run("job"))["would_stop"] == "max_duration"
 
 
-async def test_a_hold_is_at_least_the_runs_usual_turn(start, provider):
+async def test_a_reservation_is_at_least_the_runs_average_turn(start, provider):
     provider.script = slow(prompt=10_000, output=0)  # far more than the request's size suggests
     rig = await start(max_total_tokens=50_000)
     await rig.agent(at="/r/job", max_tokens=10).turns(1)
@@ -156,7 +156,7 @@ async def test_a_hold_is_at_least_the_runs_usual_turn(start, provider):
     assert len(provider.turns) == 5
 
 
-async def test_a_request_that_waits_for_its_own_run_holds_up_no_other(start, provider):
+async def test_a_request_that_waits_for_its_own_run_delays_no_other(start, provider):
     gates = {"crowd": asyncio.Event(), "long": asyncio.Event()}
     provider.script = lambda seen: Say("Hello.", before=gates.get(seen.json["messages"][0]["content"]))
     rig, turns = await start(window_max_tokens=100_000, max_total_tokens=20_000), []

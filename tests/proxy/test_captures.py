@@ -91,7 +91,7 @@ def test_no_scenario_is_left_out():
 
 
 @pytest.mark.parametrize("scenario", EXPECTED)
-async def test_scenario(start, provider, scenario):
+async def test_each_captured_turn_gets_its_session_run_and_conversation(start, provider, scenario):
     rig = await start()
     await replay(rig, provider, scenario)
     assert labelled(rig.logged("turn")) == EXPECTED[scenario]
@@ -104,6 +104,6 @@ async def test_a_named_session_gathers_gemini_clis_sub_agent(start, provider):
 
 
 @pytest.mark.parametrize(("pause", "status"), [(5, 402), (61, 200)])
-async def test_claude_resumed_after_a_stop(start, provider, clock, pause, status):
+async def test_claude_resumed_after_a_stop_is_admitted_only_after_the_prompt_gap(start, provider, clock, pause, status):
     answer = await replay(await start(max_turns=1), provider, "claude-resume-after-402", lambda: clock.skip(pause))
     assert answer.status == status

@@ -1,4 +1,4 @@
-"""Parallel agents, disconnects, provider faults, `kill -9` and a store outage, against the provider's own books."""
+"""Parallel agents, disconnects, provider faults, `kill -9` and a store outage, against the provider's own counts."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,9 @@ TURN_TOKENS = 1_000_000
 
 
 @pytest.mark.parametrize("seed", [1])
-async def test_the_books_hold(request, start, provider, shared_store, clock, tmp_path, seed):
+async def test_counts_match_the_providers_through_disconnects_crashes_and_an_outage(
+    request, start, provider, shared_store, clock, tmp_path, seed
+):
     chance = random.Random(seed)
     taken_on, finished, delivered, abandoned, stops = Counter(), Counter(), Counter(), Counter(), {}
 
@@ -81,7 +83,7 @@ async def test_the_books_hold(request, start, provider, shared_store, clock, tmp
             await asyncio.gather(*agents)
             await asyncio.sleep(0.6)
 
-    clock.skip(15)  # the dead proxy's holds expire
+    clock.skip(15)  # the dead proxy's reservations expire
     runs = await steady.runs()
     assert len(runs) == len(stops) == RUNS
     for run in runs:

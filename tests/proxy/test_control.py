@@ -12,7 +12,7 @@ from tests.support.rig import busy, eventually, stuck
 SCOPES = ["/runs/night:job", "/sessions/night", ""]
 
 
-async def test_a_run_as_it_is_shown(start, provider, store, clock):
+async def test_a_run_is_shown_with_all_its_fields(start, provider, store, clock):
     provider.script = busy(prompt=100, cache_read=60, cache_write=10, output=5)
     rig = await start(store=store)
     await rig.agent("messages", "/s/night/r/job").turns(2)
@@ -61,7 +61,7 @@ async def test_only_health_and_metrics_need_no_token(start, provider):
 
 
 @pytest.mark.parametrize("scope", SCOPES)
-async def test_a_stop_cuts_turns_in_flight_and_holds_until_resume(start, provider, store, clock, scope):
+async def test_a_stop_cuts_turns_in_flight_and_lasts_until_resume(start, provider, store, clock, scope):
     provider.script = lambda seen: Say("A long reply.", midway=asyncio.Event())
     rig = await start(store=store)
     agent = rig.agent(at="/s/night/r/job", stream=True)
@@ -82,7 +82,7 @@ async def test_a_stop_cuts_turns_in_flight_and_holds_until_resume(start, provide
 
 
 @pytest.mark.parametrize("scope", SCOPES)
-async def test_resume_gives_the_allowance_and_the_clock_afresh(start, provider, store, clock, scope):
+async def test_resume_resets_the_budget_and_the_clock(start, provider, store, clock, scope):
     provider.script = busy()
     rig = await start(store=store, max_turns=2)
     agent = rig.agent(at="/s/night/r/job")

@@ -41,7 +41,7 @@ async def test_the_last_value_of_each_field_wins(start, provider, early, late, t
     assert (run["tokens"]["total"], run["estimated_turns"]) == (total, 0)
 
 
-async def test_a_chat_stream_is_asked_for_its_usage_behind_the_clients_back(start, provider):
+async def test_a_chat_stream_is_asked_for_its_usage_and_the_client_does_not_see_it(start, provider):
     rig = await start()
     [unasked] = await rig.agent(at="/r/job", stream=True).turns(1)
     [asked] = await rig.agent(at="/r/job", stream=True, stream_options={"include_usage": True}).turns(1)
@@ -53,7 +53,7 @@ async def test_a_chat_stream_is_asked_for_its_usage_behind_the_clients_back(star
 @pytest.mark.parametrize(
     ("status", "complaint"), [(422, "Not permitted"), (400, "Unknown parameter: 'stream_options'")]
 )
-async def test_a_host_that_rejects_the_question_is_not_asked_again(start, provider, status, complaint):
+async def test_a_host_that_rejects_stream_options_is_not_sent_them_again(start, provider, status, complaint):
     provider.script = lambda seen: Say(complaint, status=status) if "stream_options" in seen.json else Say("Hello.")
     rig = await start()
     await rig.agent(at="/r/job", stream=True).turns(2)
@@ -61,7 +61,7 @@ async def test_a_host_that_rejects_the_question_is_not_asked_again(start, provid
     assert (await rig.run("job"))["turns"] == 2
 
 
-async def test_another_complaint_is_not_taken_for_that(start, provider):
+async def test_an_unrelated_400_is_passed_on_and_not_resent(start, provider):
     provider.script = lambda seen: Say("The context is too long", status=400)
     answer = await (await start()).agent(stream=True).turn()
     assert (answer.status, answer.error, len(provider.turns)) == (400, "The context is too long", 1)
@@ -69,7 +69,7 @@ async def test_another_complaint_is_not_taken_for_that(start, provider):
 
 @every_api
 @streamed_or_not
-async def test_zero_is_zero_and_nothing_is_an_estimate(start, provider, api, stream):
+async def test_zero_usage_is_exact_and_missing_usage_is_estimated(start, provider, api, stream):
     rig = await start()
     provider.script = lambda seen: Say("Hello.", prompt=0, output=0)
     await rig.agent(api, "/r/zero", stream=stream).turns(1)

@@ -19,7 +19,7 @@ PING = b": " + b"x" * 1000 + b"\n\n"
 REPLY = b"".join(reply_events("messages", Say("Hi.")))
 
 
-async def test_a_chunk_after_a_flood_waits_for_no_other(behind):
+async def test_a_chunk_after_a_burst_is_relayed_without_waiting_for_another(behind):
     read = asyncio.Event()
 
     async def handler(request):

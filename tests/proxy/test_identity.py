@@ -38,12 +38,12 @@ async def test_each_prompt_starts_at_zero(start, provider, api, stream):
 
 @every_api
 @pytest.mark.parametrize("script", [busy, stuck])
-async def test_twins_are_separate_even_with_the_same_replies(start, provider, api, script):
+async def test_identical_agents_are_separate_even_with_the_same_replies(start, provider, api, script):
     provider.script = script()
     rig = await start(max_turns=5)
-    twins = [rig.agent(api) for _ in range(8)]
-    stops = await asyncio.gather(*(twin.until_stopped() for twin in twins))
-    assert [len(twin.ran) for twin in twins] == [5] * 8
+    agents = [rig.agent(api) for _ in range(8)]
+    stops = await asyncio.gather(*(agent.until_stopped() for agent in agents))
+    assert [len(agent.ran) for agent in agents] == [5] * 8
     assert {stop.reason for stop in stops} == {"max_turns"}
     assert len({run["session"] for run in await rig.runs()}) == 8
 
@@ -51,7 +51,7 @@ async def test_twins_are_separate_even_with_the_same_replies(start, provider, ap
 @every_api
 @pytest.mark.parametrize("keeps_opening", [True, False])
 @pytest.mark.parametrize("rewrites_ids", [True, False])
-async def test_a_trimmed_history_with_rewritten_ids(start, provider, api, keeps_opening, rewrites_ids):
+async def test_a_trimmed_history_with_rewritten_ids_stays_in_its_run(start, provider, api, keeps_opening, rewrites_ids):
     provider.script = busy()
     agent, answers = (await start()).agent(api), []
     for _ in range(5):
@@ -66,7 +66,7 @@ async def test_a_trimmed_history_with_rewritten_ids(start, provider, api, keeps_
 
 
 @pytest.mark.parametrize("field", ["previous_response_id", "conversation"])
-async def test_history_that_the_provider_keeps(start, provider, field):
+async def test_a_history_that_the_provider_keeps_stays_in_its_run(start, provider, field):
     provider.script = busy()
     agent = (await start(max_turns=4)).agent(
         "responses", **({"conversation": "conv_1"} if field == "conversation" else {})
@@ -137,7 +137,7 @@ async def test_a_capped_reply_does_not_end_the_run(start, provider, api):
 
 
 @every_api
-async def test_a_stop_holds_against_retries_and_yields_to_a_person(start, provider, clock, api):
+async def test_a_stop_outlasts_retries_and_a_new_prompt_lifts_it(start, provider, clock, api):
     provider.script = busy()
     agent = (await start(max_turns=2)).agent(api)
     stop = await agent.until_stopped()
@@ -276,7 +276,7 @@ async def test_a_malformed_id_is_told_the_rule(start, provider, kind, name):
 
 
 @pytest.mark.parametrize("value", ["x" * 7000, '"},{ é ../', "[" * 5000], ids=range(3))
-async def test_a_clients_own_header_may_hold_anything(start, provider, value):
+async def test_a_clients_own_header_may_contain_anything(start, provider, value):
     provider.script = busy()
     rig = await start()
     answers = await rig.agent(headers={"session-id": value, "x-codex-turn-metadata": value}).turns(2)

@@ -83,7 +83,7 @@ async def test_the_largest_limits_work(start, provider):
     assert (await rig.run("job"))["limits"]["max_turns"] == most
 
 
-async def test_what_is_no_turn_uses_none(start, provider):
+async def test_a_request_that_is_not_a_turn_uses_no_turn(start, provider):
     rig = await start(max_turns=3)
     others = [
         ("GET", "/v1/models"),

@@ -87,7 +87,7 @@ async def test_key_order_and_spacing_do_not_matter(start, provider, api):
 
 
 @pytest.mark.parametrize(("limit", "turns"), [(1, 2), (2, 4), (5, 10), (0, 20), ("off", 20)])
-async def test_other_limits(start, provider, limit, turns):
+async def test_a_loop_stops_at_twice_the_identical_call_limit_unless_that_is_off(start, provider, limit, turns):
     provider.script = stuck()
     await (await start(max_turns=20, **{IDENTICAL: limit})).agent().until_stopped()
     assert len(provider.turns) == turns
@@ -163,7 +163,7 @@ async def test_polling_with_changing_results_is_untouched(start, provider, api, 
     ],
     ids=["codex", "codex as JSON", "gemini", "claude"],
 )
-async def test_a_stamp_is_no_change(start, provider, api, stamped):
+async def test_a_timestamp_or_duration_in_a_result_is_no_change(start, provider, api, stamped):
     provider.script = stuck()
     await (await start(allow_polling=True)).agent(api, result=lambda number: stamped.format(7**number)).until_stopped()
     assert notes_in(provider) == [0, 0, 0, 1, 1, 1]
@@ -219,7 +219,7 @@ async def test_an_error_that_is_sent_again_is_not_seen_again(start, provider, ap
     assert rig.logged("steer") == []
 
 
-async def test_progress_forgives_a_pollers_earlier_steer(start, provider):
+async def test_progress_clears_a_pollers_earlier_steer(start, provider):
     provider.script = stuck()
     agent = (await start(allow_polling=True)).agent(result=lambda number: f"{min(number // 4, 3)} built")
     await agent.turns(12)

@@ -1,4 +1,4 @@
-"""Where a note goes, that it stays there, and the two notes that land a run softly."""
+"""Where a note goes, that it stays there, and the notes of `warn_at` and `final_answer`."""
 
 import asyncio
 import json
@@ -79,7 +79,7 @@ async def test_a_retried_request_has_the_same_note_once(start, provider, api):
 
 
 @every_api
-async def test_a_twin_does_not_get_anothers_note(start, provider, api):
+async def test_an_identical_agent_does_not_get_anothers_note(start, provider, api):
     rig = await start()
     await steered(rig, provider, api)
     await rig.agent(api).turns(5)
@@ -142,7 +142,7 @@ async def test_final_answer_makes_the_last_turn_a_summary(start, provider, api, 
 
 
 @every_api
-async def test_an_agent_that_finishes_early_meets_neither_landing(start, provider, api):
+async def test_an_agent_that_finishes_early_gets_no_warning_and_no_final_answer_note(start, provider, api):
     rig = await start(final_answer=True, warn_at=0.8, max_turns=5)
     [answer] = await rig.agent(api).turns(1)
     assert b"[turnstop]" not in provider.turns[0].body

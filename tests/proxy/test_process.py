@@ -26,7 +26,7 @@ async def test_counts_stops_streaks_notes_and_links_outlive_kill_9(provider, sha
     assert provider.turns[-1].body.count(b"[turnstop]") == 1
 
 
-async def test_the_hold_of_a_dead_proxy_expires(start, provider, shared_store, clock, tmp_path):
+async def test_the_reservation_of_a_dead_proxy_expires(start, provider, shared_store, clock, tmp_path):
     provider.script = lambda seen: Say("Hello.", before=asyncio.Event())
     async with as_process(provider.url, tmp_path, store=shared_store) as dying:
         lost = asyncio.gather(dying.agent(at="/r/job").turn(), return_exceptions=True)
@@ -44,7 +44,7 @@ async def test_the_hold_of_a_dead_proxy_expires(start, provider, shared_store, c
     assert (run["turns"], run["estimated_turns"]) == (2, 1)
 
 
-async def test_a_long_turn_of_a_live_proxy_keeps_its_hold(start, provider, sqlite, clock):
+async def test_a_long_turn_of_a_live_proxy_keeps_its_reservation(start, provider, sqlite, clock):
     go_on = asyncio.Event()
     provider.script = lambda seen: Say("Hello.", before=go_on)
     one, other = [await start(store=sqlite, max_total_tokens=1000) for _ in range(2)]
@@ -105,7 +105,7 @@ async def test_the_store_and_the_token_are_made_once_in_the_state_folder(provide
     assert stat.S_IMODE((folder / "turnstop/admin_token").stat().st_mode) == 0o600
 
 
-async def test_sigterm_turns_away_those_that_wait_and_outlasts_a_store_outage(start, provider, redis, tmp_path):
+async def test_sigterm_refuses_waiting_requests_and_outlasts_a_store_outage(start, provider, redis, tmp_path):
     go_on = asyncio.Event()
     provider.script = lambda seen: Say("Hello.", before=go_on)
     async with as_process(provider.url, tmp_path, store=redis.url, max_total_tokens=1000) as rig:

@@ -20,7 +20,7 @@ def editing(provider):
 
 @every_api
 @pytest.mark.parametrize("at", ["", "/s/night"])
-async def test_an_agent_that_edits_its_replies_is_one_run_and_retries_in_vain(start, provider, api, at):
+async def test_an_agent_that_edits_its_replies_is_one_run_and_its_retries_are_refused(start, provider, api, at):
     agent, turn = (await start(max_turns=3)).agent(api, at, tools=False), editing(provider)
     assert [(await turn(agent)).reason for _ in range(6)] == [None] * 3 + ["max_turns"] * 3
 

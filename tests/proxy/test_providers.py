@@ -28,7 +28,7 @@ def several(provider):
 
 
 @pytest.fixture
-def holding(several, monkeypatch):
+def held_keys(several, monkeypatch):
     monkeypatch.setenv("HELD_KEY", "held-key")
     return {name: entry | {"api_key_env": "HELD_KEY"} for name, entry in several.items() if name != "router"} | {
         "router": several["router"]
@@ -55,7 +55,7 @@ def holding(several, monkeypatch):
         ("GET", "/metrics", {}, None),
     ],
 )
-async def test_the_route_and_the_markers_choose(start, provider, several, method, path, headers, arrives):
+async def test_the_route_and_the_headers_choose_the_provider(start, provider, several, method, path, headers, arrives):
     answer = await (await start(providers=several)).send(path, method, headers=headers, json={})
     assert [seen.path for seen in provider.requests] == ([arrives] if arrives else [])
     assert arrives or (answer.status, "/p/" in answer.error) == (404, True)
@@ -118,8 +118,8 @@ async def test_the_pin_reaches_every_turn_and_the_served_model_is_reported(start
 
 
 @every_api
-async def test_a_held_key_takes_the_place_of_the_clients(start, provider, holding, api):
-    rig = await start(providers=holding)
+async def test_a_held_key_takes_the_place_of_the_clients(start, provider, held_keys, api):
+    rig = await start(providers=held_keys)
     await rig.agent(api).turns(1)
     await rig.agent(api, headers={KEY_HEADERS[api]: "own-key"}).turns(1)
     await rig.agent(api, "/p/router", headers={KEY_HEADERS[api]: "own-key"}).turns(1)
@@ -141,21 +141,21 @@ async def test_a_held_key_takes_the_place_of_the_clients(start, provider, holdin
         ("DELETE", "/v1/models/ft-1", False),
     ],
 )
-async def test_a_held_key_goes_only_where_agents_need_it(start, provider, holding, method, path, gets_key):
-    await (await start(providers=holding)).send(f"/p/openai{path}", method)
+async def test_a_held_key_goes_only_where_agents_need_it(start, provider, held_keys, method, path, gets_key):
+    await (await start(providers=held_keys)).send(f"/p/openai{path}", method)
     assert ("authorization" in provider.requests[0].headers) == gets_key
 
 
-async def test_a_proxy_that_holds_a_key_guards_it(start, provider, holding):
-    assert (await (await start(providers=holding)).agent(headers={"origin": "http://page.test"}).turn()).status == 403
+async def test_a_proxy_that_holds_a_key_guards_it(start, provider, held_keys):
+    assert (await (await start(providers=held_keys)).agent(headers={"origin": "http://page.test"}).turn()).status == 403
     with pytest.raises(SetupError, match="client_token"):
-        await start(providers=holding, listen="0.0.0.0:0")
+        await start(providers=held_keys, listen="0.0.0.0:0")
     assert not provider.requests
 
 
 @every_api
-async def test_the_client_token_is_asked_for_and_goes_no_further(start, provider, holding, api):
-    rig, header = await start(providers=holding, client_token="client-token"), KEY_HEADERS[api]
+async def test_the_client_token_is_asked_for_and_goes_no_further(start, provider, held_keys, api):
+    rig, header = await start(providers=held_keys, client_token="client-token"), KEY_HEADERS[api]
     scheme = "Bearer " if header == "authorization" else ""
     assert [(await rig.agent(api, headers=given).turn()).status for given in ({}, {header: "wrong"})] == [401, 401]
     for at in ("", "/p/router"):
@@ -165,7 +165,7 @@ async def test_the_client_token_is_asked_for_and_goes_no_further(start, provider
     assert not any("client-token" in f"{seen.path}{seen.headers}" for seen in provider.requests)
 
 
-async def test_a_key_file_as_an_editor_saves_it(start, provider, several, tmp_path):
+async def test_a_key_file_saved_by_an_editor_is_read(start, provider, several, tmp_path):
     (tmp_path / "key").write_bytes(b"\xef\xbb\xbfheld-key\r\n\r\n")
     several["anthropic"]["api_key_file"] = str(tmp_path / "key")
     await (await start(providers=several)).agent("messages").turns(1)
@@ -207,7 +207,9 @@ async def tunnel(asked):
         ("SSL_CERT_FILE HTTPS_PROXY NO_PROXY", 200, 0),
     ],
 )
-async def test_a_custom_ca_and_an_https_proxy(aiohttp_raw_server, tmp_path, variables, status, tunnelled):
+async def test_a_provider_is_reached_with_a_custom_ca_and_through_an_https_proxy(
+    aiohttp_raw_server, tmp_path, variables, status, tunnelled
+):
     async def handler(request):
         return web.json_response(reply_json("chat", Say("Hello.")))
 

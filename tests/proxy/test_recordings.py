@@ -44,7 +44,7 @@ def counted(exchange):
 
 
 @pytest.mark.parametrize("api", APIS)
-async def test_bytes_and_counts(behind, api):
+async def test_a_recorded_reply_passes_unchanged_and_is_counted_exactly(behind, api):
     received = []
 
     async def replay(request):
@@ -74,7 +74,7 @@ async def test_bytes_and_counts(behind, api):
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_names_and_arguments_of_calls(api):
+def test_the_names_and_arguments_of_recorded_calls_are_read(api):
     """The proxy keeps only their digests, so these are seen where it reads them."""
     for exchange in (exchange for exchange in exchanges(api) if exchange["status"] == 200):
         meter = Meter(find_route(exchange["method"], exchange["path"].partition("?")[0]).api)

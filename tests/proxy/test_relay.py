@@ -78,7 +78,7 @@ async def test_a_ping_and_a_comment_arrive_before_the_next_byte_is_sent(behind, 
 
 
 @every_api
-async def test_a_huge_line_split_inside_a_character(behind, api):
+async def test_a_huge_line_split_inside_a_character_passes_unchanged(behind, api):
     events = b"".join(reply_events(api, Say("@" * 2, prompt=5, output=6))).replace(
         b'"@"', ('"' + "é" * 2**20 + '"').encode(), 1
     )
@@ -174,7 +174,7 @@ async def test_an_unreadable_turn_is_refused(start, provider, api, body, encodin
     assert (provider.requests, await rig.runs()) == ([], [])
 
 
-async def test_a_turn_that_cannot_be_edited_is_refused_and_holds_nothing(start):
+async def test_a_turn_that_cannot_be_edited_is_refused_and_reserves_nothing(start):
     rig = await start(max_turns=1)
     body = b'{"\xff": 1, "stream": true, "messages": [{"role": "user", "content": "Hi"}]}'
     assert (await rig.send("/r/job/v1/chat/completions", data=body)).status == 400

@@ -52,7 +52,7 @@ async def assert_whole(provider, file, seen):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
-async def test_a_kept_store(provider, tmp_path, version):
+async def test_a_store_from_an_earlier_release_opens_whole(provider, tmp_path, version):
     kept = FIXTURES / f"store-format-{version}.db"
     file = shutil.copy(kept, tmp_path)
     with closing(sqlite3.connect(file)) as db:
@@ -60,7 +60,7 @@ async def test_a_kept_store(provider, tmp_path, version):
     await assert_whole(provider, file, json.loads(kept.with_suffix(".json").read_text()))
 
 
-async def test_a_store_made_now(provider, tmp_path):
+async def test_a_store_made_now_opens_whole(provider, tmp_path):
     provider.script = lambda seen: Say("Done.")
     seen = await fill(provider, file := tmp_path / "store.db")
     if fixture := os.environ.get("FORMAT_FIXTURE"):

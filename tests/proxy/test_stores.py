@@ -2,28 +2,24 @@
 
 import asyncio
 import contextlib
+import resource
 import sqlite3
+import sys
 from pathlib import Path
 
 import pytest
+from valkey import Valkey
 
 from tests.support.provider import Say
 from tests.support.redis import PASSWORD, free_port
-from tests.support.rig import busy, eventually, every_api, stuck
+from tests.support.rig import as_process, busy, eventually, every_api, stuck
+from tests.support.sqlite import locked
 from turnstop.errors import StoreError
-from turnstop.stores.valkey import ValkeyStore
 
 
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr("turnstop.stores.sqlite.TIMEOUT_SECONDS", 0.3)
-
-
-@contextlib.contextmanager
-def locked(path):
-    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as other:
-        other.execute("BEGIN IMMEDIATE")
-        yield
 
 
 @pytest.fixture
@@ -112,21 +108,17 @@ async def test_a_lock_stalls_no_stream(start, provider, sqlite):
     assert (await waiting).ok
 
 
-async def test_a_full_disk_gives_503_until_there_is_room(start, provider, sqlite):
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux, to limit the file size of another process")
+async def test_a_full_disk_gives_503_until_there_is_room(provider, sqlite, tmp_path):
     provider.script = busy()
-    rig = await start(store=sqlite)
-
-    async def allow_pages(count):  # the limit belongs to a connection, so it is set on the proxy's own
-        await rig.proxy.transactions.ask(
-            lambda books: rig.proxy.transactions._store._db.execute(f"PRAGMA max_page_count={count}").fetchall()
-        )
-
-    await allow_pages(8)
-    statuses = [(await rig.agent(at=f"/r/r{number}").turn()).status for number in range(60)]
-    assert set(statuses) == {200, 503}
-    await allow_pages(10**6)
-    await rig.agent(at="/r/after").turns(1)
-    assert sum(run["turns"] for run in await rig.runs()) == len(provider.turns) == statuses.count(200) + 1
+    async with as_process(provider.url, tmp_path, store=sqlite) as rig:
+        usual = resource.prlimit(rig.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(rig.process.pid, resource.RLIMIT_FSIZE, (300_000, usual[1]))
+        statuses = [(await rig.agent(at=f"/r/r{number}").turn()).status for number in range(60)]
+        assert set(statuses) == {200, 503}
+        resource.prlimit(rig.process.pid, resource.RLIMIT_FSIZE, usual)
+        await rig.agent(at="/r/after").turns(1)
+        assert sum(run["turns"] for run in await rig.runs()) == len(provider.turns) == statuses.count(200) + 1
 
 
 def newer(path):
@@ -155,7 +147,7 @@ def damaged(path):
         (lambda path: path.chmod(0o444), "read-only"),
     ],
 )
-async def test_an_unfit_file_is_named_and_left_as_it_was(start, tmp_path, spoil, cause):
+async def test_an_unusable_file_is_named_and_left_as_it_was(start, tmp_path, spoil, cause):
     path = tmp_path / "store.db"
     path.write_bytes((Path(__file__).parents[1] / "fixtures/store-format-1.db").read_bytes())
     spoil(path)
@@ -165,11 +157,14 @@ async def test_an_unfit_file_is_named_and_left_as_it_was(start, tmp_path, spoil,
     assert path.read_bytes() == before
 
 
-async def test_an_unfit_server_is_named_without_its_password(start, redis):
+async def test_an_unusable_server_is_named_without_its_password(start, redis):
     redis.client.set("turnstop:format", 99)
-    unfit = {redis.url: "newer release", redis.url.replace(str(redis.port), str(free_port())): "refused"}
-    unfit |= {redis.url.replace(PASSWORD, PASSWORD + "x"): "password", f"redis://:{PASSWORD}@127.0.0.1:x": "malformed"}
-    for url, cause in unfit.items():
+    unusable = {redis.url: "newer release", redis.url.replace(str(redis.port), str(free_port())): "refused"}
+    unusable |= {
+        redis.url.replace(PASSWORD, PASSWORD + "x"): "password",
+        f"redis://:{PASSWORD}@127.0.0.1:x": "malformed",
+    }
+    for url, cause in unusable.items():
         with pytest.raises(StoreError, match=rf"redis://\*\*\*@127.0.0.1.*{cause}") as raised:
             await start(store=url)
         assert PASSWORD not in str(raised.value)
@@ -177,13 +172,13 @@ async def test_an_unfit_server_is_named_without_its_password(start, redis):
 
 
 async def test_an_admission_whose_answer_was_lost_uses_no_turn(start, provider, redis, monkeypatch):
-    rig, write = await start(store=redis.url, max_turns=1), ValkeyStore._write
+    rig, write = await start(store=redis.url, max_turns=1), Valkey.evalsha
 
     def write_and_lose_the_answer(*arguments):
-        monkeypatch.setattr(ValkeyStore, "_write", write)
+        monkeypatch.setattr(Valkey, "evalsha", write)
         write(*arguments)
         raise ConnectionResetError
 
-    monkeypatch.setattr(ValkeyStore, "_write", write_and_lose_the_answer)
+    monkeypatch.setattr(Valkey, "evalsha", write_and_lose_the_answer)
     assert [(await rig.agent(at="/r/job").turn()).status for _ in range(3)] == [503, 200, 402]
     assert len(provider.turns) == 1

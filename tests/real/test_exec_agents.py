@@ -36,7 +36,7 @@ async def supervised(name, folder, script, *flags):
 
 
 @pytest.mark.parametrize("name", PLACEHOLDERS)
-async def test_fails_a_check_is_given_its_output_and_passes_on_the_repair(name, tmp_path):
+async def test_an_agent_that_fails_a_check_gets_its_output_and_passes_on_the_repair(name, tmp_path):
     written = []
 
     def model(seen):

@@ -33,7 +33,7 @@ async def assert_stopped(dialogue, setting):
     assert dialogue.requests == 1
 
 
-async def test_max_turns(provider, api, stream):
+async def test_max_turns_raises_in_the_sdk_without_a_retry(provider, api, stream):
     async with proxy_for(provider.url, [], max_turns=3) as proxy:
         dialogue = DIALOGUES[api](proxy.url, stream)
         await take_turns(dialogue, 3)
@@ -49,7 +49,7 @@ async def test_max_total_tokens_counts_cached_prompts_and_output(provider, api, 
     assert len(provider.turns) == 2
 
 
-async def test_max_duration_between_turns(provider, api, stream):
+async def test_max_duration_refuses_the_next_turn(provider, api, stream):
     async with proxy_for(provider.url, [], max_duration=0.2, cut_in_flight=False) as proxy:
         dialogue = DIALOGUES[api](proxy.url, stream)
         await dialogue.turn()

@@ -1,4 +1,4 @@
-"""With the public URLs in force, which no test may send to."""
+"""Which provider is chosen when the public URLs are in force. Nothing is sent to them."""
 
 import pytest
 
@@ -15,7 +15,7 @@ def url_for(path, headers):
     return str(provider.url(path, ""))
 
 
-def test_the_default_providers():
+def test_each_route_goes_to_its_default_provider():
     assert url_for("/v1/responses", {}) == "https://api.openai.com/v1/responses"
     assert url_for("/v1/messages", {}) == "https://api.anthropic.com/v1/messages"
     assert url_for("/v1beta/models/m:countTokens", {}).startswith("https://generativelanguage.googleapis.com/v1beta/")
@@ -40,7 +40,7 @@ def test_another_hosts_key_does_not_go_to_openai(headers):
         ("/v1beta/models/m:generateContent?key=xai-1", {}),
     ],
 )
-def test_nor_to_the_other_two(path, headers):
+def test_another_hosts_key_does_not_go_to_anthropic_or_gemini(path, headers):
     with pytest.raises(ProxyError) as raised:
         url_for(path, headers)
     assert raised.value.status == 404

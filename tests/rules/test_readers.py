@@ -58,7 +58,7 @@ def assert_read(api, data, shares, say, safe_calls=None):
 
 
 @given(apis, says, cuts, st.sampled_from([b"\n", b"\r\n", b"\r"]), st.booleans(), st.sampled_from([None, 0, 1]))
-def test_a_stream(api, say, shares, line_end, comments, safe_calls):
+def test_a_stream_is_read_the_same_wherever_it_is_split(api, say, shares, line_end, comments, safe_calls):
     events = [event.replace(b"\r\n", b"\n") for event in reply_events(api.name, say) if b'"ping"' not in event]
     data = (b": hello\n\n" if comments and safe_calls is None else b"").join(events).replace(b"\n", line_end)
     assert_read(api, data, shares, say, safe_calls)
@@ -112,12 +112,12 @@ def test_skimming_finds_what_reading_each_event_finds(api):
 
 
 @given(apis, says, cuts)
-def test_a_whole_reply(api, say, shares):
+def test_a_whole_reply_is_read_the_same_wherever_it_is_split(api, say, shares):
     assert_read(api, b"\n " + json.dumps(reply_json(api.name, say), ensure_ascii=False, indent=1).encode(), shares, say)
 
 
 @given(says, cuts)
-def test_geminis_array(say, shares):
+def test_geminis_json_array_is_read_the_same_wherever_it_is_split(say, shares):
     items = [event.removeprefix(b"data: ") for event in reply_events("gemini", say)]
     assert_read(GEMINI, b"[" + b",".join(items) + b"]", shares, say)
 
@@ -138,7 +138,7 @@ def test_events_that_make_no_sense_pass(api, events, shares):
 
 
 @given(apis, st.binary(max_size=60) | st.text('{}[]"\\:,\n\rdata', max_size=40).map(str.encode), cuts)
-def test_any_bytes_pass(api, data, shares):
+def test_arbitrary_bytes_pass_through(api, data, shares):
     assert through(Meter(api), data, shares) == data
 
 

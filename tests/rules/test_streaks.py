@@ -1,4 +1,4 @@
-"""The loop rules against plain models of them."""
+"""The loop rules against simple reference models."""
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -38,7 +38,7 @@ def plain_streaks(replies, limit):
 
 
 @given(replies, st.integers(0, 4))
-def test_the_streak_rule_is_its_plain_model(replies, limit):
+def test_the_streak_rule_matches_a_reference_model(replies, limit):
     limits, memory = RunLimits(max_consecutive_identical_tool_calls=limit), LoopState()
     for reply, expected in zip(replies, plain_streaks(replies, limit), strict=False):
         verdict = loops.judge_calls(memory, calls_of(reply), limits)
@@ -63,7 +63,7 @@ def test_a_call_that_is_let_through_unjudged_never_stops_the_run(replies, limit)
     ),
     st.integers(1, 3),
 )
-def test_the_stale_rule_is_its_plain_model(turns, limit):
+def test_the_stale_rule_matches_a_reference_model(turns, limit):
     limits, memory = RunLimits(max_consecutive_identical_tool_calls=0, max_stale_turns=limit), LoopState()
     earlier, stale = [], 0
     for turn in turns:

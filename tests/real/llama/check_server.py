@@ -82,7 +82,7 @@ async def ask(http, proxy, api, stream, cap):
         return await reply.text()
 
 
-async def test_counts_equal_the_servers(http, server, api, stream):
+async def test_token_counts_equal_the_servers_own(http, server, api, stream):
     async with proxy_for(server, []) as proxy:
         for _ in range(2):  # The second prompt comes from the server's cache.
             assert "Paris" in await ask(http, proxy, api, stream, cap=16)
