@@ -11,6 +11,7 @@ from turnstop.apis.lenient_json import Raw
 from turnstop.model import HistoryItem
 
 _SAMPLE_STEP = 8192
+_AFTER_ITEM = re.compile(rb"\s*[,\]]\s*")
 _BASE64 = re.compile(rb"(?=[^ ]{0,99}[A-Z])(?=[^ ]{0,99}[0-9])[A-Za-z0-9+/_-]{256}")
 
 
@@ -19,6 +20,7 @@ class Layout:
 
     def __init__(self, history: str, others: str) -> None:
         self.history, self.others = history, frozenset(others.split())
+        self.history_start = re.compile(rb'"%b"\s*:\s*(\[)\s*' % history.encode())
         types = dict.fromkeys(self.others, Raw) | {history: list[Raw]}
         self.split = msgspec.json.Decoder(TypedDict("Request", types, total=False)).decode  # type: ignore[operator]
 
@@ -30,6 +32,7 @@ class Document:
         self._body = body
         self._layout = layout
         self._edited = self._history_edited = self._has_all_fields = False
+        self._original_items: Sequence[Raw] = ()
         self.items = self._split()
 
     def _split(self) -> list[Raw]:
@@ -38,12 +41,30 @@ class Document:
         except ValueError:  # the history is not an array, or only the lenient parser accepts the JSON
             return lenient_json.split_array(self._all_fields().get(self._layout.history, Raw(b"null")))
         items: list[Raw] = self._fields.pop(self._layout.history, [])
+        self._original_items = tuple(items)
         return items
 
     def _all_fields(self) -> dict[str, Raw]:
         if not self._has_all_fields:
-            self._fields, self._has_all_fields = lenient_json.split_object(self._body), True
+            self._fields = self._split_around_history() or lenient_json.split_object(self._body)
+            self._has_all_fields = True
         return self._fields
+
+    def _split_around_history(self) -> dict[str, Raw] | None:
+        """Every field, without parsing the history a second time. None if the history cannot be located."""
+        body, key = self._body, self._layout.history
+        if not self._original_items or not (match := self._layout.history_start.search(body)):
+            return None
+        start, end, separator = match.start(1), match.end(), None
+        for item in self._original_items:
+            if not body.startswith(item, end) or not (separator := _AFTER_ITEM.match(body, end + len(item))):
+                return None
+            end = separator.end()
+        if separator is None or b"]" not in separator[0]:
+            return None
+        # A 0 takes the array's place, to show that the match was the top-level field and not a nested copy of it.
+        fields = lenient_json.split_object(body[:start] + b"0" + body[end:])
+        return fields | {key: Raw(memoryview(body)[start:end])} if bytes(fields.get(key, b"")) == b"0" else None
 
     def _field(self, key: str) -> Raw | None:
         return (self._fields if key in self._layout.others else self._all_fields()).get(key)
@@ -83,7 +104,9 @@ class Document:
         for key, value in self._all_fields().items():
             pieces += (b"," if pieces else b"{", lenient_json.encode(key), b":")
             if self._history_edited and key == self._layout.history:
-                pieces += (b"[", b",".join(self.items), b"]")
+                for index, item in enumerate(self.items):  # not joined here, so the history is copied only once
+                    pieces += (b"," if index else b"[", item)
+                pieces.append(b"]" if self.items else b"[]")
             else:
                 pieces.append(value)
         return b"".join([*pieces, b"}"])
