@@ -16,10 +16,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from tabulate import tabulate
 
-from turnstop.limits.admit import Admitted, Request, admit
+from turnstop.limits.admit import AdmissionRequest, Admitted, admit
 from turnstop.limits.identity.request import ClientHints, RequestSummary
 from turnstop.limits.identity.resolve import ExplicitIds
-from turnstop.limits.settle import TurnResult, settle
+from turnstop.limits.settle import TurnRecord, settle
 from turnstop.limits.state.records import Charge, Tokens
 from turnstop.limits.state.repository import Repository
 from turnstop.model import HistoryItem, ModelRequest, Reply, ToolCall, ToolResult, Usage
@@ -66,7 +66,7 @@ class Replay:
             ]
             usage = [Usage(turn["tokens"], 0)]
             reply = Reply(usage=usage, complete=True, text=f"Reply {number}", calls=calls)
-            if self._apply(settle, admitted.ticket, TurnResult(reply, Charge(Tokens.of(usage), 0, False))).stop:
+            if self._apply(settle, admitted.turn, TurnRecord(reply, Charge(Tokens.of(usage), 0, False))).stop:
                 return number + 1
             results = [self._result(call, result) for call, result in zip(calls, turn["results"], strict=False)]
             self._history[1:] = [HistoryItem("model", [reply.text], calls), HistoryItem("user", results=results)]
@@ -79,7 +79,7 @@ class Replay:
 
     def _ask(self, number: int) -> Admitted | None:
         prompt = ModelRequest(model="m", entries=self._history, system=b"", size=0, has_tools=True, output_cap=None)
-        request = Request(
+        request = AdmissionRequest(
             f"t{number}", "p", ExplicitIds(run=self._run), ClientHints(), RequestSummary(prompt), "m", lambda usage: 0
         )
         answer = self._apply(admit, request)

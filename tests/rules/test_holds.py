@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turnstop.limits import views
-from turnstop.limits.admit import Admitted, Refused, Request, admit
+from turnstop.limits.admit import AdmissionRequest, Admitted, Refused, admit
 from turnstop.limits.identity.request import ClientHints, RequestSummary
 from turnstop.limits.identity.resolve import ExplicitIds
-from turnstop.limits.settle import TurnResult, settle
+from turnstop.limits.settle import TurnRecord, settle
 from turnstop.limits.state.records import Charge, Tokens
 from turnstop.limits.state.repository import Repository
 from turnstop.model import HistoryItem, ModelRequest, Reply, Usage
@@ -36,18 +36,18 @@ def test_parallel_turns_overshoot_no_further_than_serial_ones(steps, max_turns, 
         if step is None:
             answer = apply(
                 admit,
-                Request(
+                AdmissionRequest(
                     f"t{number}", "p", ExplicitIds(run="job"), ClientHints(), RequestSummary(prompt), "m", lambda _: 0
                 ),
             )
             assert isinstance(answer, Refused) == (len(spent) >= max_turns or sum(spent) >= max_tokens)
             assert in_flight or isinstance(answer, Admitted | Refused)
-            in_flight += [answer.ticket] if isinstance(answer, Admitted) else []
+            in_flight += [answer.turn] if isinstance(answer, Admitted) else []
         elif in_flight:
             ticket, output = in_flight.pop(step[0] % len(in_flight)), step[1]
             charge = None if output is None else Charge(Tokens.of([Usage(PROMPT, output)]), 0, False)
             for _ in range(2):  # as when a store's answer is lost
-                apply(settle, ticket, TurnResult(Reply(), charge))
+                apply(settle, ticket, TurnRecord(Reply(), charge))
             spent += [] if output is None else [PROMPT + output]
         run = apply(views.show_run, "job")
         assert (run["turns"], run["tokens"]["total"]) == (len(spent), sum(spent))

@@ -43,7 +43,7 @@ def test_the_streak_rule_matches_a_reference_model(replies, limit):
     for reply, expected in zip(replies, plain_streaks(replies, limit), strict=False):
         verdict = loops.judge_calls(memory, calls_of(reply), limits)
         assert ("stop" if verdict.stop else "steer" if verdict.steers else "pass") == expected
-        memory = verdict.memory
+        memory = verdict.state
 
 
 @given(replies, st.integers(1, 4))
@@ -51,7 +51,7 @@ def test_a_call_that_is_let_through_unjudged_never_stops_the_run(replies, limit)
     limits, memory = RunLimits(max_consecutive_identical_tool_calls=limit), LoopState()
     for reply in replies:
         assert not loops.judge_calls(memory, calls_of(reply[: loops.safe_calls(memory, limits)]), limits).stop
-        memory = loops.judge_calls(memory, calls_of(reply), limits).memory
+        memory = loops.judge_calls(memory, calls_of(reply), limits).state
 
 
 @given(
@@ -75,9 +75,9 @@ def test_the_stale_rule_matches_a_reference_model(turns, limit):
 
         calls = calls_of([name for name, _ in turn])
         results = [ToolResult(call.id, text) for call, (_, text) in zip(calls, turn, strict=True)]
-        verdict = loops.judge_results(loops.judge_calls(memory, calls, limits).memory, results[::-1], limits)
+        verdict = loops.judge_results(loops.judge_calls(memory, calls, limits).state, results[::-1], limits)
         assert (bool(verdict.steers), bool(verdict.stop)) == (stale == limit, stale >= 2 * limit)
-        memory = verdict.memory
+        memory = verdict.state
 
 
 def test_only_the_last_32_steers_are_remembered():
@@ -91,8 +91,8 @@ def test_only_the_last_32_steers_are_remembered():
 def test_what_a_conversation_remembers_is_bounded():
     limits, memory, sizes = RunLimits(max_consecutive_identical_tool_calls=1, max_stale_turns=3), LoopState(), []
     for number in range(1000, 2000):
-        memory = loops.judge_calls(memory, [ToolCall("ls", number)], limits).memory
-        memory = loops.judge_results(memory, [ToolResult("", f"Error {number}" * 100)], limits).memory
+        memory = loops.judge_calls(memory, [ToolCall("ls", number)], limits).state
+        memory = loops.judge_results(memory, [ToolResult("", f"Error {number}" * 100)], limits).state
         sizes.append(len(repr(memory)))
     assert sizes[500] == sizes[-1] < 10_000
 

@@ -2,18 +2,20 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import resource
 import signal
 import sys
 
 import click
-import uvloop
 
 from turnstop.cli.options import with_settings
 from turnstop.server.app import App
 from turnstop.settings.schema import Settings
 from turnstop.telemetry.log import EventLog
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @click.command()
@@ -26,11 +28,19 @@ def serve(settings: Settings) -> None:
     with contextlib.suppress(ValueError, OSError):  # each stream takes two sockets, and the usual limit is 1,024
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    _keep_freed_memory()
     with (
         open(sys.stdout.fileno(), "wb", buffering=0, closefd=False) as output,
         contextlib.closing(EventLog(output)) as log,
     ):
-        uvloop.run(_serve(settings, log))
+        asyncio.run(_serve(settings, log))
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each large body's pages, which the next request would fault in again."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            mallopt(option, 32 << 20)
 
 
 async def _serve(settings: Settings, log: EventLog) -> None:

@@ -37,8 +37,8 @@ async def run_once() -> list[Result]:
             target = Target(proxy.url, proxy.admin_url, token)
             agents = (run_agent(http, target, script, f"/r/{script.name}", 0) for script in SCRIPTS)
             errors = await asyncio.gather(*agents)
-            await proxy.transactions.idle()
-            runs = [await proxy.transactions.run(script.name) or {} for script in SCRIPTS]
+            await proxy.settled()
+            runs = [await proxy.show_run(script.name) or {} for script in SCRIPTS]
     stops = {event.run: event for event in events if isinstance(event, StopEvent)}
     return [
         Result(script, run, stops.get(script.name), error)

@@ -1,1 +1,1 @@
-"""Every decision, as pure functions of the books and the time. No I/O."""
+"""The rules, as pure functions of the stored records and the time. The entry points are the modules at this level."""

@@ -1,4 +1,4 @@
-"""Whether a turn may go to the provider: admitted with a hold, refused, or told to wait for other holds."""
+"""Whether a turn may go to the provider: identify it, check its limits, and reserve it."""
 
 from collections.abc import Sequence
 
@@ -6,29 +6,42 @@ from msgspec import Struct
 
 from turnstop.events import UNPRICED
 from turnstop.limits import messages, views
-from turnstop.limits.budgets import usage as budgets
+from turnstop.limits.budgets import reservations, windows
 from turnstop.limits.budgets.scopes import alert_turns_in_flight
-from turnstop.limits.budgets.usage import LimitUsage
-from turnstop.limits.identity import boundaries as prompts
-from turnstop.limits.identity import resolve as identity
+from turnstop.limits.budgets.usage import LimitUsage, blocked_by_reservations, reached, tightest
+from turnstop.limits.identity.boundaries import begin_turn
 from turnstop.limits.identity.request import ClientHints, RequestSummary
-from turnstop.limits.identity.resolve import ExplicitIds, Identity
-from turnstop.limits.loops import rules as loops
-from turnstop.limits.notes import compose as advice
+from turnstop.limits.identity.resolve import ExplicitIds, Identity, identify, index_first_prompt
+from turnstop.limits.loops.rules import STALE, judge_results
+from turnstop.limits.notes.compose import Price, add_notes, report_steers
 from turnstop.limits.state.records import AdmittedTurn, Conversation, LoopState, Reservation, Stop
 from turnstop.limits.state.repository import Repository
 from turnstop.model import Usage
 from turnstop.settings.schema import Settings
 
+DEFAULT_OUTPUT_CAP = 8192
 
-class Request(Struct, frozen=True):
+
+class AdmissionRequest(Struct, frozen=True):
     turn: str  # an id that nothing else has
     proxy: str
-    names: ExplicitIds
+    ids: ExplicitIds
     hints: ClientHints
     summary: RequestSummary
     model: str
-    price: advice.Price
+    price: Price
+
+
+class AddNote(Struct, frozen=True):
+    after: int  # the position of a history item
+    text: str
+
+
+class ForbidTools(Struct, frozen=True):
+    pass
+
+
+Edit = AddNote | ForbidTools
 
 
 class Deadline(Struct, frozen=True):
@@ -37,13 +50,13 @@ class Deadline(Struct, frozen=True):
 
 
 class Admitted(Struct, frozen=True):
-    ticket: AdmittedTurn
+    turn: AdmittedTurn
     limits: Settings
     loops: LoopState
-    notes: Sequence[tuple[int, str]]
-    usages: Sequence[LimitUsage]  # before this turn
-    deadline: Deadline | None
-    changes: int
+    edits: Sequence[Edit] = ()  # to be made in this order
+    usages: Sequence[LimitUsage] = ()  # before this turn
+    deadline: Deadline | None = None
+    control_version: int = 0
 
 
 class Refused(Struct, frozen=True):
@@ -54,75 +67,64 @@ class Refused(Struct, frozen=True):
 
 
 class Wait(Struct, frozen=True):
-    line: str  # requests in one line wait for the same holds
+    queue_key: str  # requests with the same key wait for the same reservations
 
 
-def admit(repo: Repository, request: Request) -> Admitted | Refused | Wait:
+def admit(repo: Repository, request: AdmissionRequest) -> Admitted | Refused | Wait:
     summary = request.summary
-    place = identity.identify(repo, request.names, request.hints, summary, request.turn)
-    scopes, conversation = place.scopes, place.conversation
-    enforcing, limits = repo.settings.enforcing, repo.limits(scopes.run)
-    accounts = scopes.accounts()
-    if window := budgets.window_key(limits, repo.now):
-        accounts["window"] = repo.window(window)
-        budgets.expire_holds(repo, accounts["window"])
-    usages = budgets.usages(limits, accounts, repo.now)
+    identity = identify(repo, request.ids, request.hints, summary, request.turn)
+    scopes, conversation = identity.scopes, identity.conversation
+    scopes.windows = windows.current_windows(repo)
+    limits, usages = repo.limits(scopes.run), scopes.usages()
 
-    verdict = loops.judge_results(conversation.loops, summary.results, limits)
-    estimate = _prompt_estimate(conversation, summary)
-    worst_case = Usage(estimate, summary.prompt.output_cap or budgets.DEFAULT_OUTPUT_CAP)
-    dollars = budgets.tightest(usages, "cost")
-    cost = request.price(worst_case) if dollars else 0
-    spent = budgets.reached(usages)
-    stop = scopes.stop or (spent and spent.stop()) or verdict.stop or (Stop(UNPRICED) if cost is None else None)
-    if stop and enforcing:
-        return _refuse(repo, place, request, stop, dollars)
-    if stop:
-        scopes.apply_stop(stop)
-    elif enforcing and (full := budgets.blocked_by_reservations(usages, last_goes_alone=limits.final_answer)):
-        lines = {"run": scopes.run.id, "session": scopes.session.id, "window": window}
-        return Wait(f"{full.scope}:{lines[full.scope]}")
+    loops = judge_results(conversation.loops, summary.results, limits)
+    worst_case = Usage(_prompt_estimate(conversation, summary), summary.prompt.output_cap or DEFAULT_OUTPUT_CAP)
+    cost = request.price(worst_case) if tightest(usages, "cost") else 0
+    spent = reached(usages)
+    breach = scopes.stop or (spent and spent.stop()) or loops.stop or (Stop(UNPRICED) if cost is None else None)
+    if decision := enforce(identity, request, breach, usages):
+        return decision
 
-    ticket = AdmittedTurn(
-        turn=request.turn,
-        run=scopes.run.id,
-        session=scopes.session.id,
-        conversation=conversation.id,
-        window=window,
-        opening=summary.opening,
-        context=summary.context,
-        depth=summary.depth,
-        size=summary.prompt.size,
-        prompt_estimate=estimate,
-        provider_conversation=summary.prompt.conversation,
-        background=summary.prompt.background,
-        may_compact=place.may_compact,
-    )
-    conversation.loops = verdict.memory
-    advice.report_steers(scopes, verdict.steers)
-    placed = advice.add_notes(place, summary, ticket, usages, verdict.steers, request.price)
+    amounts = reservations.at_least_average(scopes.run.counters, worst_case.prompt + worst_case.output, cost or 0)
+    turn = _reserve(identity, request, worst_case.prompt, Reservation(*amounts, request.proxy, repo.now))
+    conversation.loops = loops.state
+    report_steers(scopes, loops.steers)
+    notes = add_notes(identity, summary, turn, usages, loops.steers, request.price)
+    edits: list[Edit] = [AddNote(*note) for note in reversed(notes)]
+    if turn.last and summary.prompt.has_tools:
+        edits.append(ForbidTools())
 
-    held = budgets.at_least_usual(scopes.run.account, estimate + worst_case.output, cost or 0)
-    for account in accounts.values():
-        budgets.hold(account, ticket.turn, Reservation(*held, request.proxy, repo.now))
-    prompts.begin_turn(scopes.run, conversation)
+    begin_turn(scopes.run, conversation)
     scopes.touch(conversation)
-    conversation.in_flight, conversation.asked = ticket.turn, summary.asked
-    _save(repo, place, summary)
-    if window:
-        repo.save_window(window, accounts["window"])
-    cut = deadline(usages, limits)
-    return Admitted(ticket, limits, conversation.loops, placed, usages, cut, scopes.control.changes)
+    conversation.in_flight, conversation.last_request_hash = turn.id, summary.last_request_hash
+    _save(identity, summary)
+    return Admitted(turn, limits, conversation.loops, edits, usages, deadline(usages, limits), scopes.control.version)
+
+
+def enforce(
+    identity: Identity, request: AdmissionRequest, breach: Stop | None, usages: Sequence[LimitUsage]
+) -> Refused | Wait | None:
+    """What the mode makes of a breach, or of a limit that turns in flight may yet reach. None allows the turn."""
+    scopes = identity.scopes
+    limits = scopes.repo.limits(scopes.run)
+    if not limits.enforcing:
+        if breach:
+            scopes.apply_stop(breach)
+        return None
+    if breach:
+        return _refuse(identity, request, breach, usages)
+    blocked = blocked_by_reservations(usages, last_goes_alone=limits.final_answer)
+    return Wait(f"{blocked.scope}:{blocked.scope_id}") if blocked else None
 
 
 def deadline(usages: Sequence[LimitUsage], limits: Settings) -> Deadline | None:
     """When a turn in flight is to be cut."""
-    time = budgets.tightest(usages, "time") if limits.cut_in_flight and limits.enforcing else None
+    time = tightest(usages, "time") if limits.cut_in_flight and limits.enforcing else None
     return Deadline(time.left, time.stop(time.allowed)) if time else None
 
 
 def _prompt_estimate(conversation: Conversation, summary: RequestSummary) -> int:
-    """Bytes are a poor guide, so go from the conversation's last real count where there is one."""
+    """Start from the conversation's last real count where there is one, since bytes are a poor guide."""
     size, known = summary.prompt.size, conversation.prompt_tokens
     if summary.prompt.continues:
         return known + conversation.output_tokens + size
@@ -131,31 +133,60 @@ def _prompt_estimate(conversation: Conversation, summary: RequestSummary) -> int
     return size
 
 
-def _refuse(repo: Repository, place: Identity, request: Request, stop: Stop, dollars: LimitUsage | None) -> Refused:
-    scopes, conversation = place.scopes, place.conversation
-    run, session = scopes.run.id, scopes.session.id
-    if stop.reason == UNPRICED and dollars:
-        message = messages.unpriced_message(run, request.model, dollars.key)
+def _reserve(identity: Identity, request: AdmissionRequest, prompt_estimate: int, wanted: Reservation) -> AdmittedTurn:
+    scopes, summary = identity.scopes, request.summary
+    for scope in scopes.all():
+        reservations.reserve(scope.counters, request.turn, wanted)
+    if request.turn not in scopes.run.counters.reservations:
+        scopes.repo.save_in_group(request.turn, reservations.group_of(request.turn, request.proxy))
+    return AdmittedTurn(
+        id=request.turn,
+        run=scopes.run.id,
+        session=scopes.session.id,
+        conversation=identity.conversation.id,
+        windows=" ".join([window.id for window in scopes.windows]),
+        reservation=wanted,
+        first_prompt_hash=summary.first_prompt_hash,
+        context=summary.context,
+        depth=summary.depth,
+        size=summary.prompt.size,
+        prompt_estimate=prompt_estimate,
+        provider_conversation=summary.prompt.conversation,
+        background=summary.prompt.background,
+        may_compact=identity.may_compact,
+    )
+
+
+def _refuse(identity: Identity, request: AdmissionRequest, stop: Stop, usages: Sequence[LimitUsage]) -> Refused:
+    scopes, conversation = identity.scopes, identity.conversation
+    repo, run, session = scopes.repo, scopes.run, scopes.session
+    stops_now = False
+    if stop.reason == UNPRICED and (dollars := tightest(usages, "cost")):
+        message = messages.unpriced_message(run.id, request.model, dollars.key)
     elif stop.scope == "window":
-        message = messages.window_message(stop, run, budgets.window_left(repo.settings, repo.now))
+        message = messages.window_message(stop, run.id, windows.seconds_left(scopes.windows[0], repo.now))
     else:
-        message = messages.stop_message(stop, run, session)
+        message = messages.stop_message(stop, run.id, session.id)
         stops_now = not scopes.stop and scopes.apply_stop(stop)
-        if stops_now:
-            views.report_end(scopes)
-        if stops_now and stop.reason == loops.STALE:
-            alert_turns_in_flight(repo)
         # Text that came after the stop stays new, so that a person can send it again once `prompt_gap` has passed.
         if stops_now or not conversation.has_tools:
-            conversation.asked = request.summary.asked
-    _save(repo, place, request.summary)
-    return Refused(run, session, stop.reason, message)
+            conversation.last_request_hash = request.summary.last_request_hash
+    if stops_now and stop.reason == STALE:
+        alert_turns_in_flight(repo)
+    # A new run is stored only if it can be resumed or was named. Otherwise each retry would leave one behind.
+    if run.named or run.counters.stop or repo.run(run.id):
+        if stops_now:
+            views.report_end(scopes)
+        _save(identity, request.summary)
+    elif stops_now:
+        repo.save_session(session)
+    return Refused(run.id, session.id, stop.reason, message)
 
 
-def _save(repo: Repository, place: Identity, summary: RequestSummary) -> None:
-    conversation = place.conversation
-    conversation.claimed = True
+def _save(identity: Identity, summary: RequestSummary) -> None:
+    repo, conversation = identity.scopes.repo, identity.conversation
+    conversation.continued = True
     conversation.depth, conversation.had_history = summary.depth, summary.has_history
     repo.save_conversation(conversation)
-    identity.remember_opening(repo, place, summary)
-    place.scopes.save()
+    index_first_prompt(repo, identity, summary)
+    identity.scopes.save()

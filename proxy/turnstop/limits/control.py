@@ -5,114 +5,92 @@ from typing import Any
 
 from turnstop.limits import views
 from turnstop.limits.admit import Deadline, deadline
-from turnstop.limits.budgets import usage as budgets
-from turnstop.limits.budgets.scopes import OPERATOR, Scopes, alert_turns_in_flight, new_run, open_session, report_stop
-from turnstop.limits.loops import rules as loops
-from turnstop.limits.state.records import Stop
+from turnstop.limits.budgets.scopes import (
+    OPERATOR,
+    Scopes,
+    alert_turns_in_flight,
+    new_run,
+    open_session,
+    report_stop,
+    reset_allowance,
+)
+from turnstop.limits.loops.rules import IDENTICAL, STALE
+from turnstop.limits.state.records import Control, Run, ScopeKind, Session, Stop
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.views import View
 
-# A budget that is spent lets the turns that it admitted finish.
-_CUTTING = (OPERATOR, loops.IDENTICAL, loops.STALE)
+# The stops that cut turns in flight. A budget that is spent lets the turns that it admitted finish.
+_CUTTING = (OPERATOR, IDENTICAL, STALE)
 
 
-def set_limits(repo: Repository, run_id: str, limits: Mapping[str, Any]) -> View:
-    """Keys that are left out keep their values. A run that does not exist yet is made ready."""
-    run = repo.run(run_id)
-    if not run:
+def set_limits(repo: Repository, run_id: str, limits: Mapping[str, Any]) -> View | None:
+    """Keys that are left out keep their values. A run that does not exist yet is created."""
+    if not (run := repo.run(run_id)):
         run = new_run(repo, run_id)
         run.named = True
     run.limits |= limits
-    return _changed(Scopes.around(repo, run))
+    return _save(repo, run)
 
 
-def stop_run(repo: Repository, run_id: str) -> View | None:
-    if not (run := repo.run(run_id)):
+def stop(kind: ScopeKind, repo: Repository, name: str) -> View | None:
+    if not (target := _load(repo, kind, name)):
         return None
-    scopes = Scopes.around(repo, run)
-    earlier, ended = run.account.stop, run.closed
-    # It replaces a limit's stop, which a new prompt would lift.
-    run.account.stop, run.closed = Stop(OPERATOR), False
-    if not earlier:
-        report_stop(repo, run.account.stop, run.id, run.session)
-    if not earlier and not ended:
-        views.report_end(scopes)
-    return _changed(scopes)
+    state = target if isinstance(target, Control) else target.counters
+    # This replaces a limit's stop, which a new prompt would lift.
+    earlier, state.stop = state.stop, Stop(OPERATOR, kind)
+    if not earlier and isinstance(target, Run):
+        report_stop(repo, state.stop, name, target.session)
+        views.report_end(Scopes.around(repo, target))
+    elif not earlier:
+        report_stop(repo, state.stop, None, name)
+    return _save(repo, target)
 
 
-def resume_run(repo: Repository, run_id: str) -> View | None:
-    if not (run := repo.run(run_id)):
-        return None
-    scopes = Scopes.around(repo, run)
-    budgets.start_afresh(run.account, repo.now)
-    run.account.resumes += 1
-    run.warned = False
-    return _changed(scopes)
-
-
-def _changed(scopes: Scopes) -> View:
-    scopes.save()
-    alert_turns_in_flight(scopes.repo)
-    return views.run_view(scopes)
-
-
-def stop_session(repo: Repository, session_id: str) -> View | None:
-    if not repo.session(session_id):
-        return None
-    session = open_session(repo, session_id)
-    earlier, session.account.stop = session.account.stop, Stop(OPERATOR, "session")
-    if not earlier:
-        report_stop(repo, session.account.stop, None, session.id)
-    repo.save_session(session)
-    alert_turns_in_flight(repo)
-    return views.show_session(repo, session_id)
-
-
-def resume_session(repo: Repository, session_id: str) -> View | None:
-    if not repo.session(session_id):
-        return None
-    session = open_session(repo, session_id)
-    budgets.start_afresh(session.account, repo.now)
-    session.account.resumes += 1
-    repo.save_session(session)
-    alert_turns_in_flight(repo)
-    return views.show_session(repo, session_id)
-
-
-def stop_all(repo: Repository) -> View:
-    control = repo.control()
-    if not control.stop:
-        control.stop = Stop(OPERATOR, "all")
-        report_stop(repo, control.stop, None, None)
-    repo.save_control(control)
-    alert_turns_in_flight(repo)
-    return {"state": "stopped"}
-
-
-def resume_all(repo: Repository) -> View:
+def resume(kind: ScopeKind, repo: Repository, name: str) -> View | None:
     """A window's budget is no stop, and is left as it is."""
-    control = repo.control()
-    control.stop = None
-    control.resumes += 1
-    repo.save_control(control)
+    if not (target := _load(repo, kind, name)):
+        return None
+    if isinstance(target, Control):
+        target.stop, target.resumes = None, target.resumes + 1
+    else:
+        reset_allowance(target.counters, repo.now)
+        target.counters.resumes += 1
+    if isinstance(target, Run):
+        target.warned = False
+    return _save(repo, target)
+
+
+def _load(repo: Repository, kind: ScopeKind, name: str) -> Run | Session | Control | None:
+    if kind == "run":
+        return Scopes.around(repo, run).run if (run := repo.run(name)) else None
+    if kind == "session":
+        return open_session(repo, name) if repo.session(name) else None
+    return repo.control()
+
+
+def _save(repo: Repository, target: Run | Session | Control) -> View | None:
+    if isinstance(target, Run):
+        Scopes.around(repo, target).save()
+    elif isinstance(target, Session):
+        repo.save_session(target)
+    else:
+        repo.save_control(target)
     alert_turns_in_flight(repo)
-    return {"state": "open"}
+    if isinstance(target, Control):
+        return {"state": "stopped" if target.stop else "open"}
+    return (views.show_run if isinstance(target, Run) else views.show_session)(repo, target.id)
 
 
-def changes(repo: Repository) -> int:
-    return repo.control().changes
+def version(repo: Repository) -> int:
+    return repo.control().version
 
 
-def review(repo: Repository, run_ids: Sequence[str]) -> dict[str, Deadline | None]:
-    """When each of these runs' turns in flight is now to be cut."""
+def deadlines(repo: Repository, run_ids: Sequence[str]) -> dict[str, Deadline | None]:
+    """When the turns in flight of each of these runs are now to be cut."""
     found: dict[str, Deadline | None] = {}
     for run in filter(None, map(repo.run, run_ids)):
-        scopes = Scopes.around(repo, run)
-        stops = (run.account.stop, scopes.session.account.stop, scopes.control.stop)
-        stop = next((stop for stop in stops if stop and stop.reason in _CUTTING and repo.settings.enforcing), None)
-        found[run.id] = Deadline(0, stop) if stop else deadline(scopes.usages(), repo.limits(run))
+        scopes, limits = Scopes.around(repo, run), repo.limits(run)
+        stops = (run.counters.stop, scopes.session.counters.stop, scopes.control.stop)
+        cut = next((stop for stop in stops if stop and stop.reason in _CUTTING and limits.enforcing), None)
+        found[run.id] = Deadline(0, cut) if cut else deadline(scopes.usages(), limits)
     return found
-
-
-def renew_lease(repo: Repository, proxy: str, turns: set[str]) -> None:
-    repo.save_lease(proxy, turns, budgets.LEASE_SECONDS)

@@ -1,102 +1,107 @@
-"""The end of a turn, however it ended: release its hold, charge it, judge its calls, and file its reply."""
+"""The end of a turn, however it ended: release its reservation, charge it, check its calls, and index its reply."""
 
 from msgspec import Struct
 
 from turnstop.digest import digest, printable
+from turnstop.events import Outcome
 from turnstop.limits import views
-from turnstop.limits.budgets import usage as budgets
+from turnstop.limits.admit import Admitted
+from turnstop.limits.budgets import reservations
 from turnstop.limits.budgets.scopes import Scopes, alert_turns_in_flight
-from turnstop.limits.identity import boundaries as prompts
-from turnstop.limits.identity import reply_index as links
-from turnstop.limits.loops import rules as loops
+from turnstop.limits.budgets.usage import LIMITS, tightest
+from turnstop.limits.budgets.windows import open_window
+from turnstop.limits.identity import reply_index
+from turnstop.limits.identity.boundaries import end_turn
+from turnstop.limits.loops.rules import judge_calls
 from turnstop.limits.notes.compose import report_steers
-from turnstop.limits.state.records import AdmittedTurn, Background, Charge, Conversation, Counters, LoopState, Stop
+from turnstop.limits.state.records import AdmittedTurn, Background, Charge, Conversation, Run, Stop
 from turnstop.limits.state.repository import Repository
 from turnstop.model import Reply
-from turnstop.settings.schema import Settings
 
-MODELS_KEPT = 8
+MAX_MODELS = 8
 
 
-class TurnResult(Struct, frozen=True):
+class TurnRecord(Struct, frozen=True):
+    """How a turn ended. It is built once, and both the store and the turn's event take their figures from it."""
+
     reply: Reply
     charge: Charge | None  # None if the provider never took the turn on
+    outcome: Outcome = "ok"
     cut: Stop | None = None
     blocked: bool = False  # a call was seen to stop the run before the reply was complete
 
 
 class Settlement(Struct, frozen=True):
-    stop: Stop | None  # the reply's calls must not reach the agent
-    run_status: views.RunStatus | None
+    stop: Stop | None = None  # the reply's calls must not reach the agent
+    status: views.RunStatus | None = None  # None if there was nothing left to settle
 
 
-def settle(repo: Repository, ticket: AdmittedTurn, ending: TurnResult) -> Settlement:
+def settle(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Settlement:
     """Doing this twice is harmless, so it can be tried again when a store's answer is lost."""
-    link, keys = links.keys_filed(ticket, ending.reply)
-    repo.prefetch(run=ticket.run, session=ticket.session, conversation=ticket.conversation, links=keys)
-    run = repo.run(ticket.run)
-    if not run or ticket.turn not in run.account.holds:
-        return Settlement(None, None)
-    scopes = Scopes.around(repo, run)
-    conversation = repo.conversation(ticket.conversation) or Conversation(ticket.conversation)
-    if conversation.in_flight == ticket.turn:
+    ref, keys = reply_index.keys_to_index(turn, record.reply)
+    repo.prefetch(run=turn.run, session=turn.session, conversation=turn.conversation, links=keys)
+    if not (run := repo.run(turn.run)) or not turn.reservation:
+        return Settlement()
+    if turn.id not in run.counters.reservations:
+        if not repo.is_in_group(turn.id):
+            return Settlement()
+        repo.save_in_group(turn.id, "")
+    scopes, conversation = _open(repo, run, turn)
+    if conversation.in_flight == turn.id:
         conversation.in_flight = ""
-    accounts = _accounts(scopes, ticket)
-    for account in accounts:
-        budgets.release(account, ticket.turn, ending.charge)
+    for scope in scopes.all():
+        reservations.release(scope.counters, turn.id, turn.reservation, record.charge)
     stop = None
-    if ending.charge:
-        _add_to_totals(scopes, ending.charge, 1)
+    if record.charge:
+        _add_to_totals(scopes, record.charge, 1)
         scopes.touch(conversation)
-        if ticket.background and ending.charge.estimated and ending.reply.id:
-            repo.save_background(digest(ending.reply.id), Background(ticket, ending.charge, ending.reply.model))
-        links.file(repo, link, keys)
-        stop = _take_reply(scopes, conversation, ticket, ending)
-    _apply_time(scopes, ending.cut)
-    return _save(scopes, conversation, ticket, accounts, stop)
+        if record.outcome == "queued":
+            repo.save_background(digest(record.reply.id), Background(turn, record.charge, record.reply.model))
+        reply_index.add(repo, ref, keys)
+        stop = _take_reply(scopes, conversation, turn, record)
+    if record.cut and not scopes.stop and record.cut.reason in LIMITS:
+        _stop(scopes, record.cut)
+    _observe_time(scopes)
+    return _save(scopes, conversation, stop)
 
 
-class Pending(Struct, frozen=True):
-    ticket: AdmittedTurn
-    model: str
-    limits: Settings
-    loops: LoopState
-
-
-def pending(repo: Repository, response_id: str) -> Pending | None:
-    """The background turn whose usage a fetch of this response may bring."""
+def uncollected(repo: Repository, response_id: str) -> tuple[str, Admitted] | None:
+    """The model and the admission of the background turn whose usage a fetch of this response may bring."""
     background = repo.background(digest(response_id))
-    run = background and not background.collected and repo.run(background.ticket.run)
-    if not background or not run:
+    if not background or background.collected or not (run := repo.run(background.turn.run)):
         return None
-    conversation = repo.conversation(background.ticket.conversation)
-    return Pending(
-        background.ticket, background.model, repo.limits(run), conversation.loops if conversation else LoopState()
-    )
+    _, conversation = _open(repo, run, background.turn)
+    return background.model, Admitted(background.turn, repo.limits(run), conversation.loops)
 
 
-def collect(repo: Repository, response_id: str, ending: TurnResult) -> Settlement:
-    """Put a background turn's real usage in the place of its estimate, once."""
+def collect(repo: Repository, response_id: str, record: TurnRecord) -> Settlement:
+    """Replace a background turn's estimate with its real usage, once."""
     background = repo.background(digest(response_id))
-    run = background and not background.collected and repo.run(background.ticket.run)
-    if not background or not run or not ending.charge:
-        return Settlement(None, None)
-    ticket, scopes = background.ticket, Scopes.around(repo, run)
-    conversation = repo.conversation(ticket.conversation) or Conversation(ticket.conversation)
-    accounts = _accounts(scopes, ticket)
-    for charge, sign in ((background.charge, -1), (ending.charge, 1)):
+    if not background or background.collected or not record.charge or not (run := repo.run(background.turn.run)):
+        return Settlement()
+    turn = background.turn
+    scopes, conversation = _open(repo, run, turn)
+    for charge, sign in ((background.charge, -1), (record.charge, 1)):
         _add_to_totals(scopes, charge, sign)
-        for account in accounts:
-            budgets.spend(account, charge, sign)
+        for scope in scopes.all():
+            reservations.spend(scope.counters, charge, sign)
     background.collected = True
     repo.save_background(digest(response_id), background)
-    links.file(repo, *links.keys_filed(ticket, ending.reply))
-    return _save(scopes, conversation, ticket, accounts, _take_reply(scopes, conversation, ticket, ending))
+    reply_index.add(repo, *reply_index.keys_to_index(turn, record.reply))
+    return _save(scopes, conversation, _take_reply(scopes, conversation, turn, record))
 
 
-def _accounts(scopes: Scopes, ticket: AdmittedTurn) -> list[Counters]:
-    """The window, if there is one, comes last. A turn belongs to the window that admitted it."""
-    return [*scopes.accounts().values(), *([scopes.repo.window(ticket.window)] if ticket.window else [])]
+def _open(repo: Repository, run: Run, turn: AdmittedTurn) -> tuple[Scopes, Conversation]:
+    """A turn belongs to the windows that admitted it."""
+    scopes = Scopes.around(repo, run)
+    scopes.windows = [open_window(repo, key) for key in turn.windows.split()]
+    return scopes, repo.conversation(turn.conversation) or Conversation(turn.conversation)
+
+
+def _save(scopes: Scopes, conversation: Conversation, stop: Stop | None) -> Settlement:
+    scopes.repo.save_conversation(conversation)
+    scopes.save()
+    return Settlement(stop, views.run_status(scopes))
 
 
 def _add_to_totals(scopes: Scopes, charge: Charge, sign: int) -> None:
@@ -105,62 +110,53 @@ def _add_to_totals(scopes: Scopes, charge: Charge, sign: int) -> None:
     scopes.run.unpriced_turns += sign * (charge.cost is None)
 
 
-def _take_reply(scopes: Scopes, conversation: Conversation, ticket: AdmittedTurn, ending: TurnResult) -> Stop | None:
-    run, reply = scopes.run, ending.reply
+def _stop(scopes: Scopes, stop: Stop) -> bool:
+    if is_new := scopes.apply_stop(stop):
+        views.report_end(scopes)
+    return is_new
+
+
+def _take_reply(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn, record: TurnRecord) -> Stop | None:
+    run, reply, limits = scopes.run, record.reply, scopes.repo.limits(scopes.run)
     run.tool_calls += len(reply.calls)
-    if (model := printable(reply.model)) and model not in run.models and len(run.models) < MODELS_KEPT:
+    if (model := printable(reply.model)) and model not in run.models and len(run.models) < MAX_MODELS:
         run.models.append(model)
     # A reply that broke off will be asked for again, and its calls would count twice.
-    if not (reply.complete or ending.blocked):
+    if not (reply.complete or record.blocked):
         return None
-    verdict = loops.judge_calls(conversation.loops, reply.calls, scopes.repo.limits(run))
-    if verdict.stop:
-        if scopes.apply_stop(verdict.stop):
-            views.report_end(scopes)
-            alert_turns_in_flight(scopes.repo)
-        if scopes.repo.settings.enforcing:
-            return verdict.stop
-    conversation.loops = verdict.memory
-    report_steers(scopes, verdict.steers)
-    _advance(conversation, ticket, reply)
-    if ticket.last:
-        spent = next((usage for usage in scopes.usages() if usage.key == ticket.last.reason), None)
-        if spent and scopes.apply_stop(spent.stop()):
-            views.report_end(scopes)
-    elif prompts.end_turn(run, conversation, ticket, reply):
+    loops = judge_calls(conversation.loops, reply.calls, limits)
+    if loops.stop and _stop(scopes, loops.stop):
+        alert_turns_in_flight(scopes.repo)
+    if loops.stop and limits.enforcing:
+        return loops.stop
+    conversation.loops = loops.state
+    report_steers(scopes, loops.steers)
+    _advance(conversation, turn, reply)
+    if turn.last and (spent := _still_last(scopes, turn.last)):
+        _stop(scopes, spent)
+    elif end_turn(run, conversation, turn, reply):
         _observe_time(scopes)
         views.report_end(scopes)
     return None
 
 
-def _advance(conversation: Conversation, ticket: AdmittedTurn, reply: Reply) -> None:
-    conversation.head, conversation.claimed = ticket.turn, False
+def _still_last(scopes: Scopes, last: Stop) -> Stop | None:
+    """The stop that follows a final answer; None if its limit was raised, lifted or reset during the turn."""
+    now = next((usage.stop() for usage in scopes.usages() if usage.key == last.reason), None)
+    return now if now and (now.allowed or 0) <= (last.allowed or 0) and (now.used or 0) >= (last.used or 0) else None
+
+
+def _advance(conversation: Conversation, turn: AdmittedTurn, reply: Reply) -> None:
+    conversation.head, conversation.continued = turn.id, False
     conversation.calling = bool(reply.calls)
-    conversation.compacted = ticket.may_compact and not reply.calls
+    conversation.compacted = turn.may_compact and not reply.calls
     if reply.usage and not reply.estimated:
-        conversation.size = ticket.size
+        conversation.size = turn.size
         conversation.prompt_tokens, conversation.output_tokens = reply.usage[-1][:2]
 
 
-def _apply_time(scopes: Scopes, cut: Stop | None) -> None:
-    if cut and not scopes.stop and cut.reason in budgets.LIMITS and scopes.apply_stop(cut):
-        views.report_end(scopes)
-    _observe_time(scopes)
-
-
 def _observe_time(scopes: Scopes) -> None:
-    """In observe mode nothing is cut, so a turn that would have been is noticed as it ends."""
-    if not scopes.repo.settings.enforcing and scopes.repo.limits(scopes.run).cut_in_flight:
-        time = budgets.tightest(scopes.usages(), "time")
-        if time and not time.left:
-            scopes.apply_stop(time.stop())
-
-
-def _save(
-    scopes: Scopes, conversation: Conversation, ticket: AdmittedTurn, accounts: list[Counters], stop: Stop | None
-) -> Settlement:
-    scopes.repo.save_conversation(conversation)
-    scopes.save()
-    if ticket.window:
-        scopes.repo.save_window(ticket.window, accounts[-1])
-    return Settlement(stop, views.run_status(scopes))
+    """Record a turn that would have been cut, as it ends. Observe mode cuts nothing."""
+    limits = scopes.repo.limits(scopes.run)
+    if not limits.enforcing and limits.cut_in_flight and (time := tightest(scopes.usages(), "time")) and not time.left:
+        scopes.apply_stop(time.stop())

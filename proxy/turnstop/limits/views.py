@@ -6,8 +6,9 @@ from msgspec.structs import asdict
 
 from turnstop.events import RunEndEvent
 from turnstop.limits import messages
-from turnstop.limits.budgets import usage as budgets
 from turnstop.limits.budgets.scopes import Scopes, open_session
+from turnstop.limits.budgets.usage import LIMITS, LimitUsage, measure, used
+from turnstop.limits.budgets.windows import current_windows
 from turnstop.limits.state.records import NANO, Counters, Run, Stop
 from turnstop.limits.state.repository import Repository
 from turnstop.settings.schema import RunLimits
@@ -18,16 +19,16 @@ _EXAMINED_AT_ONCE = 250
 
 
 class RunStatus(NamedTuple):
-    """A live run's limits, for the gauges."""
+    """A live run's limits, for the metrics."""
 
     run: str
     live: bool
-    usages: list[budgets.LimitUsage]
+    usages: list[LimitUsage]
 
 
 def stop_of(scopes: Scopes) -> Stop | None:
     """A stop of the session, or of everything, does not change how a run that had already ended did so."""
-    return scopes.run.account.stop or (None if scopes.run.closed or scopes.idle else scopes.stop)
+    return scopes.run.counters.stop or (None if scopes.run.closed or scopes.idle else scopes.stop)
 
 
 def state(scopes: Scopes) -> str:
@@ -36,7 +37,7 @@ def state(scopes: Scopes) -> str:
 
 def _cost(run: Run) -> float | None:
     """Unknown, not free, when no turn had a price."""
-    return None if run.unpriced_turns and not run.account.cost else run.account.cost / NANO
+    return None if run.unpriced_turns and not run.counters.cost else run.counters.cost / NANO
 
 
 def _summary(scopes: Scopes) -> View:
@@ -45,9 +46,9 @@ def _summary(scopes: Scopes) -> View:
         "session": run.session or None,
         "state": state(scopes),
         "stop_reason": stop and stop.reason,
-        "would_stop": run.account.would_stop,
-        "turns": run.account.turns,
-        "estimated_turns": run.account.estimated_turns,
+        "would_stop": run.counters.would_stop,
+        "turns": run.counters.turns,
+        "estimated_turns": run.counters.estimated_turns,
         "tool_calls": run.tool_calls,
         "steers": run.steers,
         "tokens": asdict(run.tokens),
@@ -57,14 +58,14 @@ def _summary(scopes: Scopes) -> View:
     }
 
 
-def _used(account: Counters, now: float, keys: list[str]) -> View:
+def _used(counters: Counters, now: float, keys: list[str]) -> View:
     """Against each limit, since the last resume."""
-    amounts = {key: budgets.used(account, budgets.LIMITS[key][1], now) for key in keys}
-    return {key: used / NANO if budgets.LIMITS[key][1] == "cost" else round(used, 3) for key, used in amounts.items()}
+    amounts = {key: used(counters, LIMITS[key][1], now) for key in keys}
+    return {key: amount / NANO if LIMITS[key][1] == "cost" else round(amount, 3) for key, amount in amounts.items()}
 
 
 def _keys(scope: str) -> list[str]:
-    return [key for key, (own, _) in budgets.LIMITS.items() if own == scope]
+    return [key for key, (own, _) in LIMITS.items() if own == scope]
 
 
 def run_view(scopes: Scopes) -> View:
@@ -75,16 +76,20 @@ def run_view(scopes: Scopes) -> View:
         **summary,
         "unpriced_turns": run.unpriced_turns,
         "answered": run.answered,
-        "one_shot": run.lone,
+        "one_shot": run.one_shot,
         "started_at": run.started_at or run.created_at,
         "stop_message": stop and messages.stop_message(stop, run.id, run.session),
         "limits": {key: getattr(limits, key) for key in RunLimits.model_fields},
-        "used": _used(run.account, repo.now if summary["state"] == "open" else run.last_at, _keys("run")),
+        "used": _used(run.counters, repo.now if summary["state"] == "open" else run.last_at, _keys("run")),
     }
 
 
 def report_end(scopes: Scopes) -> None:
-    scopes.repo.events.append(RunEndEvent(run=scopes.run.id, **_summary(scopes)))
+    """Only if the run has had a turn since its end was last reported. The caller saves the run."""
+    run = scopes.run
+    if run.reported_turns != run.counters.turns:
+        run.reported_turns = run.counters.turns
+        scopes.repo.events.append(RunEndEvent(run=run.id, **_summary(scopes)))
 
 
 def run_status(scopes: Scopes) -> RunStatus:
@@ -119,37 +124,36 @@ def show_session(repo: Repository, session_id: str) -> View | None:
     if not repo.session(session_id):
         return None
     session = open_session(repo, session_id)
-    account, keys = session.account, _keys("session")
-    stop = account.stop or repo.control().stop
+    counters, keys = session.counters, _keys("session")
+    stop = counters.stop or repo.control().stop
     return {
         "id": session.id,
         "state": "stopped" if stop else "open",
         "stop_reason": stop and stop.reason,
         "run": session.run or None,
-        "turns": account.turns,
-        "estimated_turns": account.estimated_turns,
+        "turns": counters.turns,
+        "estimated_turns": counters.estimated_turns,
         "tokens": asdict(session.tokens),
-        "cost_usd": account.cost / NANO,
+        "cost_usd": counters.cost / NANO,
         "started_at": session.started_at,
         "limits": {key: getattr(repo.settings, key) for key in keys},
-        "used": _used(account, repo.now, keys),
+        "used": _used(counters, repo.now, keys),
     }
 
 
-def window_usages(repo: Repository) -> list[budgets.LimitUsage]:
-    key = budgets.window_key(repo.settings, repo.now)
-    return budgets.usages(repo.settings, {"window": repo.window(key)}, repo.now) if key else []
+def window_usages(repo: Repository) -> list[LimitUsage]:
+    return measure(current_windows(repo), repo.now)
 
 
 def report_ended_runs(repo: Repository, run_ids: list[str], *, only_idle: bool) -> list[RunStatus]:
     """Report the end of runs that nothing closed: those idle for an hour, or all of them as the proxy exits."""
-    standings = []
+    statuses = []
     for run in filter(None, map(repo.run, run_ids)):
         scopes = Scopes.around(repo, run)
-        if not (run.closed or run.account.stop) and (scopes.idle or not only_idle or scopes.stop):
+        if not (run.closed or run.counters.stop) and (scopes.idle or not only_idle or scopes.stop):
             run.closed = scopes.idle
             report_end(scopes)
             if run.closed:  # so that no other replica reports it again
                 repo.save_run(run)
-        standings.append(run_status(scopes))
-    return standings
+        statuses.append(run_status(scopes))
+    return statuses

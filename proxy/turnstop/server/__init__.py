@@ -1,1 +1,1 @@
-"""The listeners, and the path of a request: read, identify, admit, forward, meter, settle, report."""
+"""The listeners. Start at handler.py, then turn/pipeline.py."""

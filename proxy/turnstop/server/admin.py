@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import partial
 
 import msgspec
+import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -14,11 +16,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from turnstop.digest import printable
 from turnstop.errors import SetupError, StoreError
 from turnstop.limits import control, views
+from turnstop.limits.state.records import ScopeKind
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.views import View
-from turnstop.server.dates import dated
 from turnstop.server.routing.credentials import is_token
-from turnstop.server.services import Services
+from turnstop.server.runtime.services import Runtime
 from turnstop.settings.load import validate
 from turnstop.settings.schema import RunLimits
 from turnstop.settings.values import ID, ID_RULE
@@ -26,17 +28,17 @@ from turnstop.telemetry.metrics import Metrics
 
 PAGE, LARGEST_PAGE = 100, 1000
 _OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
+_SCOPES: dict[ScopeKind, str] = {"run": "/runs/{run}", "session": "/sessions/{session}", "all": ""}
 _RUN_ID = re.compile(f"{ID.pattern}(:{ID.pattern})?")
 _CURSOR = re.compile(rf"[0-9.]{{17}}:{_RUN_ID.pattern}")
 
 
 class Admin:
-    def __init__(self, services: Services, metrics: Metrics, token: str, is_draining: Callable[[], bool]) -> None:
-        self._services = services
-        self._ledger = services.transactions
+    def __init__(self, runtime: Runtime, metrics: Metrics, token: str) -> None:
+        self._runtime = runtime
+        self._transactions = runtime.transactions
         self._metrics = metrics
         self._token = token
-        self._is_draining = is_draining
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._guard])
@@ -48,15 +50,12 @@ class Admin:
                 web.get("/runs", self._list_runs),
                 web.get("/runs/{run}", self._on("run", views.show_run, writes=False)),
                 web.put("/runs/{run}", self._set_limits),
-                web.post("/runs/{run}/stop", self._on("run", control.stop_run)),
-                web.post("/runs/{run}/resume", self._on("run", control.resume_run)),
                 web.get("/sessions/{session}", self._on("session", views.show_session, writes=False)),
-                web.post("/sessions/{session}/stop", self._on("session", control.stop_session)),
-                web.post("/sessions/{session}/resume", self._on("session", control.resume_session)),
-                web.post("/stop", self._on("", lambda repo, _: control.stop_all(repo))),
-                web.post("/resume", self._on("", lambda repo, _: control.resume_all(repo))),
             ]
         )
+        for kind, path in _SCOPES.items():
+            app.router.add_post(f"{path}/stop", self._on(kind, partial(control.stop, kind)))
+            app.router.add_post(f"{path}/resume", self._on(kind, partial(control.resume, kind)))
         return app
 
     @web.middleware
@@ -82,9 +81,9 @@ class Admin:
         return web.Response(text="ok\n")
 
     async def _ready(self, request: web.Request) -> web.Response:
-        if self._is_draining():
+        if self._runtime.closing:
             return web.Response(status=503, text="shutting down\n")
-        if self._services.settings.enforcing and not self._ledger.healthy:
+        if self._runtime.config.settings.enforcing and not self._transactions.healthy:
             return web.Response(status=503, text="the store is out of reach\n")
         return web.Response(text="ready\n")
 
@@ -92,18 +91,18 @@ class Admin:
         window = []
         with contextlib.suppress(StoreError, TimeoutError):  # the other metrics matter most when the store is down
             async with asyncio.timeout(0.5):
-                window = await self._ledger.ask(views.window_usages, writes=False)
+                window = await self._transactions.run(views.window_usages, writes=False)
         return web.Response(body=self._metrics.render(window), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     def _on(self, kind: str, rule: Callable[[Repository, str], View | None], *, writes: bool = True) -> Handler:
         async def handle(request: web.Request) -> web.Response:
-            name = _id(request, kind) if kind else ""
-            view = await self._ledger.ask(lambda repo: rule(repo, name), writes=writes)
+            name = _id(request, kind) if kind != "all" else ""
+            view = await self._transactions.run(lambda repo: rule(repo, name), writes=writes)
             if view is None:
                 return _error(404, f"there is no {kind} {name}")
             if writes:
-                await self._services.watch.review()
-            return _json(dated(view) | ({"mode": self._services.settings.mode} if writes else {}))
+                await self._runtime.in_flight.apply_control_changes()
+            return _json(dated(view) | ({"mode": self._runtime.config.settings.mode} if writes else {}))
 
         return handle
 
@@ -130,10 +129,17 @@ class Admin:
         runs: list[View] = []
         while True:  # in short transactions, so that a long search holds up no turn
             page = partial(views.list_runs, state=state, session=session, cursor=cursor, most=int(limit) - len(runs))
-            found, cursor = await self._ledger.ask(page, writes=False)
+            found, cursor = await self._transactions.run(page, writes=False)
             runs += found
             if cursor is None or len(runs) == int(limit):
                 return _json({"runs": [dated(run) for run in runs], "next": cursor})
+
+
+def dated(view: View) -> View:
+    """The rules count in seconds since 1970. The control API and the report of `exec` give dates."""
+    if "started_at" not in view:
+        return view
+    return view | {"started_at": msgspec.to_builtins(datetime.fromtimestamp(view["started_at"], UTC))}
 
 
 def _id(request: web.Request, kind: str) -> str:
@@ -144,9 +150,7 @@ def _id(request: web.Request, kind: str) -> str:
 
 
 def _json(content: object, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
-    return web.Response(
-        status=status, body=msgspec.json.encode(content), content_type="application/json", headers=headers
-    )
+    return web.Response(status=status, body=orjson.dumps(content), content_type="application/json", headers=headers)
 
 
 def _error(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:

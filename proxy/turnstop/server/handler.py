@@ -1,112 +1,86 @@
-"""The agents' listener: tell what a request is and where it goes, and hand it on."""
+"""The agents' listener. It authenticates a request, and routes it: a turn, a fetch, or one to pass through."""
 
-import time
-
-from aiohttp import ClientResponse, web
+from aiohttp import web
 
 from turnstop.apis import routes
 from turnstop.apis.base import Api
 from turnstop.apis.routes import Purpose, Route
-from turnstop.errors import StoreError
 from turnstop.events import UNMETERED, RefusalEvent, StopEvent
-from turnstop.limits import settle as settlement
+from turnstop.limits.identity.request import read_hints
 from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.server.background import serve_fetch
 from turnstop.server.http.body import send_100_continue
-from turnstop.server.http.client import UpstreamRequest
-from turnstop.server.http.errors import ProxyError, id_headers, limit_error, shutting_down, unavailable
+from turnstop.server.http.errors import ProxyError, limit_error, shutting_down
+from turnstop.server.http.exchange import Exchange
 from turnstop.server.http.headers import ENCODING, forwarded
-from turnstop.server.passthrough import relay_unchanged, response_for
-from turnstop.server.relay import Relay
-from turnstop.server.routing.credentials import Credentials
-from turnstop.server.routing.providers import Providers, marked_providers
+from turnstop.server.routing.providers import marked_providers
 from turnstop.server.routing.url_prefix import UrlPrefix
-from turnstop.server.services import Services
-from turnstop.server.tab import FetchTab, Tab
-from turnstop.server.turn.pipeline import Turn
+from turnstop.server.runtime.services import Runtime
+from turnstop.server.turn.pipeline import serve_turn
+from turnstop.server.turn.state import Turn, UpstreamRequest
+from turnstop.settings.schema import Settings
 
 
-class Gateway:
-    def __init__(self, services: Services, providers: Providers, keys: Credentials) -> None:
-        self.forced = ExplicitIds(services.settings.force_session or "", services.settings.force_run or "")
+class RequestHandler:
+    def __init__(self, runtime: Runtime) -> None:
+        settings = runtime.config.settings
+        self.forced = ExplicitIds(settings.force_session or "", settings.force_run or "")
         self.requests_open = 0
-        self._services = services
-        self._providers = providers
-        self._keys = keys
+        self._runtime = runtime
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        address = UrlPrefix.parse(request.raw_path if request.raw_path.startswith("/") else request.rel_url.raw_path_qs)
-        route = routes.find_route(request.method, address.path)
+        url = UrlPrefix.parse(request.raw_path if request.raw_path.startswith("/") else request.rel_url.raw_path_qs)
+        route = routes.find_route(request.method, url.path)
         self.requests_open += 1
         try:
-            return await self._serve(request, address, route)
-        except ProxyError as rejection:
-            return rejection.response(_spoken_api(request, address, route))
+            with Exchange(request) as http:
+                return await self._serve(http, url, route)
+        except ProxyError as error:
+            return error.response(_error_format(request, url, route))
         finally:
             self.requests_open -= 1
 
-    async def _serve(self, request: web.BaseRequest, address: UrlPrefix, route: Route) -> web.StreamResponse:
-        headers = request.headers
-        self._keys.check(headers, address.query)
-        address.check()
-        names = address.names(headers, self.forced)
-        if self._services.desk.closing:
+    async def _serve(self, http: Exchange, url: UrlPrefix, route: Route) -> web.StreamResponse:
+        runtime, config, request = self._runtime, self._runtime.config, http.request
+        config.credentials.check(request.headers, url.query)
+        url.check()
+        ids = url.ids(request.headers, self.forced)
+        if runtime.closing:
             raise shutting_down()
-        if "websocket" in headers.get("upgrade", "").lower():
+        if "websocket" in request.headers.get("upgrade", "").lower():
             raise ProxyError(426, "websocket", "WebSocket turns cannot be counted; use HTTP")
         if route.purpose is Purpose.UNMETERED:
-            self._judge_unmetered(names, _spoken_api(request, address, route))
-        provider = self._providers.choose(address, route, headers)
-        sent = forwarded(headers, ENCODING if route.purpose is Purpose.TURN else ())
-        query = self._keys.apply(provider.name, route, sent, address.query)
-        outgoing = UpstreamRequest(provider, request.method, address.path, query, sent)
-        if route.purpose is Purpose.TURN and route.api:
-            sent["Accept-Encoding"] = "identity"
-            return await Turn(self._services, request, route.api, outgoing).serve(names)
+            self._check_unmetered(config.settings, ids, _error_format(request, url, route))
+        provider = config.providers.choose(url, route, request.headers)
+        headers = forwarded(request.headers, ENCODING if route.purpose is Purpose.TURN else ())
+        query = config.credentials.apply(provider.name, route, headers, url.query)
+        upstream = UpstreamRequest(provider, request.method, url.path, query, headers)
+        turn = route.api and Turn(config, route.api, ids, read_hints(request.headers), upstream)
+        if turn and route.purpose is Purpose.TURN:
+            headers["Accept-Encoding"] = "identity"
+            return await serve_turn(runtime, turn, http)
         await send_100_continue(request)
-        outgoing.body = request.content if request.body_exists else None
-        if route.purpose is Purpose.FETCH and (pending := await self._pending(route.response_id)):
-            return await self._fetch(request, route, outgoing, pending)
-        reply = await self._services.upstream.send(outgoing, unpack=False)
-        return await relay_unchanged(request, reply, response_for(reply, {}, unpacked=False))
+        if turn and route.purpose is Purpose.FETCH:
+            upstream.body = await request.read() or None
+            if (response := await serve_fetch(runtime, turn, http, route.response_id)) is not None:
+                return response
+        stream = request.content if request.body_exists and not upstream.body else None
+        http.take_head(await runtime.client.send(upstream, config.settings.upstream_retries, stream=stream, raw=True))
+        return await http.relay_rest()
 
-    def _judge_unmetered(self, names: ExplicitIds, api: Api) -> None:
-        settings, run, session = self._services.settings, names.run_id, names.session
+    def _check_unmetered(self, settings: Settings, ids: ExplicitIds, api: Api) -> None:
+        emit, run, session = self._runtime.emit, ids.run_id, ids.session
         if settings.unmetered == "pass":
             return
         if not settings.enforcing:
-            stop = StopEvent(
-                run=run or None, reason=UNMETERED, scope="request", mode="observe", used=None, allowed=None
-            )
-            self._services.emit(stop)
+            emit(StopEvent(run=run or None, reason=UNMETERED, scope="request", mode="observe", used=None, allowed=None))
             return
-        self._services.emit(RefusalEvent(run=run or None, session=session or None, reason=UNMETERED))
+        emit(RefusalEvent(run=run or None, session=session or None, reason=UNMETERED))
         message = "this route generates text that cannot be counted. The setting `unmetered: pass` lets it through."
         raise limit_error(settings, api, UNMETERED, message, run, session)
 
-    async def _pending(self, response_id: str) -> settlement.Pending | None:
-        try:
-            return await self._services.transactions.ask(
-                lambda repo: settlement.pending(repo, response_id), writes=False
-            )
-        except StoreError:
-            if self._services.settings.enforcing:
-                raise unavailable("the store is out of reach, and this response may be uncounted") from None
-            return None
 
-    async def _fetch(
-        self, request: web.BaseRequest, route: Route, outgoing: UpstreamRequest, pending: settlement.Pending
-    ) -> web.StreamResponse:
-        async def send(tab: Tab) -> tuple[ClientResponse, bytes]:
-            return await self._services.upstream.send(outgoing, unpack=True), b""
-
-        tab = FetchTab(self._services, routes.RESPONSES, outgoing, pending.model, time.monotonic(), 0)
-        tab.response_id = route.response_id
-        tab.open(pending.ticket, pending.limits, pending.loops)
-        headers = id_headers(pending.ticket.run, pending.ticket.session)
-        return await Relay(self._services, request, tab, headers).exchange(send)
-
-
-def _spoken_api(request: web.BaseRequest, address: UrlPrefix, route: Route) -> Api:
+def _error_format(request: web.BaseRequest, url: UrlPrefix, route: Route) -> Api:
     """The API in whose shape this client expects an error."""
-    hints = {route.provider, address.prefix.get("p"), *marked_providers(address, request.headers)}
+    hints = {route.provider, url.prefix.get("p"), *marked_providers(url, request.headers)}
     return route.api or next((api for api in (routes.GEMINI, routes.MESSAGES) if api.provider in hints), routes.CHAT)

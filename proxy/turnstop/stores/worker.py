@@ -11,29 +11,41 @@ from msgspec import Struct
 
 from turnstop.stores.base import Store, Transaction
 
+_MAX_BATCH = 64
 
-class Job(Struct, frozen=True):
-    work: Callable[[Transaction], Any] | None  # None sweeps
+
+class Job(Struct):
+    work: Callable[[Transaction], Any] | None  # None once its caller has given up, so that it is skipped
     writes: bool
-    done: Callable[[Any], None]  # called on the event loop, with the result or the exception
+    result: asyncio.Future[Any]  # gets what `work` returned or raised
+    sweeps: bool = False
 
 
 class Worker:
     """Jobs run in order. Those that queued up meanwhile share one transaction, and so one commit or one failure."""
 
-    def __init__(self, store: Store, clock: Callable[[], float]) -> None:
+    def __init__(self, store: Store, clock: Callable[[], float], on_late_result: Callable[[Any], None]) -> None:
         self._store = store
         self._clock = clock
+        self._on_late_result = on_late_result
         self._loop = asyncio.get_running_loop()
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="store", daemon=True)
         self._thread.start()
 
-    def submit(self, job: Job) -> None:
-        if self._store.blocks:
-            self._jobs.put(job)
-        else:
-            self._loop.call_soon(_deliver, [job], self._run([job]))
+    async def run(self, work: Callable[[Transaction], Any], *, writes: bool, sweeps: bool = False) -> Any:
+        """Returns what `work` returned or raised. If this is cancelled, a job that has begun still runs to its end."""
+        job = Job(work, writes, self._loop.create_future(), sweeps)
+        if not self._store.blocks:
+            return self._run([job])[0]
+        self._jobs.put(job)
+        try:
+            return await job.result
+        except asyncio.CancelledError:
+            job.work = None
+            if not job.result.cancelled():
+                self._on_late_result(job.result.result())
+            raise
 
     async def close(self, seconds: float) -> None:
         self._jobs.put(None)
@@ -45,28 +57,31 @@ class Worker:
         self._store.close()
 
     def _serve_batch(self) -> bool:
-        taken = [self._jobs.get()]
-        while len(taken) < 64 and not self._jobs.empty():
-            taken.append(self._jobs.get())
-        batch = [job for job in taken if job]
+        batch = []
+        while job := self._jobs.get():
+            batch += [job] if job.work else []
+            if len(batch) == _MAX_BATCH or self._jobs.empty():
+                break
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(_deliver, batch, self._run(batch))
-        return len(batch) == len(taken)
+            self._loop.call_soon_threadsafe(self._deliver, batch, self._run(batch) if batch else [])
+        return job is not None
 
     def _run(self, batch: list[Job]) -> list[Any]:
-        store, now = self._store, self._clock()
+        store, now, works = self._store, self._clock(), [job.work for job in batch]
         try:
-            if not all(job.work for job in batch):
+            if any(job.sweeps for job in batch):
                 store.sweep(now)
             return store.atomically(
-                lambda transaction: [job.work and transaction.attempt(job.work) for job in batch],
+                lambda transaction: [work and transaction.attempt(work) for work in works],
                 now,
                 writes=any(job.writes for job in batch),
             )
         except Exception as error:
             return [store.error(error)] * len(batch)
 
-
-def _deliver(batch: list[Job], results: list[Any]) -> None:
-    for job, result in zip(batch, results, strict=True):
-        job.done(result)
+    def _deliver(self, batch: list[Job], results: list[Any]) -> None:
+        for job, result in zip(batch, results, strict=True):
+            if not job.result.cancelled():
+                job.result.set_result(result)
+            elif result is not None:
+                self._on_late_result(result)

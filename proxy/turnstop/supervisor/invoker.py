@@ -42,12 +42,12 @@ class Invoker:
     @property
     def environment(self) -> dict[str, str]:
         """The environment without secrets. Checks use it unchanged, so their model calls bypass the proxy."""
-        return without_secrets(os.environ, self._settings, self.proxy.keys)
+        return without_secrets(os.environ, self._settings, self.proxy.config.credentials)
 
     async def require_store(self) -> None:
         """Raise StoreError if the store is unusable, since the proxy would then refuse every turn."""
         if self._settings.enforcing:
-            await self.proxy.transactions.ask(control.changes, writes=False)
+            await self.proxy.runtime.transactions.run(control.version, writes=False)
 
     async def invoke(self, step: Invoke, words: Words, prompt: str, timeout: float) -> Invocation:
         name = next(self._names)
@@ -73,9 +73,9 @@ class Invoker:
         return Invocation(step, words[0], timeout, exit, bool(feeder and feeder.broken), traffic, run)
 
     async def _closed_run(self, run_id: str) -> View:
-        await self.proxy.transactions.idle(_SETTLING_SECONDS)
+        await self.proxy.settled(_SETTLING_SECONDS)
         try:
-            return await self.proxy.transactions.ask(lambda repo: close_run(repo, self.session, run_id))
+            return await self.proxy.runtime.transactions.run(lambda repo: close_run(repo, self.session, run_id))
         except StoreError as error:
             warn(f"the counts of run {run_id} are missing from the report: {error}")
             return empty_run(self._settings, self.session, run_id)

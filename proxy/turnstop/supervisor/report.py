@@ -9,7 +9,7 @@ from typing import Any
 
 from turnstop.apis import lenient_json
 from turnstop.errors import SetupError
-from turnstop.server.dates import dated
+from turnstop.server.admin import dated
 from turnstop.settings.values import show_duration
 from turnstop.supervisor.attempts import Outcome
 from turnstop.supervisor.exits import Exit

@@ -8,7 +8,7 @@ from turnstop.events import Event, RunEndEvent
 from turnstop.limits.budgets.scopes import IDLE_SECONDS
 from turnstop.limits.budgets.usage import LIMITS, LimitUsage
 
-CAPACITY = 5000
+MAX_RUNS = 5000
 NEAREST_SHOWN = 20
 
 Amounts = tuple[tuple[str, float, float], ...]  # each limit with what is used and what is allowed
@@ -34,7 +34,7 @@ class LiveRuns:
         if live:
             amounts = tuple([(usage.key, usage.used, usage.allowed) for usage in usages if usage.scope != "window"])
             self._runs[run] = (self._clock(), amounts)
-        if len(self._runs) > CAPACITY:
+        if len(self._runs) > MAX_RUNS:
             self._runs.popitem(last=False)
 
     def idle(self) -> list[str]:

@@ -13,7 +13,7 @@ from turnstop.limits.budgets.scopes import OPERATOR
 from turnstop.limits.loops.rules import IDENTICAL, STALE
 from turnstop.telemetry.live import LiveRuns
 
-MOST_MODELS = 40
+MAX_MODELS = 40
 OTHER_MODEL = "other"
 TOKEN_KINDS = ("input", "cache_read", "cache_write", "output")
 OUTCOMES = (*get_args(events.Outcome), "estimated")
@@ -86,7 +86,7 @@ class Metrics:
 
     def _model(self, api: str, name: str, served: bool) -> str:
         """Only a model that a provider took on earns a label, so made-up names do not use up the room."""
-        if served and name and len(self._models) < MOST_MODELS:
+        if served and name and len(self._models) < MAX_MODELS:
             self._models.add(name)
         label = name if name in self._models else OTHER_MODEL
         if (api, label) not in self._apis_and_models:

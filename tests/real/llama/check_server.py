@@ -86,8 +86,8 @@ async def test_token_counts_equal_the_servers_own(http, server, api, stream):
     async with proxy_for(server, []) as proxy:
         for _ in range(2):  # The second prompt comes from the server's cache.
             assert "Paris" in await ask(http, proxy, api, stream, cap=16)
-        await proxy.transactions.idle()
-        run = await proxy.transactions.run("check")
+        await proxy.settled()
+        run = await proxy.show_run("check")
 
     theirs, prompts = await counters(http, server), 2 * await prompt_length(http, server)
     evaluated, generated = theirs["prompt_tokens_total"], theirs["tokens_predicted_total"]

@@ -1,10 +1,12 @@
-"""A run with the scopes around it, brought up to date: their stops, their resumes and their ends."""
+"""A run with the scopes around it, and their stops and resumes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from turnstop.events import StopEvent
-from turnstop.limits.budgets import usage as budgets
-from turnstop.limits.state.records import Control, Conversation, Counters, Run, Scope, Session, Stop
+from turnstop.limits.budgets.reservations import expire
+from turnstop.limits.budgets.usage import LimitUsage, Scope, measure
+from turnstop.limits.state.records import Control, Conversation, Counters, Run, Session, Stop
 from turnstop.limits.state.repository import Repository
 
 IDLE_SECONDS = 3600
@@ -18,18 +20,24 @@ def new_run(repo: Repository, run_id: str) -> Run:
 def open_session(repo: Repository, session_id: str) -> Session:
     control = repo.control()
     session = repo.session(session_id) or Session(session_id, repo.now, Counters(wider_resumes=control.resumes))
-    _catch_up(repo, session.account, control.resumes)
+    _bring_up_to_date(repo, session.counters, control.resumes)
     return session
 
 
-def _catch_up(repo: Repository, account: Counters, wider_resumes: int) -> bool:
-    """A wide resume reaches each record when that is next read, so it costs the same however many there are."""
-    if account.holds:
-        budgets.expire_holds(repo, account)
-    behind = account.wider_resumes < wider_resumes
+def reset_allowance(counters: Counters, now: float) -> None:
+    counters.stop = counters.would_stop = None
+    counters.baseline = (counters.turns, counters.tokens, counters.cost)
+    counters.clock_started = now if counters.in_flight else None
+
+
+def _bring_up_to_date(repo: Repository, counters: Counters, wider_resumes: int) -> bool:
+    """Returns whether a wider scope has been resumed. A resume is applied on reading, so it writes one record."""
+    if counters.reservations:
+        expire(repo, counters)
+    behind = counters.wider_resumes < wider_resumes
     if behind:
-        budgets.start_afresh(account, repo.now)
-        account.wider_resumes = wider_resumes
+        reset_allowance(counters, repo.now)
+        counters.wider_resumes = wider_resumes
     return behind
 
 
@@ -39,49 +47,53 @@ class Scopes:
     run: Run
     session: Session
     control: Control
+    windows: Sequence[Scope] = ()  # opened only where a turn is admitted or settled
 
     @classmethod
     def around(cls, repo: Repository, run: Run, session: Session | None = None) -> "Scopes":
         session = session or open_session(repo, run.session)
-        resumes = session.account.resumes + session.account.wider_resumes
+        resumes = session.counters.resumes + session.counters.wider_resumes
         if not run.session:
-            run.account.wider_resumes = resumes
+            run.counters.wider_resumes = resumes
             run.session = session.id
-        elif _catch_up(repo, run.account, resumes):
+        elif _bring_up_to_date(repo, run.counters, resumes):
             run.warned = False
         return cls(repo, run, session, repo.control())
 
-    def accounts(self) -> dict[Scope, Counters]:
-        return {"run": self.run.account, "session": self.session.account}
+    def all(self) -> list[Scope]:
+        """Narrowest first."""
+        run, session, limits = self.run, self.session, self.repo.limits(self.run)
+        own = Scope("run", run.id, run.counters, limits), Scope("session", session.id, session.counters, limits)
+        return [*own, *self.windows]
 
-    def usages(self) -> list[budgets.LimitUsage]:
-        return budgets.usages(self.repo.limits(self.run), self.accounts(), self.repo.now)
+    def usages(self) -> list[LimitUsage]:
+        return measure(self.all(), self.repo.now)
 
     @property
     def stop(self) -> Stop | None:
-        return self.run.account.stop or self.session.account.stop or self.control.stop
+        return self.run.counters.stop or self.session.counters.stop or self.control.stop
 
     @property
     def idle(self) -> bool:
-        return self.repo.now - self.run.last_at >= IDLE_SECONDS and not self.run.account.in_flight
+        return self.repo.now - self.run.last_at >= IDLE_SECONDS and not self.run.counters.in_flight
 
     @property
     def loops_owner(self) -> str:
         """Changes with each new run and each resume, both of which clear what the loop rules remember."""
-        return f"{self.run.id}/{self.run.account.resumes + self.run.account.wider_resumes}"
+        return f"{self.run.id}/{self.run.counters.resumes + self.run.counters.wider_resumes}"
 
     def apply_stop(self, stop: Stop) -> bool:
-        """Returns whether this is a new stop. In observe mode it is only written down."""
+        """Returns whether this is a new stop. In observe mode a stop is only recorded."""
         if self.repo.settings.enforcing:
-            account = self.accounts()[stop.scope]
-            if account.stop:
+            counters = self.run.counters if stop.scope == "run" else self.session.counters
+            if counters.stop:
                 return False
-            account.stop = stop
+            counters.stop = stop
             self.run.closed = False
             report_stop(self.repo, stop, self.run.id, self.session.id)
             return True
-        if not self.run.account.would_stop:
-            self.run.account.would_stop = stop.reason
+        if not self.run.counters.would_stop:
+            self.run.counters.would_stop = stop.reason
             report_stop(self.repo, stop, self.run.id, self.session.id)
         return False
 
@@ -95,23 +107,18 @@ class Scopes:
         self.repo.save_run(self.run)
         if self.session.id:
             self.repo.save_session(self.session, self.run)
+        for window in self.windows:
+            self.repo.save_window(window.id, window.counters, window.limits.window)
 
 
 def report_stop(repo: Repository, stop: Stop, run: str | None, session: str | None) -> None:
-    repo.events.append(
-        StopEvent(
-            run=run,
-            session=session or None,
-            reason=stop.reason,
-            scope=stop.scope,
-            mode=repo.settings.mode,
-            used=stop.used,
-            allowed=stop.allowed,
-        )
-    )
+    amounts = {"used": stop.used, "allowed": stop.allowed}
+    mode, session = repo.settings.mode, session or None
+    repo.events.append(StopEvent(run=run, session=session, reason=stop.reason, scope=stop.scope, mode=mode, **amounts))
 
 
 def alert_turns_in_flight(repo: Repository) -> None:
+    """Make every proxy work out again when its turns in flight are to be cut."""
     control = repo.control()
-    control.changes += 1
+    control.version += 1
     repo.save_control(control)

@@ -53,14 +53,18 @@ class RequestOrigin(Struct, frozen=True):
 
 def _is_retry(known: Conversation, summary: RequestSummary) -> bool:
     """True for a retry. A repeated user message is not a retry if the history has grown by two or more items."""
-    has_grown = not known.claimed and summary.depth >= known.depth + 2
-    return known.asked == summary.asked and not has_grown and (summary.has_history or not known.had_history)
+    has_grown = not known.continued and summary.depth >= known.depth + 2
+    return (
+        known.last_request_hash == summary.last_request_hash
+        and not has_grown
+        and (summary.has_history or not known.had_history)
+    )
 
 
 def is_new_prompt(current: Scopes, origin: RequestOrigin) -> bool:
     """Whether this request starts a new run in place of the current one."""
     run, summary, known = current.run, origin.summary, origin.known
-    stop = run.account.stop
+    stop = run.counters.stop
     if origin.sub_agent or origin.compacts or (stop and stop.reason == OPERATOR) or (known and known.side):
         return False
     if origin.hints.prompt and run.prompt_mark:
@@ -68,7 +72,7 @@ def is_new_prompt(current: Scopes, origin: RequestOrigin) -> bool:
     if not summary.has_new_text or origin.retries:
         return False
     gap = current.repo.settings.prompt_gap
-    idle = 0 if run.account.in_flight else current.repo.now - run.worked_at
+    idle = 0 if run.counters.in_flight else current.repo.now - run.worked_at
     paused = gap is not None and idle >= gap
     if not summary.prompt.has_tools and not origin.side:
         # An agent that writes its actions as text sends each result as user text, however long the action takes.
@@ -82,10 +86,10 @@ def is_new_prompt(current: Scopes, origin: RequestOrigin) -> bool:
         return False
     if known:
         return True
-    if stop and summary.opening == run.opening:
+    if stop and summary.first_prompt_hash == run.first_prompt_hash:
         return False  # the same agent, started again
     main = current.repo.conversation(run.main)
-    return idle >= _SPAWN_SECONDS or not (main and main.calling and not main.claimed)
+    return idle >= _SPAWN_SECONDS or not (main and main.calling and not main.continued)
 
 
 def begin_turn(run: Run, conversation: Conversation) -> None:
@@ -104,8 +108,8 @@ def end_turn(run: Run, conversation: Conversation, admitted: AdmittedTurn, reply
         if answered:
             run.sub_agents.remove(conversation.id)
     elif conversation.id == run.main:
-        one_shot = run.lone and run.account.turns == 1
+        one_shot = run.one_shot and run.counters.turns == 1
         run.answered = answered if conversation.has_tools else one_shot
-    closes = run.answered and not (run.named or run.closed or run.sub_agents or run.account.stop)
+    closes = run.answered and not (run.named or run.closed or run.sub_agents or run.counters.stop)
     run.closed |= closes
     return closes

@@ -38,26 +38,28 @@ def _request_key(first_prompt: str, context: str, depth: int) -> str:
     return f"{first_prompt}:{context}:{depth}"
 
 
-def keys_sought(summary: RequestSummary) -> list[str]:
+def keys_to_look_up(summary: RequestSummary) -> list[str]:
     if summary.prompt.continues:
         return [digest(summary.prompt.continues)]
-    return [key for fingerprint in summary.fingerprints for key in _keys(fingerprint, summary.opening) if key]
+    return [key for fingerprint in summary.fingerprints for key in _keys(fingerprint, summary.first_prompt_hash) if key]
 
 
-def keys_filed(turn: AdmittedTurn, reply: Reply) -> tuple[ReplyRef, dict[str, int]]:
+def keys_to_index(turn: AdmittedTurn, reply: Reply) -> tuple[ReplyRef, dict[str, int]]:
     """A reference to the reply, and its index keys, each with the number of references that the key keeps."""
-    ref = ReplyRef(turn.conversation, turn.turn, 0, "", turn.opening, turn.context, turn.depth)
+    ref = ReplyRef(turn.conversation, turn.id, 0, "", turn.first_prompt_hash, turn.context, turn.depth)
     keys = {digest(name): 1 for name in (reply.id, turn.provider_conversation) if name}
     if fingerprint := fingerprint_of(reply.text, [call for call in reply.calls if not call.alternative]):
         ref.content = fingerprint.content
-        keys |= zip(_keys(fingerprint, turn.opening), (MAX_ANY_PROMPT, MAX_SAME_PROMPT, MAX_ANY_PROMPT), strict=True)
+        keys |= zip(
+            _keys(fingerprint, turn.first_prompt_hash), (MAX_ANY_PROMPT, MAX_SAME_PROMPT, MAX_ANY_PROMPT), strict=True
+        )
         if not reply.calls:
-            keys[_request_key(turn.opening, turn.context, turn.depth)] = MAX_SAME_REQUEST
+            keys[_request_key(turn.first_prompt_hash, turn.context, turn.depth)] = MAX_SAME_REQUEST
     keys.pop("", None)
     return ref, keys
 
 
-def file(repo: Repository, ref: ReplyRef, keys: dict[str, int]) -> None:
+def add(repo: Repository, ref: ReplyRef, keys: dict[str, int]) -> None:
     ref.at = repo.now
     for key, limit in keys.items():
         others = [other for other in repo.links(key) if other.conversation != ref.conversation]
@@ -71,7 +73,7 @@ def find(repo: Repository, summary: RequestSummary, fits: Callable[[Conversation
     if summary.prompt.continues:
         return _best(repo, repo.links(digest(summary.prompt.continues)), in_scope)
     for fingerprint in summary.fingerprints:
-        if found := _find_reply(repo, fingerprint, summary.opening, in_scope):
+        if found := _find_reply(repo, fingerprint, summary.first_prompt_hash, in_scope):
             # If only an older reply matches, the newer one was unrecognisable, and the conversation still moved on.
             return found if fingerprint is summary.fingerprints[0] else found._replace(at_head=True)
     return _find_edited(repo, summary, in_scope) if summary.fingerprints and not summary.results else None
@@ -79,7 +81,7 @@ def find(repo: Repository, summary: RequestSummary, fits: Callable[[Conversation
 
 def _find_edited(repo: Repository, summary: RequestSummary, fits: _Accept) -> Found | None:
     fingerprint = summary.fingerprints[0]
-    same_request = repo.links(_request_key(summary.opening, fingerprint.context, fingerprint.depth))
+    same_request = repo.links(_request_key(summary.first_prompt_hash, fingerprint.context, fingerprint.depth))
     recent = [ref for ref in same_request if repo.now - ref.at < _EDITS_FOLLOWED_SECONDS]
     return _best(repo, recent, lambda found: found.at_head and not found.conversation.in_flight and fits(found))
 
@@ -92,11 +94,14 @@ def _find_reply(repo: Repository, fingerprint: ReplyFingerprint, first_prompt: s
 
     def at_head_by_prompt(found: Found) -> bool:
         """A short reply could be a few-shot example, so it matches only a conversation seen from its start."""
-        return at_head(found) and (fingerprint.distinctive or not found.conversation.adopted)
+        return at_head(found) and (fingerprint.distinctive or not found.conversation.joined_midway)
 
     def searches() -> Iterator[tuple[list[ReplyRef], _Accept]]:
         by_id = repo.links(id_key) if id_key else []
-        yield [ref for ref in by_id if (ref.content, ref.opening) == (fingerprint.content, first_prompt)], fits
+        yield (
+            [ref for ref in by_id if (ref.content, ref.first_prompt_hash) == (fingerprint.content, first_prompt)],
+            fits,
+        )
         same_prompt = repo.links(prompt_key)
         same_context = [ref for ref in same_prompt if ref.context == fingerprint.context]
         yield [ref for ref in same_context if ref.depth == fingerprint.depth], fits
@@ -123,7 +128,7 @@ def _best(repo: Repository, refs: Sequence[ReplyRef], accept: _Accept) -> Found 
         found = Found(conversation, conversation.head == ref.turn)
         if not accept(found):
             continue
-        if found.at_head and not conversation.claimed:
+        if found.at_head and not conversation.continued:
             return found
         if fallback is None or (found.at_head, ref in recent) >= (fallback.at_head, True):
             fallback = found

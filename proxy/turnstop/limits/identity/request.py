@@ -70,7 +70,7 @@ def fingerprint_of(text: str, calls: Sequence[ToolCall]) -> ReplyFingerprint | N
     return ReplyFingerprint(digest(compact), "", len(compact) >= _DISTINCTIVE_TEXT) if compact else None
 
 
-def spoken(entry: HistoryItem) -> list[str]:
+def typed_text(entry: HistoryItem) -> list[str]:
     """User text that a person may have typed."""
     if entry.role != "user":
         return []
@@ -92,12 +92,12 @@ class RequestSummary:
         self.fingerprints = _fingerprints(entries, self.tail_start)
 
         head = entries[: next((at for at in range(self.depth) if entries[at].role == "model"), self.depth)]
-        self.opening = digest(*(text for entry in head for text in spoken(entry)))
+        self.first_prompt_hash = digest(*(text for entry in head for text in typed_text(entry)))
         instructions = (text for entry in head if entry.role == "system" for text in entry.texts)
         self._instructions = (prompt.system, tuple(instructions))
 
         last_results = max((at for at, entry in enumerate(tail) if entry.results), default=0)
-        typed = [text for entry in tail[last_results:] for text in spoken(entry)]
+        typed = [text for entry in tail[last_results:] for text in typed_text(entry)]
         newest = typed[-1][: 4 * _SAMPLE] if typed else ""
         self.compaction = prompt.compaction or (bool(typed) and any(mark in newest for mark in clients.COMPACTIONS))
         self.has_new_text = bool(typed) and not self.compaction and not any(mark in newest for mark in clients.NOTICES)
@@ -105,17 +105,19 @@ class RequestSummary:
             self.has_new_text = any(entry.role == "user" and not any(entry.texts) for entry in tail)
         reply = (self.fingerprints[0].content, self.fingerprints[0].call_id) if self.fingerprints else ()
         # A retry has the same digest, even if the client has removed its system messages.
-        self.asked = digest(*reply, prompt.continues, str(len(self.results)), *typed)
+        self.last_request_hash = digest(*reply, prompt.continues, str(len(self.results)), *typed)
 
     def reports_error(self) -> bool:
         """Whether the newest results, or user text sent in place of a result, report an error."""
         tail = self.prompt.entries[self.tail_start :]
-        return any(map(is_error, [*self.results, *(ToolResult("", text) for entry in tail for text in spoken(entry))]))
+        return any(
+            map(is_error, [*self.results, *(ToolResult("", text) for entry in tail for text in typed_text(entry))])
+        )
 
     def setup(self) -> str:
         """A digest of the first prompt and the system prompt."""
         system_field, among_entries = self._instructions
-        return digest(self.opening, system_field.decode("latin-1"), *among_entries)
+        return digest(self.first_prompt_hash, system_field.decode("latin-1"), *among_entries)
 
 
 def _start_of(entries: Sequence[HistoryItem], end: int, *, model: bool) -> int:
@@ -130,7 +132,7 @@ def _context(entries: Sequence[HistoryItem], end: int) -> str:
         entry = entries[at]
         if entry.role == "model":
             break
-        if texts := [result.text for result in entry.results] or spoken(entry):
+        if texts := [result.text for result in entry.results] or typed_text(entry):
             return digest(texts[-1][:_SAMPLE], texts[-1][-_SAMPLE:])
     return ""
 

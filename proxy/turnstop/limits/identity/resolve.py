@@ -29,7 +29,7 @@ class Identity(Struct, frozen=True):
     scopes: Scopes
     conversation: Conversation
     fresh: bool  # the store has no earlier turn of this conversation
-    opener_key: str  # the index key by which a request with the same first prompt finds this conversation
+    first_prompt_key: str  # the index key by which a request with the same first prompt finds this conversation
     compacts: bool
     may_compact: bool  # a text reply is a summary, and does not end the run
 
@@ -37,7 +37,7 @@ class Identity(Struct, frozen=True):
 def identify(repo: Repository, ids: ExplicitIds, hints: ClientHints, summary: RequestSummary, unique: str) -> Identity:
     """Find or create the request's session, run and conversation. New ones take their ids from `unique`."""
     new_session = f"s-{unique}"
-    keys = reply_index.keys_sought(summary)
+    keys = reply_index.keys_to_look_up(summary)
     repo.prefetch(run=ids.run_id, session=ids.session or hints.session or new_session, links=keys)
     named = repo.run(ids.run_id)
     session_id = (named and named.session) or ids.session or _hinted_session(repo, hints)
@@ -46,13 +46,13 @@ def identify(repo: Repository, ids: ExplicitIds, hints: ClientHints, summary: Re
     def fits(conversation: Conversation) -> bool:
         return not scope or scope == (conversation.run if ids.run else conversation.session)
 
-    opener_key = digest(scope, summary.opening, str(summary.prompt.has_tools)) if scope else ""
+    first_prompt_key = digest(scope, summary.first_prompt_hash, str(summary.prompt.has_tools)) if scope else ""
     if hints.sub_agent:
         known = repo.conversation(hints.sub_agent)
         found = Found(known, True) if known else None
     else:
         found = reply_index.find(repo, summary, lambda conversation: fits(conversation) and not conversation.marked)
-        found = found or _by_first_prompt(repo, opener_key, summary, named=bool(ids.run))
+        found = found or _by_first_prompt(repo, first_prompt_key, summary, named=bool(ids.run))
     if found:
         repo.prefetch(run=found.conversation.run, session=found.conversation.session)
     session = open_session(repo, session_id or (found and found.conversation.session) or new_session)
@@ -68,13 +68,13 @@ def identify(repo: Repository, ids: ExplicitIds, hints: ClientHints, summary: Re
     conversation, fresh = _conversation(found, origin, scopes.run, hints.sub_agent or f"c-{unique}")
     _join_run(scopes, conversation, origin)
     may_compact = origin.may_compact and (origin.compacts or scopes is current)
-    opener_key = opener_key if fresh and not hints.sub_agent else ""
-    return Identity(scopes, conversation, fresh, opener_key, origin.compacts, may_compact)
+    first_prompt_key = first_prompt_key if fresh and not hints.sub_agent else ""
+    return Identity(scopes, conversation, fresh, first_prompt_key, origin.compacts, may_compact)
 
 
-def remember_opening(repo: Repository, identity: Identity, summary: RequestSummary) -> None:
-    if identity.opener_key:
-        repo.save_links(identity.opener_key, [ReplyRef(identity.conversation.id, content=summary.setup())])
+def index_first_prompt(repo: Repository, identity: Identity, summary: RequestSummary) -> None:
+    if identity.first_prompt_key:
+        repo.save_links(identity.first_prompt_key, [ReplyRef(identity.conversation.id, content=summary.setup())])
 
 
 def _hinted_session(repo: Repository, hints: ClientHints) -> str:
@@ -83,15 +83,15 @@ def _hinted_session(repo: Repository, hints: ClientHints) -> str:
     return parent.session if parent else hints.session
 
 
-def _by_first_prompt(repo: Repository, opener_key: str, summary: RequestSummary, named: bool) -> Found | None:
+def _by_first_prompt(repo: Repository, first_prompt_key: str, summary: RequestSummary, named: bool) -> Found | None:
     """The idle conversation of this session or run with the same first prompt, if the request can continue it."""
-    refs = repo.links(opener_key) if opener_key else []
+    refs = repo.links(first_prompt_key) if first_prompt_key else []
     conversation = repo.conversation(refs[0].conversation) if refs else None
     if not conversation or conversation.in_flight:
         return None
     if summary.has_history:
         # With no tools, a history that does not grow is a set of few-shot examples.
-        retries = conversation.claimed and conversation.asked == summary.asked
+        retries = conversation.continued and conversation.last_request_hash == summary.last_request_hash
         follows = named or summary.prompt.has_tools or summary.depth > conversation.depth or retries
     else:
         follows = (named or not conversation.head) and not conversation.had_history
@@ -110,7 +110,7 @@ def _current_run(repo: Repository, session: Session, found: Found | None, ids: E
     else:
         own = repo.run(found.conversation.run) if found else None
         own = own if own and own.session == session.id and not own.named else None
-        run = own if own and own.lone else repo.run(session.run) or own
+        run = own if own and own.one_shot else repo.run(session.run) or own
     return Scopes.around(repo, run, session) if run else None
 
 
@@ -120,7 +120,7 @@ def _unnamed_run(
     if origin.sub_agent and origin.known and not origin.brings_new_task(current.run if current else None):
         # A sub-agent of a stopped run stays in that run, so that it gets no fresh budget from the next one.
         own = repo.run(origin.known.run)
-        if own and own.session == session.id and (earlier := Scopes.around(repo, own, session)).run.account.stop:
+        if own and own.session == session.id and (earlier := Scopes.around(repo, own, session)).run.counters.stop:
             return earlier
     if origin.one_shot:
         if current and views.state(current) == "open":
@@ -131,8 +131,8 @@ def _unnamed_run(
         current.run.closed = True
         repo.save_run(current.run)
         views.report_end(current)
-    one_shot = not origin.summary.prompt.has_tools and (origin.one_shot or bool(current and current.run.lone))
-    run = replace(new_run(repo, run_id), lone=one_shot, opening=origin.summary.opening)
+    one_shot = not origin.summary.prompt.has_tools and (origin.one_shot or bool(current and current.run.one_shot))
+    run = replace(new_run(repo, run_id), one_shot=one_shot, first_prompt_hash=origin.summary.first_prompt_hash)
     if not one_shot:
         session.run = run.id
     return Scopes.around(repo, run, session)
@@ -140,12 +140,14 @@ def _unnamed_run(
 
 def _conversation(found: Found | None, origin: RequestOrigin, run: Run, new_id: str) -> tuple[Conversation, bool]:
     summary, marked = origin.summary, bool(origin.hints.sub_agent)
-    side = origin.side or (origin.one_shot and not run.lone and not run.named)
+    side = origin.side or (origin.one_shot and not run.one_shot and not run.named)
     if not found or side:
         sub_agent = marked or (bool(run.main) and not side)
-        return Conversation(new_id, marked=marked, sub_agent=sub_agent, side=side, adopted=summary.has_history), True
+        return Conversation(
+            new_id, marked=marked, sub_agent=sub_agent, side=side, joined_midway=summary.has_history
+        ), True
     known = found.conversation
-    awaits_results = known.calling and not known.claimed
+    awaits_results = known.calling and not known.continued
     if origin.retries and not found.at_head:
         known.loops.awaited = []  # the client discarded the newest reply; these results answer the one before
     if marked or not (known.in_flight or (awaits_results and not found.at_head and not origin.retries)):

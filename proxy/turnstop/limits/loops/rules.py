@@ -20,7 +20,7 @@ MAX_AWAITED = 128
 
 
 class LoopDecision(Struct, frozen=True):
-    memory: LoopState
+    state: LoopState
     steers: Sequence[Steer] = ()
     stop: Stop | None = None
 

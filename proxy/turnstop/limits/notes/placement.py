@@ -1,80 +1,116 @@
-"""Where notes go. A note is filed under the tool call that it follows, and goes back there in every later request.
+"""Where notes go. A note follows one history item, and goes back there in every later request.
 
-A note that moved or vanished would cost the prompt cache, and newer Claude models would reject the history.
+A note that moved or vanished would cost the prompt cache, and newer Claude models would reject the history. An item's
+anchor is `NAME.N`: a digest of what it holds, and its number among the items of that name. A note's position is
+stored too, so that a long history is decoded only around it.
 """
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain, takewhile
 
 from turnstop.digest import digest
-from turnstop.limits.identity.request import RequestSummary, spoken
+from turnstop.limits.identity.request import RequestSummary, typed_text
 from turnstop.limits.loops.signatures import result_digest, signature
 from turnstop.limits.state.records import Conversation
 from turnstop.limits.state.repository import Repository
-from turnstop.model import ToolCall
+from turnstop.model import HistoryItem
 
-_KEPT_WHEN_ABSENT = 64
+_MAX_ABSENT = 64
+_MAX_RESULTS = 256  # to one reply
+_MAX_POSITIONS = 64  # for one first prompt
+_ITEMS_COUNTED = 32  # a name that repeats does so within a loop, and so among the newest items
 
 
-def anchors(summary: RequestSummary) -> dict[int, str]:
-    """For each history entry that a note may follow, a name that it will have in later requests too."""
+def _reply_before(summary: RequestSummary, at: int) -> list[HistoryItem]:
+    """The model's items that the item at this position answers, newest first."""
+    items = summary.prompt.entries
+    end = next((end for end in range(at - 1, -1, -1)[:_MAX_RESULTS] if items[end].role == "model"), -1)
+    return list(takewhile(lambda item: item.role == "model", (items[index] for index in range(end, -1, -1))))
+
+
+def _names(summary: RequestSummary, at: int) -> list[str]:
+    """An item's name, then the one that it had if its call was kept by the provider. Empty if no note may follow."""
+    item = summary.prompt.entries[at] if 0 <= at < summary.depth else None
+    if not item or item.role == "model" or item.forbids_note:
+        return []
+    reply = _reply_before(summary, at)
+    if reply and reply[0].forbids_note:
+        return []
+    if not item.results:
+        return [digest(summary.first_prompt_hash, summary.prompt.continues, said) for said in typed_text(item)[:1]]
+    result = item.results[-1]
+    own = result.call_id or digest(summary.first_prompt_hash, result_digest(result))
+    calls = [call for each in reply for call in reversed(each.calls) if call.id == result.call_id]
+    return [*(digest(own, signature(call)) for call in calls[:1]), digest(own, "")]
+
+
+def anchors(summary: RequestSummary, start: int = 0, end: int | None = None) -> dict[int, str]:
+    """By position, for the items that a note may follow."""
     found: dict[int, str] = {}
     seen: Counter[str] = Counter()
-    calls: dict[str, ToolCall] = {}
-    forbids_note = False
-    for at, entry in enumerate(summary.prompt.entries):
-        if entry.role == "model":
-            calls |= {call.id: call for call in entry.calls}
-            forbids_note = entry.forbids_note
-            continue
-        if entry.results:
-            result = entry.results[-1]
-            call = calls.get(result.call_id)
-            own = result.call_id or digest(summary.opening, result_digest(result))
-            name = digest(own, signature(call) if call else "")
-        elif said := spoken(entry):
-            name = digest(summary.opening, summary.prompt.continues, said[0])
-        else:
-            continue
-        seen[name] += 1  # some servers use one call id over and over
-        if not (forbids_note or entry.forbids_note):
+    for at in range(max(0, start), summary.depth if end is None else end):
+        for name in _names(summary, at)[:1]:
+            seen[name] += 1  # some servers use one call id over and over
             found[at] = f"{name}.{seen[name]}"
     return found
 
 
-def newest_place(summary: RequestSummary, places: dict[int, str]) -> str | None:
-    """After the newest tool results; where the request ends in user text alone, after that."""
-    entries = summary.prompt.entries
+def _anchor_at(conversation: Conversation, summary: RequestSummary, at: int) -> str:
+    positions = conversation.note_positions
+    if taken := next((anchor for anchor in positions if positions[anchor] == at), None):
+        return taken
+    anchor = anchors(summary, at - _ITEMS_COUNTED, at + 1)[at]
+    return f"{anchor}@{at}" if anchor in positions and ~positions[anchor] != at else anchor
+
+
+def inherit(repo: Repository, conversation: Conversation, summary: RequestSummary) -> None:
+    """Give a new conversation the notes of the history that it starts with."""
+    positions = repo.note_positions(summary.first_prompt_hash)
+    keys = {f"{name}@{at}": at for at in positions for name in _names(summary, at)[:1]}
+    for key, note in repo.notes(list(keys)).items():
+        anchor = _anchor_at(conversation, summary, keys[key])
+        conversation.notes[anchor], conversation.note_positions[anchor] = note, keys[key]
+    control = repo.control()
+    if control.has_unindexed_notes and control.unindexed_notes_expire is None:
+        control.unindexed_notes_expire = repo.now + repo.note_lifetime
+        repo.save_control(control)
+    if repo.now < (control.unindexed_notes_expire or 0):
+        conversation.notes |= repo.notes(list(anchors(summary).values()))
+
+
+def locate(conversation: Conversation, summary: RequestSummary) -> None:
+    """Bring the positions of a conversation's notes up to date with this request."""
+    if not conversation.notes:
+        return
+    positions = conversation.note_positions = dict(conversation.note_positions)  # a branch shares its origin's
+    if unplaced := conversation.notes.keys() - positions.keys():
+        everywhere = {anchor: at for at, anchor in anchors(summary).items()}
+        positions |= {anchor: everywhere.get(anchor, ~0) for anchor in unplaced}
+    # An absent note can only be back if the history has gained more than the last reply and its results.
+    restored = bool(summary.fingerprints) and summary.fingerprints[0].depth > conversation.depth
+    for anchor, stored in positions.items():
+        last, name = max(stored, ~stored), anchor.partition(".")[0]
+        nearest_first = chain(range(min(last, summary.depth), -1, -1), range(last + 1, summary.depth))
+        tried = nearest_first if stored >= 0 or restored else [last]
+        positions[anchor] = next((at for at in tried if name in _names(summary, at)), ~last)
+    for anchor in [anchor for anchor, at in positions.items() if at < 0][:-_MAX_ABSENT]:
+        del positions[anchor], conversation.notes[anchor]
+
+
+def add(repo: Repository, conversation: Conversation, summary: RequestSummary, new: Sequence[str]) -> bool:
+    """Put notes after the newest tool results, or else after the newest user text. False if there is no such place."""
     tail = range(summary.tail_start, summary.depth)
-    with_results = [at for at in tail if entries[at].results]
-    at = max(with_results or [at for at in tail if at in places], default=None)
-    return None if at is None else places.get(at)
-
-
-def update(
-    repo: Repository, conversation: Conversation, summary: RequestSummary, new: Sequence[str], *, search: bool
-) -> tuple[list[tuple[int, str]], bool]:
-    """Returns every note of this request with the entry that it follows, and whether the new ones found a place.
-
-    `search` looks in the store for the notes of a history that this conversation did not make.
-    """
-    search = search and summary.has_history and repo.control().has_notes
-    if not (new or search or conversation.notes):
-        return [], False
-    places = anchors(summary)
-    if search:
-        conversation.notes |= repo.notes(list(places.values()))
-    anchor = newest_place(summary, places) if new else None
-    if anchor:
-        earlier = conversation.notes.get(anchor, "")  # from an attempt at this same request
-        conversation.notes[anchor] = "\n\n".join(
-            filter(None, [earlier, *(note for note in new if note not in earlier)])
-        )
-        repo.save_note(anchor, conversation.notes[anchor])
-        if not (control := repo.control()).has_notes:
-            control.has_notes = True
-            repo.save_control(control)
-    present = [(at, name) for at, name in places.items() if name in conversation.notes]
-    if len(conversation.notes) > len(present) + _KEPT_WHEN_ABSENT:
-        conversation.notes = {name: conversation.notes[name] for _, name in present}
-    return [(at, conversation.notes[name]) for at, name in present], bool(anchor)
+    with_results = [at for at in tail if summary.prompt.entries[at].results]
+    at = max(with_results or [at for at in tail if _names(summary, at)], default=-1)
+    if not (names := _names(summary, at)):
+        return False
+    anchor = _anchor_at(conversation, summary, at)
+    earlier = conversation.notes.get(anchor, "")  # from an attempt at this same request
+    text = "\n\n".join(filter(None, [earlier, *(note for note in new if note not in earlier)]))
+    conversation.notes[anchor] = text
+    conversation.note_positions = conversation.note_positions | {anchor: at}
+    repo.save_note(f"{names[0]}@{at}", text)
+    others = [other for other in repo.note_positions(summary.first_prompt_hash) if other != at]
+    repo.save_note_positions(summary.first_prompt_hash, [*others, at][-_MAX_POSITIONS:])
+    return True

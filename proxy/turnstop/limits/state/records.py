@@ -2,9 +2,10 @@
 
 Invariants:
 - Nothing here holds a key, a prompt, an argument or a result. Text is kept as a digest.
-- A turn has a Hold in each of its accounts from admission until it is settled, and settling removes it. So a turn
-  whose hold is gone has been settled, and is never counted again.
-- A new field needs a default. Any other change needs a new store format and a migration.
+- A turn is reserved in each of its scopes from admission until it is settled, and settling releases it. So a turn
+  whose reservation is gone has been settled, and is never counted again.
+- A new field needs a default. Any other change needs a new store format and a migration. `field(name=…)` keeps a
+  stored name that differs from the Python one.
 - Times are UTC seconds, and costs are billionths of a dollar, so that sums are exact.
 """
 
@@ -16,7 +17,7 @@ from msgspec import Struct, field
 from turnstop.model import Usage
 
 NANO = 10**9
-Scope = Literal["run", "session", "window", "all"]
+ScopeKind = Literal["run", "session", "window", "all"]
 
 
 class Record(Struct, omit_defaults=True, gc=False):
@@ -48,17 +49,20 @@ class Tokens(Record):
 
 class Stop(Record):
     reason: str
-    scope: Scope = "run"
+    scope: ScopeKind = "run"
     used: float | None = None
     allowed: float | None = None
 
 
 class Reservation(Record, array_like=True):
+    """What is set aside in one scope for one turn in flight, or for a group of one proxy's turns."""
+
     tokens: int
     cost: int
     proxy: str
     at: float
-    expired: bool = False  # its proxy seems dead: the turn has been counted, and nothing is held any more
+    expired: bool = False  # its proxy seems dead, so its turns have been counted and nothing is set aside any more
+    turns: int = 1
 
 
 class Counters(Record):
@@ -68,17 +72,17 @@ class Counters(Record):
     estimated_turns: int = 0
     tokens: int = 0
     cost: int = 0
-    forgiven: tuple[int, int, int] = (0, 0, 0)  # turns, tokens and cost from before the last resume
-    clock: float | None = None
-    holds: dict[str, Reservation] = {}
+    baseline: tuple[int, int, int] = field(default=(0, 0, 0), name="forgiven")  # the three above at the last resume
+    clock_started: float | None = field(default=None, name="clock")
+    reservations: dict[str, Reservation] = field(default_factory=dict, name="holds")
     stop: Stop | None = None
     would_stop: str | None = None
     resumes: int = 0  # of this scope itself
-    wider_resumes: int = 0  # of the scopes around it, as far as it has caught up with them
+    wider_resumes: int = 0  # of the scopes around it, as far as they have been applied to it
 
     @property
     def in_flight(self) -> bool:
-        return any(not hold.expired for hold in self.holds.values())
+        return any(not reservation.expired for reservation in self.reservations.values())
 
 
 class Run(Record):
@@ -88,7 +92,7 @@ class Run(Record):
     worked_at: float  # as `last_at`, but side calls do not count
     started_at: float | None = None  # of its first turn
     session: str = ""  # empty while a run that was given limits in advance waits for its first turn
-    account: Counters = field(default_factory=Counters)
+    counters: Counters = field(default_factory=Counters, name="account")
     tokens: Tokens = field(default_factory=Tokens)
     tool_calls: int = 0
     steers: int = 0
@@ -96,20 +100,21 @@ class Run(Record):
     models: list[str] = []
     limits: dict[str, Any] = {}
     named: bool = False
-    lone: bool = False  # only continuations of its first call join it
-    opening: str = ""
+    one_shot: bool = field(default=False, name="lone")  # only continuations of its first call join it
+    first_prompt_hash: str = field(default="", name="opening")
     prompt_mark: str = ""
     main: str = ""
     sub_agents: list[str] = []  # those still at work
     answered: bool = False
     closed: bool = False
     warned: bool = False
+    reported_turns: int | None = None  # how many it had when its end was last reported
 
 
 class Session(Record):
     id: str
     started_at: float
-    account: Counters = field(default_factory=Counters)
+    counters: Counters = field(default_factory=Counters, name="account")
     tokens: Tokens = field(default_factory=Tokens)
     run: str = ""  # the one that unnamed requests join
 
@@ -140,13 +145,13 @@ class Conversation(Record):
     sub_agent: bool = False
     marked: bool = False  # its client marks it as a sub-agent
     side: bool = False
-    adopted: bool = False  # it came with a history that was not seen being made
+    joined_midway: bool = field(default=False, name="adopted")  # it came with a history that was not seen being made
     head: str = ""  # the turn that gave its newest reply
-    claimed: bool = False  # a request has continued that reply
+    continued: bool = field(default=False, name="claimed")  # a request has continued that reply
     calling: bool = False  # that reply has tool calls
     compacted: bool = False  # that reply may be a summary, after which the history starts anew
     in_flight: str = ""
-    asked: str = ""  # its newest request, to know a retry
+    last_request_hash: str = field(default="", name="asked")  # its newest request, to know a retry
     depth: int = 0
     had_history: bool = False
     size: int = 0  # that request's estimate from its bytes, and the tokens that it really took
@@ -154,7 +159,8 @@ class Conversation(Record):
     output_tokens: int = 0
     loops: LoopState = field(default_factory=LoopState)
     loops_of: str = ""  # the run and resume that `loops` belongs to
-    notes: dict[str, str] = {}
+    notes: dict[str, str] = {}  # by anchor
+    note_positions: dict[str, int] = {}  # by anchor; the complement (~) of the last position while it is absent
 
 
 class ReplyRef(Record, array_like=True):
@@ -164,7 +170,7 @@ class ReplyRef(Record, array_like=True):
     turn: str = ""
     at: float = 0
     content: str = ""
-    opening: str = ""
+    first_prompt_hash: str = field(default="", name="opening")
     context: str = ""
     depth: int = 0
 
@@ -174,19 +180,21 @@ class Control(Record):
 
     stop: Stop | None = None
     resumes: int = 0
-    changes: int = 0  # goes up whenever turns in flight must be looked at again
-    has_notes: bool = False
+    version: int = field(default=0, name="changes")  # goes up whenever turns in flight must be looked at again
+    has_unindexed_notes: bool = field(default=False, name="has_notes")  # release 0.1 stored no positions
+    unindexed_notes_expire: float | None = None
 
 
 class AdmittedTurn(Record, kw_only=True):
-    """An admitted turn: what settling needs to know."""
+    """What settling needs to know."""
 
-    turn: str
+    id: str = field(name="turn")
     run: str
     session: str
     conversation: str
-    window: str = ""
-    opening: str = ""
+    windows: str = field(default="", name="window")  # their keys, with spaces between
+    reservation: Reservation | None = None
+    first_prompt_hash: str = field(default="", name="opening")
     context: str = ""
     depth: int = 0
     size: int = 0
@@ -194,7 +202,7 @@ class AdmittedTurn(Record, kw_only=True):
     provider_conversation: str = ""
     background: bool = False
     may_compact: bool = False  # an answer in text is a summary, and not the end of the run
-    last: Stop | None = None  # set on the turn of a final answer
+    last: Stop | None = None  # the limit that makes this the turn of a final answer
 
 
 class Charge(Record):
@@ -202,11 +210,15 @@ class Charge(Record):
     cost: int | None
     estimated: bool
 
+    @property
+    def dollars(self) -> float | None:
+        return None if self.cost is None else self.cost / NANO
+
 
 class Background(Record):
     """A background response that has been charged an estimate, until someone fetches its usage."""
 
-    ticket: AdmittedTurn
+    turn: AdmittedTurn = field(name="ticket")
     charge: Charge
     model: str
     collected: bool = False

@@ -13,17 +13,18 @@ T = TypeVar("T")
 
 DAY = 86400
 FOR_EVER = 100 * 365 * DAY
-NOTES_KEPT = 90 * DAY
+NOTE_LIFETIME = 90 * DAY
 
 _encode = msgspec.json.Encoder().encode
 _RUN = msgspec.json.Decoder(Run)
 _SESSION = msgspec.json.Decoder(Session)
 _CONVERSATION = msgspec.json.Decoder(Conversation)
-_LINKS = msgspec.json.Decoder(list[ReplyRef])
-_ACCOUNT = msgspec.json.Decoder(Counters)
+_REPLY_REFS = msgspec.json.Decoder(list[ReplyRef])
+_COUNTERS = msgspec.json.Decoder(Counters)
 _CONTROL = msgspec.json.Decoder(Control)
 _BACKGROUND = msgspec.json.Decoder(Background)
 _TEXT = msgspec.json.Decoder(str)
+_POSITIONS = msgspec.json.Decoder(list[int])
 _TURNS = msgspec.json.Decoder(set[str])
 
 
@@ -44,20 +45,21 @@ class Repository:
         self.now = now
         self.events: list[Event] = []
         self._transaction = transaction
-        self._read: dict[str, object] = {}
+        self._loaded: dict[str, object] = {}
         self._retention = min(settings.retention or FOR_EVER, FOR_EVER)
+        self.note_lifetime = max(NOTE_LIFETIME, self._retention)
 
     def _get(self, key: str, decoder: "msgspec.json.Decoder[T]") -> T | None:
-        if key not in self._read:
+        if key not in self._loaded:
             stored = self._transaction.get(key)
-            self._read[key] = None if stored is None else decoder.decode(stored)
-        return self._read[key]  # type: ignore[return-value]
+            self._loaded[key] = None if stored is None else decoder.decode(stored)
+        return self._loaded[key]  # type: ignore[return-value]
 
     def _put(self, key: str, record: object, seconds: float, *, rank: str | None = None, pinned: bool = False) -> None:
-        self._read[key] = record
+        self._loaded[key] = record
         self._transaction.put(key, _encode(record), self.now + seconds, rank=rank, pinned=pinned)
 
-    def _kept(self, in_flight: object) -> float:
+    def _lifetime(self, in_flight: object) -> float:
         """However short the retention, a record outlasts its turns in flight."""
         return self._retention + DAY if in_flight else self._retention
 
@@ -79,8 +81,8 @@ class Repository:
         return self._get(f"run:{run_id}", _RUN) if run_id else None
 
     def save_run(self, run: Run) -> None:
-        account, rank = run.account, f"{run.created_at:017.6f}:{run.id}"
-        self._put(f"run:{run.id}", run, self._kept(account.in_flight), rank=rank, pinned=account.stop is not None)
+        counters, rank = run.counters, f"{run.created_at:017.6f}:{run.id}"
+        self._put(f"run:{run.id}", run, self._lifetime(counters.in_flight), rank=rank, pinned=counters.stop is not None)
 
     def runs(self, before: str | None, most: int) -> list[tuple[str, Run]]:
         """Newest first, each with the cursor that continues after it."""
@@ -90,27 +92,27 @@ class Repository:
         return self._get(f"session:{session_id}", _SESSION) if session_id else None
 
     def save_session(self, session: Session, run: Run | None = None) -> None:
-        account = session.account
-        stopped = bool(account.stop or (run and run.account.stop))
-        self._put(f"session:{session.id}", session, self._kept(account.in_flight), pinned=stopped)
+        counters = session.counters
+        stopped = bool(counters.stop or (run and run.counters.stop))
+        self._put(f"session:{session.id}", session, self._lifetime(counters.in_flight), pinned=stopped)
 
     def conversation(self, conversation_id: str) -> Conversation | None:
         return self._get(f"talk:{conversation_id}", _CONVERSATION) if conversation_id else None
 
     def save_conversation(self, conversation: Conversation) -> None:
-        self._put(f"talk:{conversation.id}", conversation, self._kept(conversation.in_flight))
+        self._put(f"talk:{conversation.id}", conversation, self._lifetime(conversation.in_flight))
 
     def links(self, key: str) -> list[ReplyRef]:
-        return self._get(f"link:{key}", _LINKS) or []
+        return self._get(f"link:{key}", _REPLY_REFS) or []
 
     def save_links(self, key: str, links: list[ReplyRef]) -> None:
         self._put(f"link:{key}", links, self._retention)
 
     def window(self, key: str) -> Counters:
-        return self._get(f"window:{key}", _ACCOUNT) or Counters()
+        return self._get(f"window:{key}", _COUNTERS) or Counters()
 
-    def save_window(self, key: str, account: Counters) -> None:
-        self._put(f"window:{key}", account, min(self.settings.window, FOR_EVER) + DAY, pinned=True)
+    def save_window(self, key: str, counters: Counters, length: float) -> None:
+        self._put(f"window:{key}", counters, min(length, FOR_EVER) + DAY, pinned=True)
 
     def control(self) -> Control:
         return self._get("control", _CONTROL) or Control()
@@ -123,7 +125,22 @@ class Repository:
         return {anchor: note for anchor in anchors if (note := self._get(f"note:{anchor}", _TEXT))}
 
     def save_note(self, anchor: str, note: str) -> None:
-        self._put(f"note:{anchor}", note, max(NOTES_KEPT, self._retention), pinned=True)
+        self._put(f"note:{anchor}", note, self.note_lifetime, pinned=True)
+
+    def note_positions(self, first_prompt_hash: str) -> list[int]:
+        """Where in their histories the conversations with this first prompt have notes."""
+        return self._get(f"noted:{first_prompt_hash}", _POSITIONS) or []
+
+    def save_note_positions(self, first_prompt_hash: str, positions: list[int]) -> None:
+        self._put(f"noted:{first_prompt_hash}", positions, self.note_lifetime, pinned=True)
+
+    def is_in_group(self, turn: str) -> bool:
+        """Whether the turn is unsettled, and reserved only as part of a group."""
+        return bool(self._get(f"grouped:{turn}", _TEXT))
+
+    def save_in_group(self, turn: str, group: str) -> None:
+        """An empty group removes the record."""
+        self._put(f"grouped:{turn}", group, DAY if group else 0)
 
     def background(self, key: str) -> Background | None:
         return self._get(f"background:{key}", _BACKGROUND)
@@ -132,7 +149,7 @@ class Repository:
         self._put(f"background:{key}", background, self._retention)
 
     def lease(self, proxy: str) -> set[str]:
-        """The turns that a proxy has lately said it is serving."""
+        """The keys of the reservations that a proxy has lately said it still needs."""
         return self._get(f"lease:{proxy}", _TURNS) or set()
 
     def save_lease(self, proxy: str, turns: set[str], seconds: float) -> None:

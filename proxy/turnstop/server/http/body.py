@@ -16,11 +16,11 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-# Each unpacks at most the given number of bytes.
-_UNPACKERS: dict[str, Callable[[bytes, int], bytes]] = {
-    "gzip": lambda data, most: gzip.GzipFile(fileobj=io.BytesIO(data)).read(most),
-    "deflate": lambda data, most: zlib.decompressobj().decompress(data, most),
-    "zstd": lambda data, most: zstd.ZstdFile(io.BytesIO(data)).read(most),
+# Each gives at most the given number of bytes.
+_DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
+    "gzip": lambda data, limit: gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit),
+    "deflate": lambda data, limit: zlib.decompressobj().decompress(data, limit),
+    "zstd": lambda data, limit: zstd.ZstdFile(io.BytesIO(data)).read(limit),
 }
 _WITHOUT_A_LIMIT = 2**31
 
@@ -32,32 +32,34 @@ async def send_100_continue(request: web.BaseRequest) -> None:
 
 async def read_body(request: web.BaseRequest, limit: int | None) -> bytes:
     """Not `request.read()`, which would keep the body alive for as long as the reply streams."""
-    most = min(_WITHOUT_A_LIMIT if limit is None else limit, _WITHOUT_A_LIMIT)
-    if (request.content_length or 0) > most:
-        raise _too_large(most)
+    limit = min(_WITHOUT_A_LIMIT if limit is None else limit, _WITHOUT_A_LIMIT)
+    if (request.content_length or 0) > limit:
+        raise _too_large(limit)
     await send_100_continue(request)
     pieces, size = [], 0
     try:
         while piece := await request.content.readany():
             pieces.append(piece)
-            if (size := size + len(piece)) > most:
-                raise _too_large(most)
+            if (size := size + len(piece)) > limit:
+                raise _too_large(limit)
     except (web.RequestPayloadError, ConnectionError):
         raise ProxyError(400, "unreadable", "the request body broke off, or its chunks are malformed") from None
     body = b"".join(pieces)
     encoding = request.headers.get("content-encoding", "identity").strip().lower().removeprefix("x-")
     if encoding in ("identity", ""):
         return body
-    if encoding not in _UNPACKERS:
-        raise ProxyError(400, "unreadable", f"the request's Content-Encoding must be one of: {', '.join(_UNPACKERS)}")
+    if encoding not in _DECOMPRESSORS:
+        raise ProxyError(
+            400, "unreadable", f"the request's Content-Encoding must be one of: {', '.join(_DECOMPRESSORS)}"
+        )
     try:
-        body = _UNPACKERS[encoding](body, most + 1)
+        body = _DECOMPRESSORS[encoding](body, limit + 1)
     except (OSError, EOFError, zlib.error, zstd.ZstdError):
         raise ProxyError(400, "unreadable", f"the request body is not valid {encoding}") from None
-    if len(body) > most:
-        raise _too_large(most)
+    if len(body) > limit:
+        raise _too_large(limit)
     return body
 
 
-def _too_large(most: int) -> ProxyError:
-    return ProxyError(413, "request_too_large", f"the request is larger than {TOO_LARGE} ({most} bytes)")
+def _too_large(limit: int) -> ProxyError:
+    return ProxyError(413, "request_too_large", f"the request is larger than {TOO_LARGE} ({limit} bytes)")

@@ -1,102 +1,98 @@
 """The connection to providers, with every aiohttp default that would harm a proxy turned off."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
-from multidict import CIMultiDict
 
-from turnstop.events import Event, UpstreamErrorEvent
-from turnstop.server.connector import connector
+from turnstop.events import UpstreamErrorEvent
 from turnstop.server.http.errors import ProxyError
-from turnstop.server.routing.providers import Provider
+from turnstop.server.turn.state import UpstreamRequest
+from turnstop.telemetry.dispatch import Sink
 
 HEADER_BYTES = 1 << 20
 _CONNECT_SECONDS = 30
+# When its buffer is full aiohttp stops parsing, and loses the unparsed rest if TLS ends just then. So the buffer is
+# too large to fill, and `Exchange.write` applies back-pressure at the socket.
+_READ_BUFFER_BYTES = 128 << 20
 
 
-class Body(aiohttp.Payload):
-    """A body that can be let go of. aiohttp keeps a request's payload until its reply has ended."""
+class _Body(aiohttp.Payload):
+    """Refers to a request's body without keeping it alive. aiohttp keeps a payload until its reply has ended."""
 
-    _autoclose = True
-
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, request: UpstreamRequest) -> None:
         super().__init__(None)
-        self._size = len(data)
-        self.data = data
-        self.sent = False
+        self._request = request
+
+    @property
+    def size(self) -> int:
+        return len(self._request.body or b"")
+
+    @property
+    def autoclose(self) -> bool:
+        return True
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        self.sent = True
-        await writer.write(self.data)
+        self._request.sent = True
+        await writer.write(self._request.body or b"")
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return self.data.decode(encoding, errors)
+        return (self._request.body or b"").decode(encoding, errors)
 
 
-@dataclass
-class UpstreamRequest:
-    provider: Provider
-    method: str
-    path: str
-    query: str
-    headers: CIMultiDict[str]
-    body: Body | aiohttp.StreamReader | None = None
-    run: str | None = None
-
-
-class Upstream:
-    def __init__(self, retries: int, emit: Callable[[Event], None]) -> None:
-        self._retries = retries
+class UpstreamClient:
+    def __init__(self, emit: Sink) -> None:
         self._emit = emit
         self._session = aiohttp.ClientSession(
-            connector=connector(),
+            connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
             max_field_size=HEADER_BYTES,
+            read_bufsize=_READ_BUFFER_BYTES,
         )
 
-    async def send(self, outgoing: UpstreamRequest, *, unpack: bool) -> aiohttp.ClientResponse:
-        """Raises a Rejection if no answer comes. Tries again only while no byte of one has."""
-        provider, body = outgoing.provider, outgoing.body
-        tries_left = self._retries
+    async def send(
+        self,
+        request: UpstreamRequest,
+        retries: int,
+        run: str = "",
+        *,
+        stream: aiohttp.StreamReader | None = None,
+        raw: bool = False,
+    ) -> aiohttp.ClientResponse:
+        """Raises ProxyError if no answer comes, and tries again only while no byte of one has.
+
+        `stream` is a body that has not been read. `raw` leaves the reply compressed.
+        """
+        provider = request.provider
         while True:
             try:
-                response = await self._session.request(
-                    outgoing.method,
-                    provider.url(outgoing.path, outgoing.query),
-                    headers=outgoing.headers,
-                    data=body,
+                return await self._session.request(
+                    request.method,
+                    provider.url(request.path, request.query),
+                    headers=request.headers,
+                    data=stream if request.body is None else _Body(request),
                     proxy=provider.proxy,
                     allow_redirects=False,
-                    auto_decompress=unpack,
+                    auto_decompress=not raw,
                 )
             except (aiohttp.ClientError, OSError, ValueError) as error:
                 connected = not isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+                name = provider.name
                 self._emit(
-                    UpstreamErrorEvent(
-                        run=outgoing.run, provider=provider.name, kind="disconnect" if connected else "connect"
-                    )
+                    UpstreamErrorEvent(run=run or None, provider=name, kind="disconnect" if connected else "connect")
                 )
-                if isinstance(body, Body):
-                    body.sent = False
-                spent = connected and isinstance(body, aiohttp.StreamReader)
-                if not tries_left or spent or not _unanswered(error):
-                    message = f"the provider '{provider.name}' is out of reach ({_cause(error)})"
+                request.sent = False
+                if not retries or (connected and stream) or not _unanswered(error):
+                    message = f"the provider '{name}' is out of reach ({_cause(error)})"
                     raise ProxyError(502, "provider_unreachable", message) from None
-                tries_left -= 1
-            else:
-                return response
+                retries -= 1
 
-    def report_status(self, outgoing: UpstreamRequest, status: int) -> None:
+    def report_status(self, request: UpstreamRequest, status: int, run: str) -> None:
         if status >= 400:
-            name = outgoing.provider.name
             self._emit(
                 UpstreamErrorEvent(
-                    run=outgoing.run,
-                    provider=name,
+                    run=run or None,
+                    provider=request.provider.name,
                     kind="http_429" if status == 429 else "http_5xx" if status >= 500 else "http_4xx",
                 )
             )

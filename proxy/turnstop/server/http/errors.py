@@ -1,13 +1,12 @@
-"""The answers that turnstop gives by itself, each in the shape of the API that was asked."""
+"""The errors that turnstop gives by itself, each in the shape of the API that was asked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-import msgspec
+import orjson
 from aiohttp import web
 
 from turnstop.apis.base import Api
-from turnstop.limits.budgets import usage as budgets
-from turnstop.limits.state.records import AdmittedTurn
+from turnstop.server.http.headers import id_headers
 from turnstop.settings.schema import Settings
 
 
@@ -20,7 +19,7 @@ class ProxyError(Exception):
         self.headers = {"x-should-retry": "true" if status >= 500 else "false", **(headers or {})}
 
     def response(self, api: Api) -> web.Response:
-        body = msgspec.json.encode(api.error(self.status, self.code, self.message.encode(errors="replace").decode()))
+        body = orjson.dumps(api.error(self.status, self.code, self.message.encode(errors="replace").decode()))
         return web.Response(status=self.status, body=body, headers=self.headers, content_type="application/json")
 
 
@@ -40,16 +39,6 @@ def shutting_down() -> ProxyError:
     return unavailable("the proxy is shutting down")
 
 
-def id_headers(run: str, session: str) -> dict[str, str]:
-    return {name: value for name, value in (("x-turnstop-run", run), ("x-turnstop-session", session)) if value}
-
-
-def turn_headers(ticket: AdmittedTurn, usages: Sequence[budgets.LimitUsage]) -> dict[str, str]:
-    headers = id_headers(ticket.run, ticket.session)
-    if turns := [usage.left - usage.held - 1 for usage in usages if usage.unit == "turns"]:
-        headers["x-turnstop-turns-left"] = str(int(max(0, min(turns))))
-    if tokens := budgets.tightest(usages, "tokens"):
-        headers["x-turnstop-tokens-left"] = str(int(tokens.left))
-    if time := budgets.tightest(usages, "time"):
-        headers["x-turnstop-seconds-left"] = str(int(time.left))
-    return headers
+def unreadable(error: Exception) -> ProxyError:
+    cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
+    return ProxyError(400, "unreadable", f"the request body is not a JSON object: {cause}")

@@ -52,14 +52,14 @@ class Providers:
         self._upstream = Provider.at(UPSTREAM, settings.upstream) if settings.upstream else None
         self.names = [*self._named, *([UPSTREAM] if self._upstream else [])]
 
-    def choose(self, address: UrlPrefix, route: Route, headers: Mapping[str, str]) -> Provider:
-        name = address.prefix.get("p")
+    def choose(self, url: UrlPrefix, route: Route, headers: Mapping[str, str]) -> Provider:
+        name = url.prefix.get("p")
         if name is None and self._upstream:
             return self._upstream
         if name is not None and name not in self._named:
             known = ", ".join(self._named)
             raise ProxyError(404, "unknown_provider", f"/p/{printable(name, 40)} is no provider; there are: {known}")
-        name = name or self._by_marks(address, route, headers)
+        name = name or self._by_marks(url, route, headers)
         if name is None:
             raise ProxyError(
                 404,
@@ -69,15 +69,15 @@ class Providers:
             )
         return self._named[name]
 
-    def _by_marks(self, address: UrlPrefix, route: Route, headers: Mapping[str, str]) -> str | None:
-        marked = marked_providers(address, headers)
+    def _by_marks(self, url: UrlPrefix, route: Route, headers: Mapping[str, str]) -> str | None:
+        marked = marked_providers(url, headers)
         if route.provider:
             marked.add(route.provider)
         elif not marked and not route.api and _from_openai_client(headers):
             marked.add("openai")
         name = marked.pop() if len(marked) == 1 else None
         if name and self._named[name].base == PUBLIC_URLS[name]:
-            if "api-key" in headers or any(key.startswith(_OTHER_HOSTS_KEYS) for key in _keys(address, headers)):
+            if "api-key" in headers or any(key.startswith(_OTHER_HOSTS_KEYS) for key in _keys(url, headers)):
                 return None
             if name == "openai":
                 return name
@@ -85,18 +85,18 @@ class Providers:
         return None if route.api and not route.provider else name
 
 
-def _keys(address: UrlPrefix, headers: Mapping[str, str]) -> list[str]:
+def _keys(url: UrlPrefix, headers: Mapping[str, str]) -> list[str]:
     """Wherever a request may carry one."""
-    in_query = ("&" + address.query).partition("&key=")[2]
+    in_query = ("&" + url.query).partition("&key=")[2]
     bearer = headers.get("authorization", "").rpartition(" ")[2]
     return [key for key in (bearer, headers.get("x-api-key"), headers.get("x-goog-api-key"), in_query) if key]
 
 
-def marked_providers(address: UrlPrefix, headers: Mapping[str, str]) -> set[str]:
+def marked_providers(url: UrlPrefix, headers: Mapping[str, str]) -> set[str]:
     marked = {name for header, name in _KEY_MARKS.items() if header in headers}
-    for key in _keys(address, headers):
+    for key in _keys(url, headers):
         marked |= {name for prefix, name in _KEY_PREFIXES.items() if key.startswith(prefix)}
-    return marked | ({"gemini"} if "&key=" in "&" + address.query else set())
+    return marked | ({"gemini"} if "&key=" in "&" + url.query else set())
 
 
 def _from_openai_client(headers: Mapping[str, str]) -> bool:

@@ -35,8 +35,8 @@ class UrlPrefix(Struct, frozen=True):
         if not (self.path + self.query).isascii():
             raise ProxyError(400, "invalid_path", "a path must be percent-encoded ASCII")
 
-    def names(self, headers: Mapping[str, str], forced: ExplicitIds) -> ExplicitIds:
-        """The address beats the headers, and the settings beat both."""
+    def ids(self, headers: Mapping[str, str], forced: ExplicitIds) -> ExplicitIds:
+        """The URL beats the headers, and the settings beat both."""
         if forced.run:
             return forced
         session = forced.session or _checked("session", self.prefix.get("s"), headers.get("x-turnstop-session"))

@@ -1,67 +1,63 @@
-"""The work that no request starts: noticing stops made elsewhere, keeping holds alive, and tidying up."""
+"""The turns in flight. It cuts each at its deadline, at a stop made on any replica, or when the proxy exits."""
 
 import asyncio
 import contextlib
-import itertools
-from typing import Protocol
+from collections.abc import AsyncIterator
 
 from turnstop.errors import StoreError
-from turnstop.limits import control, views
+from turnstop.limits import control
 from turnstop.limits.admit import Deadline
-from turnstop.server.runtime.reservations import Desk
+from turnstop.limits.state.records import Stop
 from turnstop.server.runtime.transactions import Transactions
-from turnstop.telemetry.live import LiveRuns
-
-TICK_SECONDS = 0.25
-_TICKS_PER_LEASE = 8
-_TICKS_PER_SWEEP = 40
+from turnstop.server.turn.state import Cut, Turn
 
 
-class InFlight(Protocol):
-    run: str
-    changes: int  # the store's count of stops and resumes when this turn's deadline was worked out
+class InFlightTurns:
+    def __init__(self, transactions: Transactions) -> None:
+        self._transactions = transactions
+        self._timers: dict[Turn, asyncio.Timeout] = {}
 
-    def reschedule(self, deadline: Deadline | None) -> None: ...
-    def abandon(self) -> None: ...
+    def __len__(self) -> int:
+        return len(self._timers)
 
+    @contextlib.asynccontextmanager
+    async def track(self, turn: Turn) -> AsyncIterator[None]:
+        """Raises Cut."""
+        try:
+            async with asyncio.timeout(None) as timer:
+                self._timers[turn] = timer
+                if turn.admitted:
+                    turn.control_version = turn.admitted.control_version
+                    self._reschedule(turn, turn.admitted.deadline)
+                yield
+        except TimeoutError:
+            raise Cut from None
+        finally:
+            del self._timers[turn]
 
-class Watch:
-    def __init__(self, transactions: Transactions, desk: Desk, live: LiveRuns) -> None:
-        self.turns: set[InFlight] = set()
-        self._ledger = transactions
-        self._desk = desk
-        self._live = live
+    def _reschedule(self, turn: Turn, deadline: Deadline | None) -> None:
+        self._cut_in(turn, deadline.seconds if deadline else None, deadline.stop if deadline else None)
 
-    async def run(self) -> None:
-        for tick in itertools.count(1):
-            await asyncio.sleep(TICK_SECONDS)
-            if not self._ledger.healthy and tick % 2:
-                continue
-            if not self._ledger.healthy or (self._ledger.unsettled and tick % _TICKS_PER_LEASE == 0):
-                self._desk.catch_up()
-            if tick % _TICKS_PER_SWEEP == 0:
-                self._ledger.sweep()
-                await self.report_ended_runs(self._live.idle(), only_idle=True)
-            await self.review()
+    def _cut_in(self, turn: Turn, seconds: float | None, stop: Stop | None) -> None:
+        if (timer := self._timers.get(turn)) and not timer.expired():
+            turn.cut_at = None if seconds is None else asyncio.get_running_loop().time() + seconds
+            turn.cut_by = stop
+            timer.reschedule(turn.cut_at)
 
-    async def review(self) -> None:
-        """Cut or reschedule the turns in flight that a stop, a resume or a new limit has touched."""
-        if not self.turns and self._ledger.healthy:
+    def cancel_for_shutdown(self) -> None:
+        for turn in self._timers:
+            self._cut_in(turn, 0, None)
+
+    async def apply_control_changes(self) -> None:
+        """Cut or reschedule the turns that a stop, a resume or a new limit has touched."""
+        if not self._timers and self._transactions.healthy:
             return
         with contextlib.suppress(StoreError):
-            changes = await self._ledger.ask(control.changes, writes=False)
-            if behind := [turn for turn in self.turns if turn.changes != changes]:
+            version = await self._transactions.run(control.version, writes=False)
+            if behind := [turn for turn in self._timers if turn.admitted and turn.control_version != version]:
                 runs = list({turn.run for turn in behind})
-                deadlines = await self._ledger.ask(lambda repo: control.review(repo, runs), writes=False)
+                deadlines = await self._transactions.run(lambda repo: control.deadlines(repo, runs), writes=False)
                 for turn in behind:
-                    turn.changes = changes
+                    turn.control_version = version
                     if turn.run in deadlines:
-                        turn.reschedule(deadlines[turn.run])
-
-    async def report_ended_runs(self, runs: list[str], *, only_idle: bool) -> None:
-        if runs:
-            with contextlib.suppress(StoreError):
-                for run_status in await self._ledger.ask(
-                    lambda repo: views.report_ended_runs(repo, runs, only_idle=only_idle)
-                ):
-                    self._live.update(*run_status)
+                        self._reschedule(turn, deadlines[turn.run])

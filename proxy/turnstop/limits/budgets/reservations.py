@@ -1,0 +1,86 @@
+"""Reserve a turn in a scope, release it, and charge it.
+
+Past a few turns in flight, a scope keeps one total for each group of turns. So its record stays small, and a turn
+costs the same however many others are in flight.
+"""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from turnstop.limits.state.records import Charge, Counters, Reservation
+from turnstop.limits.state.repository import DAY, Repository
+
+LEASE_SECONDS = 10.0
+_MAX_SINGLES = 8
+
+
+def group_of(turn: str, proxy: str) -> str:
+    """A group is one proxy's turns of about one minute, since a turn's id starts with the time."""
+    return f"{proxy}/{turn[:7]}"
+
+
+def reserve(counters: Counters, turn: str, wanted: Reservation) -> None:
+    key = turn if len(counters.reservations) < _MAX_SINGLES else group_of(turn, wanted.proxy)
+    group = counters.reservations.get(key)
+    if group and not group.expired:
+        _add(group, wanted, 1)
+        group.at = wanted.at
+    else:
+        counters.reservations[turn if group else key] = replace(wanted)
+    if counters.clock_started is None:
+        counters.clock_started = wanted.at
+
+
+def release(counters: Counters, turn: str, reserved: Reservation, charge: Charge | None) -> None:
+    """End a reservation, and count its turn unless the provider never took it on."""
+    key = turn if turn in counters.reservations else group_of(turn, reserved.proxy)
+    if stored := counters.reservations.get(key):
+        _add(stored, reserved, -1)
+        if stored.turns <= 0:
+            del counters.reservations[key]
+        if stored.expired:
+            _count_lost(counters, reserved, -1)
+    if charge:
+        counters.turns += 1
+        spend(counters, charge)
+    elif counters.turns == counters.baseline[0] and not counters.reservations:
+        counters.clock_started = None
+
+
+def _add(total: Reservation, part: Reservation, sign: int) -> None:
+    total.turns += sign * part.turns
+    total.tokens += sign * part.tokens
+    total.cost += sign * part.cost
+
+
+def spend(counters: Counters, charge: Charge, sign: int = 1) -> None:
+    counters.estimated_turns += sign * charge.estimated
+    counters.tokens += sign * charge.tokens.total
+    counters.cost += sign * (charge.cost or 0)
+
+
+def expire(repo: Repository, counters: Counters) -> None:
+    """Count the turns of a proxy that died, since the provider has most likely taken them on. Their usage is lost."""
+    for key, reservation in list(counters.reservations.items()):
+        age = repo.now - reservation.at
+        if reservation.expired and age > DAY:
+            del counters.reservations[key]
+        elif not reservation.expired and age > LEASE_SECONDS and key not in repo.lease(reservation.proxy):
+            reservation.expired = True
+            _count_lost(counters, reservation, 1)
+
+
+def _count_lost(counters: Counters, lost: Reservation, sign: int) -> None:
+    counters.turns += sign * lost.turns
+    counters.estimated_turns += sign * lost.turns
+
+
+def renew_lease(repo: Repository, proxy: str, turns: Iterable[str]) -> None:
+    repo.save_lease(proxy, {key for turn in turns for key in (turn, group_of(turn, proxy))}, LEASE_SECONDS)
+
+
+def at_least_average(run: Counters, tokens: int, cost: int) -> tuple[int, int]:
+    """Raise an estimate to the run's average turn. An estimate misses what a request only refers to, such as a file."""
+    turns = max(1, run.turns)
+    return max(tokens, run.tokens // turns), max(cost, run.cost // turns)

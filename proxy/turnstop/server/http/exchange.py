@@ -1,0 +1,67 @@
+"""The two HTTP connections of one request, and the relay of a reply as it is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from aiohttp import ClientError, ClientResponse, web
+
+from turnstop.server.http.headers import forwarded
+
+_WRITE_BUFFER_BYTES = 1 << 16  # asyncio makes a writer wait above this
+
+
+@dataclass(slots=True)
+class Exchange:
+    """Leaving its `with` block closes the provider's reply."""
+
+    request: web.BaseRequest
+    own_headers: Mapping[str, str] = field(default_factory=dict)
+    reply: ClientResponse | None = None
+    already_read: bytes = b""  # of an error's body
+    response: web.StreamResponse = field(default_factory=web.StreamResponse)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close_upstream()
+
+    def close_upstream(self) -> None:
+        if self.reply:
+            self.reply.close()
+
+    def take_head(self, reply: ClientResponse, without: tuple[str, ...] = ()) -> None:
+        """Make the provider's status and headers those of the response."""
+        self.reply = reply
+        self.response.set_status(reply.status)
+        self.response.headers.extend(forwarded(reply.headers, without))
+        self.response.headers.update(self.own_headers)
+
+    def abort(self) -> web.StreamResponse:
+        """Close the client's connection with the response unfinished, as the provider did."""
+        if self.request.transport:
+            self.request.transport.close()
+        return self.response
+
+    async def write(self, data: bytes) -> None:
+        """Send part of the response. While a slow client makes this wait, nothing is read from the provider."""
+        if not self.response.prepared:
+            await self.response.prepare(self.request)
+        waiting = len(data) + (client.get_write_buffer_size() if (client := self.request.transport) else 0)
+        upstream = waiting > _WRITE_BUFFER_BYTES and self.reply and self.reply.connection
+        if not upstream or not (transport := upstream.transport):
+            return await self.response.write(data)
+        transport.pause_reading()
+        await self.response.write(data)
+        return transport.resume_reading()
+
+    async def relay_rest(self, first: bytes = b"") -> web.StreamResponse:
+        try:
+            await self.write(first)
+            while self.reply and (data := await self.reply.content.readany()):
+                await self.write(data)
+            await self.response.write_eof()
+        except (ClientError, ConnectionError):
+            self.abort()
+        return self.response

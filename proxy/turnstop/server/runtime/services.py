@@ -1,0 +1,65 @@
+"""The long-lived parts that every request uses, and their periodic work."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Callable
+
+from turnstop.errors import StoreError
+from turnstop.limits import views
+from turnstop.server.config import Config
+from turnstop.server.http.client import UpstreamClient
+from turnstop.server.runtime.in_flight import InFlightTurns
+from turnstop.server.runtime.reservations import Reservations
+from turnstop.server.runtime.transactions import Transactions
+from turnstop.server.runtime.usage_option import UsageOptionSupport
+from turnstop.server.runtime.waiting import WaitQueues
+from turnstop.stores.base import Store
+from turnstop.telemetry.dispatch import Dispatcher
+from turnstop.telemetry.live import LiveRuns
+
+TICK_SECONDS = 0.25
+_TICKS_PER_LEASE = 8
+_TICKS_PER_SWEEP = 40
+
+
+class Runtime:
+    def __init__(self, config: Config, store: Store, clock: Callable[[], float], emit: Dispatcher) -> None:
+        self.config, self.clock, self.emit = config, clock, emit
+        self.closing = False
+        self.live = LiveRuns(clock)
+        emit.sinks.append(self.live)
+        self.transactions = Transactions(store, config.settings, clock, emit)
+        self.waiting = WaitQueues()
+        self.reservations = Reservations(self.transactions, self.waiting, self.live, emit)
+        self.in_flight = InFlightTurns(self.transactions)
+        self.client = UpstreamClient(emit)
+        self.usage_option = UsageOptionSupport(clock)
+        self._ticking = asyncio.create_task(self._tick())
+
+    async def _tick(self) -> None:
+        for tick in itertools.count(1):
+            await asyncio.sleep(TICK_SECONDS)
+            healthy = self.transactions.healthy
+            if not healthy and tick % 2:
+                continue
+            if not healthy or (self.reservations.unsettled and tick % _TICKS_PER_LEASE == 0):
+                self.reservations.catch_up()
+            if tick % _TICKS_PER_SWEEP == 0:
+                await self.report_ended_runs(self.live.idle(), only_idle=True)
+            await self.in_flight.apply_control_changes()
+
+    async def report_ended_runs(self, runs: list[str], *, only_idle: bool) -> None:
+        """The periodic call also frees expired records."""
+        with contextlib.suppress(StoreError):
+            for status in await self.transactions.run(
+                lambda repo: views.report_ended_runs(repo, runs, only_idle=only_idle),
+                writes=bool(runs),
+                sweeps=only_idle,
+            ):
+                self.live.update(*status)
+
+    async def close(self) -> None:
+        self._ticking.cancel()
+        await self.client.close()
+        await self.transactions.close()

@@ -1,0 +1,38 @@
+"""Phase 1: read, decompress and parse the body, and pin the model."""
+
+import time
+
+from turnstop.apis.document import Document
+from turnstop.digest import printable
+from turnstop.events import TOO_LARGE, RefusalEvent
+from turnstop.limits.identity.request import RequestSummary
+from turnstop.server.http.body import read_body
+from turnstop.server.http.errors import ProxyError, unreadable
+from turnstop.server.http.exchange import Exchange
+from turnstop.server.runtime.services import Runtime
+from turnstop.server.turn.state import Turn
+
+
+async def read_request(runtime: Runtime, turn: Turn, http: Exchange) -> None:
+    try:
+        body = await read_body(http.request, turn.config.settings.max_request_bytes)
+    except ProxyError as error:
+        if error.status == 413:
+            runtime.emit(RefusalEvent(run=turn.ids.run_id or None, reason=TOO_LARGE))
+        raise
+    parse_request(turn, body)
+
+
+def parse_request(turn: Turn, body: bytes) -> None:
+    api, upstream, pinned = turn.api, turn.upstream, turn.config.settings.model
+    turn.started_at = time.monotonic()
+    try:
+        turn.document = Document(body, api.layout)
+        if pinned:
+            upstream.path = api.pin_model(turn.document, upstream.path, pinned)
+        turn.summary = RequestSummary(prompt := api.prompt(turn.document, upstream.path))
+    except (ValueError, RecursionError) as error:
+        raise unreadable(error) from None
+    if pinned and prompt.model.removeprefix("models/") != pinned.removeprefix("models/"):
+        raise ProxyError(400, "invalid_path", "the model cannot be pinned in a path that is spelt this way")
+    turn.model, turn.prompt_estimate = printable(prompt.model), prompt.size

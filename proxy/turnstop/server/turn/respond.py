@@ -1,0 +1,63 @@
+"""Phase 7: once the turn is stored, send the end of the reply that was held back, or an error in its place."""
+
+import asyncio
+import contextlib
+
+from aiohttp import web
+
+from turnstop.limits.messages import stop_message
+from turnstop.limits.state.records import Stop
+from turnstop.server.http.errors import ProxyError, limit_error, shutting_down
+from turnstop.server.http.exchange import Exchange
+from turnstop.server.turn.state import Cut, Turn
+
+_STORE_SECONDS = 10  # past this, a reply ends without waiting for its turn to be stored
+_STORE_SECONDS_WHEN_CUT = 0.05
+
+
+async def respond(turn: Turn, http: Exchange, settled: asyncio.Task[Stop | None]) -> web.StreamResponse:
+    cut = isinstance(turn.error, Cut)
+    if turn.error:
+        http.close_upstream()
+    await asyncio.wait([settled], timeout=_STORE_SECONDS_WHEN_CUT if cut else _STORE_SECONDS)
+    if cut:
+        return await _send_error(turn, http, _stop_error(turn, turn.cut_by) if turn.cut_by else shutting_down())
+    if isinstance(turn.error, ProxyError):
+        return await _send_error(turn, http, turn.error)
+    if turn.error and http.response.prepared:
+        return http.abort()
+    if turn.error:
+        return await _send_error(turn, http, ProxyError(502, "provider_unreachable", "the provider's reply broke off"))
+    if stop := settled.result() if settled.done() else turn.predict_stop():
+        return await _send_error(turn, http, _stop_error(turn, stop))
+    return await _send_rest(turn, http)
+
+
+async def _send_rest(turn: Turn, http: Exchange) -> web.StreamResponse:
+    response, rest = http.response, turn.meter.release() if turn.meter else http.already_read
+    if http.reply and http.reply.content.at_eof() and not response.prepared:
+        return web.Response(status=response.status, headers=response.headers, body=rest)
+    if http.reply and http.reply.content.at_eof():
+        with contextlib.suppress(ConnectionError):
+            await response.write_eof(rest)
+        return response
+    try:
+        async with asyncio.timeout_at(turn.cut_at):
+            return await http.relay_rest(rest)
+    except TimeoutError:  # a host may keep its connection open after the last event
+        return response if turn.meter and turn.meter.closed else http.abort()
+
+
+def _stop_error(turn: Turn, stop: Stop) -> ProxyError:
+    message = stop_message(stop, turn.run, turn.session)
+    return limit_error(turn.config.settings, turn.api, stop.reason, message, turn.run, turn.session)
+
+
+async def _send_error(turn: Turn, http: Exchange, error: ProxyError) -> web.StreamResponse:
+    if not (http.response.prepared and turn.meter):
+        error.headers |= http.own_headers if error.status == 502 else {}
+        return error.response(turn.api)
+    with contextlib.suppress(ConnectionError):
+        await asyncio.sleep(turn.api.pause_before_error)
+        await http.response.write_eof(turn.meter.error(error.status, error.code, error.message))
+    return http.response

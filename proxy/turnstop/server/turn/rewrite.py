@@ -1,0 +1,26 @@
+"""Phase 3: make the edits that admission decided on, and ask for a stream's usage."""
+
+from turnstop.limits.admit import AddNote, ForbidTools
+from turnstop.server.http.errors import unreadable
+from turnstop.server.runtime.services import Runtime
+from turnstop.server.turn.state import Turn
+
+
+def rewrite_request(runtime: Runtime, turn: Turn) -> None:
+    api, document = turn.api, turn.document
+    assert document
+    turn.document = turn.summary = None
+    try:
+        for edit in turn.admitted.edits if turn.admitted else ():
+            match edit:
+                case AddNote(after, text):
+                    api.add_note(document, after, text)
+                case ForbidTools():
+                    api.forbid_tools(document)
+        body = document.to_bytes()
+        rejected = runtime.usage_option.is_rejected_by((turn.upstream.provider.name, turn.model))
+        if not rejected and api.ask_for_usage(document):
+            turn.original_body, body = body, document.to_bytes()
+    except (ValueError, RecursionError) as error:
+        raise unreadable(error) from None
+    turn.upstream.body = body

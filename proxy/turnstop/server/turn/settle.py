@@ -1,0 +1,80 @@
+"""Phase 6, which always runs: decide the outcome, price the turn, store it, and emit its event."""
+
+import asyncio
+import time
+
+from msgspec.structs import asdict
+
+from turnstop.digest import printable
+from turnstop.events import Outcome, TurnEvent
+from turnstop.limits import settle as rules
+from turnstop.limits.settle import TurnRecord
+from turnstop.limits.state.records import Charge, Stop, Tokens
+from turnstop.model import Reply
+from turnstop.server.runtime.services import Runtime
+from turnstop.server.turn.state import Cut, ReplyBroken, Turn
+
+
+def settle(runtime: Runtime, turn: Turn) -> asyncio.Task[Stop | None]:
+    """The task gives the stop that keeps the reply's calls from the agent, if there is one."""
+    return runtime.reservations.start(_store(runtime, turn, time.monotonic(), record_of(turn, runtime.clock())))
+
+
+def record_of(turn: Turn, now: float) -> TurnRecord:
+    if turn.provider_refused or not (turn.status or turn.upstream.sent):
+        return TurnRecord(Reply(model=turn.model), None, "provider_error" if turn.status else "unreachable")
+    reader = turn.meter.reader if turn.meter else turn.api.reader()
+    if not isinstance(turn.error, Cut | ReplyBroken):
+        reader.ended()  # some clients hang up at the finish reason, and run the calls
+    reply = reader.reply(turn.prompt_estimate)
+    reply.model = printable(reply.model) or turn.model
+    cost = turn.config.prices.cost(reply.usage, (reply.model, turn.model), turn.upstream.provider.base, now)
+    charge = Charge(Tokens.of(reply.usage), cost, reply.estimated)
+    cut = turn.cut_by if isinstance(turn.error, Cut) else None
+    return TurnRecord(reply, charge, _outcome_of(turn, reply), cut, blocked=bool(turn.meter and turn.meter.blocked))
+
+
+def _outcome_of(turn: Turn, reply: Reply) -> Outcome:
+    if turn.admitted and turn.admitted.turn.background and reply.estimated and reply.id:
+        return "queued"
+    if isinstance(turn.error, Cut):
+        return "cut"
+    if reply.complete and (turn.received or not reply.estimated):
+        return "ok"
+    return "incomplete" if turn.received or isinstance(turn.error, ReplyBroken) else "disconnected"
+
+
+async def _store(runtime: Runtime, turn: Turn, ended_at: float, record: TurnRecord) -> Stop | None:
+    if not (admitted := turn.admitted):
+        runtime.emit(_event(turn, record, None, ended_at))
+        return None
+    settlement, events = await runtime.reservations.release(
+        admitted.turn.id, lambda repo: rules.settle(repo, admitted.turn, record), turn.config.settings
+    )
+    stop = (settlement and settlement.stop) or (turn.predict_stop() if record.blocked or not settlement else None)
+    for event in (_event(turn, record, stop, ended_at), *events):
+        runtime.emit(event)
+    return stop
+
+
+def _event(turn: Turn, record: TurnRecord, stop: Stop | None, ended_at: float) -> TurnEvent:
+    charge, now = record.charge or Charge(Tokens(), None, False), time.monotonic()
+    admitting = (turn.forwarded_at or ended_at) - turn.started_at - turn.waited
+    return TurnEvent(
+        run=turn.run or None,
+        session=turn.session or None,
+        conversation=turn.admitted.turn.conversation if turn.admitted else None,
+        api=turn.api.name,
+        provider=turn.upstream.provider.name,
+        model=record.reply.model,
+        requested_model=turn.model,
+        outcome="blocked" if stop and turn.received else record.outcome,
+        status=turn.status,
+        tokens=asdict(charge.tokens),
+        estimated=charge.estimated,
+        cost_usd=charge.dollars,
+        tool_calls=len(record.reply.calls),
+        seconds=round(now - turn.started_at, 6),
+        first_byte_seconds=turn.first_byte_at and round(turn.first_byte_at - turn.forwarded_at, 6),
+        overhead_seconds=round(admitting + now - ended_at, 6),
+    )

@@ -1,0 +1,92 @@
+"""Everything that is known about one turn. Each field is written by the phase that its heading names."""
+
+from dataclasses import dataclass
+
+from multidict import CIMultiDict
+
+from turnstop.apis.base import Api
+from turnstop.apis.document import Document
+from turnstop.apis.meter import Meter
+from turnstop.limits.admit import Admitted
+from turnstop.limits.identity.request import ClientHints, RequestSummary
+from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.limits.loops.rules import judge_calls
+from turnstop.limits.state.records import Stop
+from turnstop.server.config import Config
+from turnstop.server.routing.providers import Provider
+
+
+class Cut(Exception):
+    """The turn's time is up, its run was stopped, or the proxy is exiting."""
+
+
+class ReplyBroken(Exception):
+    """The provider's reply broke off."""
+
+
+class ClientLeft(Exception):
+    """The client closed its connection."""
+
+
+@dataclass(slots=True)
+class UpstreamRequest:
+    provider: Provider
+    method: str
+    path: str
+    query: str
+    headers: CIMultiDict[str]
+    body: bytes | None = None
+    sent: bool = False  # the provider may have the body
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    config: Config
+    api: Api
+    ids: ExplicitIds
+    hints: ClientHints
+    upstream: UpstreamRequest
+
+    # read. The document and the summary are dropped by rewrite, so that the body is not kept while a reply streams.
+    started_at: float = 0
+    document: Document | None = None
+    summary: RequestSummary | None = None
+    model: str = ""
+    prompt_estimate: int = 0
+    # admit. None if the store is out of reach in observe mode, which forwards all the same.
+    admitted: Admitted | None = None
+    waited: float = 0
+    # rewrite
+    original_body: bytes | None = None  # without the usage option, if that was added
+    # forward
+    forwarded_at: float = 0
+    asked_for_usage: bool = False
+    status: int | None = None
+    # stream
+    meter: Meter | None = None
+    first_byte_at: float | None = None
+    received: bool = False  # the whole reply has come
+    # InFlightTurns
+    control_version: int = 0
+    cut_at: float | None = None
+    cut_by: Stop | None = None  # None if the cause is the proxy's exit
+    # the pipeline
+    error: Exception | None = None
+
+    @property
+    def run(self) -> str:
+        return self.admitted.turn.run if self.admitted else ""
+
+    @property
+    def session(self) -> str:
+        return self.admitted.turn.session if self.admitted else ""
+
+    @property
+    def provider_refused(self) -> bool:
+        return self.status is not None and not 200 <= self.status < 300
+
+    def predict_stop(self) -> Stop | None:
+        """The stop that the reply's calls will earn, going by what the conversation remembered at admission."""
+        if not (self.admitted and self.admitted.limits.enforcing and self.meter):
+            return None
+        return judge_calls(self.admitted.loops, self.meter.reader.calls(), self.admitted.limits).stop
