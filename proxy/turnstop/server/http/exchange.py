@@ -1,5 +1,6 @@
 """The two HTTP connections of one request, and the relay of a reply as it is."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
@@ -54,7 +55,8 @@ class Exchange:
             return await self.response.write(data)
         transport.pause_reading()
         await self.response.write(data)
-        return transport.resume_reading()
+        transport.resume_reading()
+        return await asyncio.sleep(0)  # TLS resumes in a callback, and drops data if it is paused again before that
 
     async def relay_rest(self, first: bytes = b"") -> web.StreamResponse:
         try:
