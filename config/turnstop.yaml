@@ -14,6 +14,7 @@
 # max_duration: 10m
 # max_cost_usd: off
 # cut_in_flight: true
+# hard_limits: false
 
 ## Loops
 # max_consecutive_identical_tool_calls: 3
@@ -53,6 +54,7 @@
 # model: gpt-4o
 # prices:
 #   my-model: {input: 0.5, cache_read: 0.05, cache_write: 0.5, output: 2}
+# prices_url: off
 # upstream_retries: 1
 # unmetered: refuse
 # refusal_status: 403

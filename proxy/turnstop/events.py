@@ -30,6 +30,7 @@ class TurnEvent(Event, tag="turn", kw_only=True):
     seconds: float
     first_byte_seconds: float | None
     overhead_seconds: float
+    unlinked: bool = False
 
 
 class UsageEvent(Event, tag="usage", kw_only=True):
@@ -58,6 +59,15 @@ class StopEvent(Event, tag="stop", kw_only=True):
 
 class RefusalEvent(Event, tag="refusal", kw_only=True):
     reason: str
+
+
+class UnlinkedEvent(Event, tag="unlinked", kw_only=True):
+    """One caller keeps sending histories that continue nothing known, so each gets a fresh budget."""
+
+    caller: str  # a digest of its address, key and user agent
+    client: str | None
+    requests: int
+    message: str
 
 
 class RunEndEvent(Event, tag="run_end", kw_only=True):

@@ -30,12 +30,14 @@ class HistoryItem(Struct, frozen=True):
     calls: Sequence[ToolCall] = ()
     results: Sequence[ToolResult] = ()
     forbids_note: bool = False  # the API allows no note after this item, or after the results of its calls
+    reference: str = ""  # the id of an item that the provider keeps, which this one stands for
 
 
 class ModelRequest(Struct, kw_only=True):
     model: str
     entries: Sequence[HistoryItem]
     system: bytes  # the system prompt as sent, if it is a field outside the history
+    tools: bytes = b""  # as sent
     size: int  # tokens, estimated from the bytes sent
     has_tools: bool
     output_cap: int | None
@@ -65,4 +67,6 @@ class Reply(Struct, kw_only=True):
     answered: bool = False  # the model ended by itself: no cap, no pause, no error
     failed: bool = False
     text: str = ""  # only the start of the reply's text
+    text_end: str = ""
+    opaque: Sequence[str] = ()  # its ids, signatures and tokens
     calls: Sequence[ToolCall] = ()

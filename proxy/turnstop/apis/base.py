@@ -10,7 +10,7 @@ from turnstop.apis.document import Document, Layout
 from turnstop.apis.lenient_json import Object
 from turnstop.model import ModelRequest, Reply, ToolCall, Usage
 
-_MAX_TEXT = 4096
+_MAX_TEXT, _MAX_TEXT_END = 4096, 1024
 
 
 class EventKind(Enum):
@@ -26,7 +26,7 @@ class Reader(ABC):
     """Collects the usage, text and tool calls of one reply. No JSON object may make a method raise."""
 
     def __init__(self) -> None:
-        self.model = self.id = self.text = ""
+        self.model = self.id = self.text = self.text_end = ""
         self.characters = 0  # of everything generated, for an estimate
         self.calls_begun = 0
         self.call_open = False
@@ -63,6 +63,7 @@ class Reader(ABC):
 
     def add_text(self, text: str) -> None:
         self.characters += len(text)
+        self.text_end = (self.text_end + text[-_MAX_TEXT_END:])[-_MAX_TEXT_END:]
         if len(self.text) < _MAX_TEXT:
             self.text += text[: _MAX_TEXT - len(self.text)]
 
@@ -83,6 +84,7 @@ class Reader(ABC):
             answered=self.complete and self.answered and not self.failed,
             failed=self.failed,
             text=self.text,
+            text_end=self.text_end,
             calls=self.calls(),
         )
 

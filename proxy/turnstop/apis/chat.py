@@ -10,6 +10,7 @@ from msgspec import Struct
 from turnstop.apis import lenient_json
 from turnstop.apis.base import EventKind, Reader, sse_event
 from turnstop.apis.document import Document, History, Layout
+from turnstop.apis.estimate import estimate_tokens
 from turnstop.apis.lenient_json import Object, arguments, number, obj, objects, parse, result_text, text, texts, tokens
 from turnstop.apis.openai import OpenAiApi
 from turnstop.apis.text_fast_path import TextEvents
@@ -33,7 +34,7 @@ class Chat(OpenAiApi):
             model=text(document.get("model")),
             entries=entries,
             system=b"",
-            size=document.estimate_tokens(),
+            size=estimate_tokens(document.body),
             has_tools=document.has("tools") or document.has("functions"),
             output_cap=cap and cap * (number(document.get("n")) or 1),
         )

@@ -10,9 +10,7 @@ from turnstop.apis import lenient_json
 from turnstop.apis.lenient_json import Raw
 from turnstop.model import HistoryItem
 
-_SAMPLE_STEP = 8192
 _AFTER_ITEM = re.compile(rb"\s*[,\]]\s*")
-_BASE64 = re.compile(rb"(?=[^ ]{0,99}[A-Z])(?=[^ ]{0,99}[0-9])[A-Za-z0-9+/_-]{256}")
 
 
 class Layout:
@@ -29,7 +27,7 @@ class Document:
     """A body that cannot be read raises ValueError or RecursionError, at once or when it is first edited."""
 
     def __init__(self, body: bytes, layout: Layout) -> None:
-        self._body = body
+        self.body = body
         self._layout = layout
         self._edited = self._history_edited = self._has_all_fields = False
         self._original_items: Sequence[Raw] = ()
@@ -37,7 +35,7 @@ class Document:
 
     def _split(self) -> list[Raw]:
         try:
-            self._fields: dict[str, Any] = self._layout.split(self._body)
+            self._fields: dict[str, Any] = self._layout.split(self.body)
         except ValueError:  # the history is not an array, or only the lenient parser accepts the JSON
             return lenient_json.split_array(self._all_fields().get(self._layout.history, Raw(b"null")))
         items: list[Raw] = self._fields.pop(self._layout.history, [])
@@ -46,13 +44,13 @@ class Document:
 
     def _all_fields(self) -> dict[str, Raw]:
         if not self._has_all_fields:
-            self._fields = self._split_around_history() or lenient_json.split_object(self._body)
+            self._fields = self._split_around_history() or lenient_json.split_object(self.body)
             self._has_all_fields = True
         return self._fields
 
     def _split_around_history(self) -> dict[str, Raw] | None:
         """Every field, without parsing the history a second time. None if the history cannot be located."""
-        body, key = self._body, self._layout.history
+        body, key = self.body, self._layout.history
         if not self._original_items or not (match := self._layout.history_start.search(body)):
             return None
         start, end, separator = match.start(1), match.end(), None
@@ -99,7 +97,7 @@ class Document:
     def to_bytes(self) -> bytes:
         """The body with any edits applied. Values that were not edited keep their original bytes."""
         if not (self._edited or self._history_edited):
-            return self._body
+            return self.body
         pieces: list[bytes | Raw] = []
         for key, value in self._all_fields().items():
             pieces += (b"," if pieces else b"{", lenient_json.encode(key), b":")
@@ -110,12 +108,6 @@ class Document:
             else:
                 pieces.append(value)
         return b"".join([*pieces, b"}"])
-
-    def estimate_tokens(self) -> int:
-        """Estimate one token per four bytes. Base64 counts far less, as images and signatures cost few tokens."""
-        body, starts = self._body, range(_SAMPLE_STEP // 2, len(self._body) - _SAMPLE_STEP // 2, _SAMPLE_STEP)
-        base64_bytes = sum(_SAMPLE_STEP for start in starts if _BASE64.match(body, start))
-        return (len(body) - base64_bytes + 3) // 4 + base64_bytes // 100
 
 
 class History(Sequence[HistoryItem]):

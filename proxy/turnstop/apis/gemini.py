@@ -7,6 +7,7 @@ from typing import Any
 from turnstop.apis import lenient_json, model_path
 from turnstop.apis.base import Api, EventKind, Reader
 from turnstop.apis.document import Document, History, Layout
+from turnstop.apis.estimate import estimate_tokens
 from turnstop.apis.lenient_json import Object, arguments, number, obj, objects, parse, result_text, text, tokens
 from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult, Usage
 
@@ -28,7 +29,7 @@ class Gemini(Api):
             model=model_path.model_in(path),
             entries=History(document.items, _history_item),
             system=document.raw("systemInstruction") or document.raw("system_instruction"),
-            size=document.estimate_tokens(),
+            size=estimate_tokens(document.body),
             has_tools=document.has("tools") and _offers_tools(document.raw("tools")),
             output_cap=number(config.get("maxOutputTokens") or config.get("max_output_tokens")),
         )

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from turnstop.apis import model_path
 from turnstop.apis.base import Api, EventKind, Reader, sse_event
 from turnstop.apis.document import Document, History, Layout
+from turnstop.apis.estimate import estimate_tokens
 from turnstop.apis.lenient_json import Object, arguments, number, obj, objects, result_text, text, texts, tokens
 from turnstop.apis.text_fast_path import TextEvents
 from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult, Usage
@@ -34,7 +35,7 @@ class Messages(Api):
             model=model_path.model_in(path) or text(document.get("model")),
             entries=History(document.items, _history_item),
             system=document.raw("system"),
-            size=document.estimate_tokens(),
+            size=estimate_tokens(document.body),
             has_tools=document.has("tools"),
             output_cap=number(document.get("max_tokens")),
         )

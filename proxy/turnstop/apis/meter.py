@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from turnstop.apis import lenient_json
 from turnstop.apis.base import Api, EventKind
 from turnstop.apis.framing import Frame, Framer, JsonArray, ServerSentEvents, WholeBody, event_data
+from turnstop.apis.opaque import OpaqueValues
 from turnstop.model import ToolCall
 
 MAX_WAITING_BYTES = 128 << 20
@@ -29,6 +30,7 @@ class Meter:
     ) -> None:
         """The first `safe_calls` calls of a reply cannot stop the run; None if no call can."""
         self.reader = api.reader()
+        self.opaque = OpaqueValues()
         self.closed = False  # the terminal event has arrived
         self.blocked = False  # a call in this reply stops the run
         self._api = api
@@ -69,6 +71,7 @@ class Meter:
             kind = EventKind.UNORDERED
         elif isinstance(event := lenient_json.parse(data), dict):
             kind = reader.event(event)
+            self.opaque.add(event)
         else:
             kind = reader.other(data)
         if kind is EventKind.UNORDERED:
@@ -94,6 +97,7 @@ class Meter:
         rest = bytes(framer.pending) if framer else self._whitespace
         if isinstance(framer, WholeBody) and isinstance(body := lenient_json.parse(rest), dict):
             self.reader.read_body(body)
+            self.opaque.add(body)
             self._held += rest
         elif isinstance(framer, ServerSentEvents) and (data := event_data(rest)) is not None:
             last = self._read_frame((rest, data))  # an event that lacks its blank line

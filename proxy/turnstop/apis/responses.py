@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from turnstop.apis.base import EventKind, Reader, sse_event
 from turnstop.apis.document import Document, History, Layout
+from turnstop.apis.estimate import estimate_tokens
 from turnstop.apis.lenient_json import Object, arguments, number, obj, objects, result_text, text, texts, tokens
 from turnstop.apis.openai import OpenAiApi
 from turnstop.apis.text_fast_path import TextEvents
@@ -33,7 +34,7 @@ class Responses(OpenAiApi):
             model=text(document.get("model")),
             entries=History(document.items, _history_item),
             system=document.raw("instructions"),
-            size=document.estimate_tokens(),
+            size=estimate_tokens(document.body),
             has_tools=document.has("tools")
             or in_first_item
             or document.has("prompt"),  # a stored prompt may have tools

@@ -110,6 +110,7 @@ class Settings(RunLimits):
     window: Annotated[Duration, AfterValidator(values.above_zero)] = _setting(
         "24h", "Length of a window, aligned to UTC."
     )
+    hard_limits: bool = _setting(False, "Never pass a token or dollar limit: cap each reply to what is left.")
     force_session: Id = _setting(None, "Put all traffic in this session.")
     force_run: Id = _setting(None, "Put all traffic in this run.")
     prompt_gap: TimeLimit = _setting("1m", "Quiet time after which new user text is a new prompt.")
@@ -121,6 +122,9 @@ class Settings(RunLimits):
     )
     providers: dict[str, ProviderSettings] = _setting({}, "Providers by name.")
     prices: dict[str, Price] = _setting({}, "Prices by model.")
+    prices_url: Annotated[str | None, BeforeValidator(optional(values.url)), _masked_url] = _setting(
+        None, "Refresh the list prices daily from this URL."
+    )
     store: Annotated[str | None, BeforeValidator(optional(values.store)), _masked_url] = _setting(
         None, "memory, a SQLite file or a redis:// URL; by default a file in the state folder."
     )

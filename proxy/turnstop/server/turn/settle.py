@@ -28,6 +28,9 @@ def record_of(turn: Turn, now: float) -> TurnRecord:
         reader.ended()  # some clients hang up at the finish reason, and run the calls
     reply = reader.reply(turn.prompt_estimate)
     reply.model = printable(reply.model) or turn.model
+    reply.opaque = turn.meter.opaque.values() if turn.meter else ()
+    if not reply.usage:  # an error with the status 200, or a route that turned out to be no turn
+        return TurnRecord(reply, None, "provider_error" if reply.failed else "ok")
     cost = turn.config.prices.cost(reply.usage, (reply.model, turn.model), turn.upstream.provider.base, now)
     charge = Charge(Tokens.of(reply.usage), cost, reply.estimated)
     cut = turn.cut_by if isinstance(turn.error, Cut) else None
@@ -52,7 +55,9 @@ async def _store(runtime: Runtime, turn: Turn, ended_at: float, record: TurnReco
         admitted.turn.id, lambda repo: rules.settle(repo, admitted.turn, record), turn.config.settings
     )
     stop = (settlement and settlement.stop) or (turn.predict_stop() if record.blocked or not settlement else None)
-    for event in (_event(turn, record, stop, ended_at), *events):
+    if record.charge or record.outcome != "ok":
+        runtime.emit(_event(turn, record, stop, ended_at))
+    for event in events:
         runtime.emit(event)
     return stop
 
