@@ -33,6 +33,28 @@ class HistoryItem(Struct, frozen=True):
     reference: str = ""  # the id of an item that the provider keeps, which this one stands for
 
 
+class Usage(NamedTuple):
+    """What one pass through one model used. `prompt` and `output` are totals; the other counts are parts of them."""
+
+    prompt: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0  # the part of `cache_write` that is kept for an hour, at a higher price
+    model: str = ""  # set only if it differs from the reply's model
+    cache_write_12h: int = 0
+    input_audio: int = 0  # includes `cache_read_audio`
+    cache_read_audio: int = 0
+    input_image: int = 0
+    output_audio: int = 0
+    output_image: int = 0
+    searches: int = 0  # web searches that the provider ran
+    tier: str = ""  # in lower case, as are the next two
+    speed: str = ""
+    region: str = ""
+    reported_cost: float | None = None  # dollars for the whole reply, on one part only
+
+
 class ModelRequest(Struct, kw_only=True):
     model: str
     entries: Sequence[HistoryItem]
@@ -41,21 +63,11 @@ class ModelRequest(Struct, kw_only=True):
     size: int  # tokens, estimated from the bytes sent
     has_tools: bool
     output_cap: int | None
+    dearest: Usage = Usage(0, 0)  # the dearest rates it can incur; a count of 1 marks a kind of token that may occur
     continues: str = ""  # the response or conversation under which the provider keeps the history
     conversation: str = ""  # the provider's conversation that the reply is added to
     compaction: bool = False
     background: bool = False
-
-
-class Usage(NamedTuple):
-    """Tokens of one pass through one model. `prompt` includes both cache counts."""
-
-    prompt: int
-    output: int
-    cache_read: int = 0
-    cache_write: int = 0
-    cache_write_1h: int = 0  # the part of `cache_write` that is kept for an hour, at a higher price
-    model: str = ""  # set only if it differs from the reply's model
 
 
 class Reply(Struct, kw_only=True):
