@@ -1,11 +1,13 @@
 """`turnstop config`."""
 
 import sys
+import time
 
 import click
 from ruamel.yaml import YAML
 
 from turnstop.cli.options import with_settings
+from turnstop.prices import prices_age
 from turnstop.server.routing.providers import Providers
 from turnstop.settings import state
 from turnstop.settings.schema import FILE_ONLY, Settings
@@ -24,3 +26,4 @@ def config(settings: Settings) -> None:
         type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
     )
     yaml.dump(shown, sys.stdout)
+    print(f"# The age of the bundled list prices, in days: {prices_age(time.time()) // 86_400:.0f}")
