@@ -3,6 +3,8 @@ VENV := .venv
 BIN := $(VENV)/bin
 UV := $(BIN)/uv
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+# The tests that start third-party programs, which are slow. `make test-real` runs them, and `make test` all others.
+AGENT_TESTS := $(filter-out tests/real/test_sdks.py,$(wildcard tests/real/test_*.py))
 
 .DEFAULT_GOAL := test
 .PHONY: run demo test lint lock
@@ -14,7 +16,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/turnstop demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 3 $(AGENT_TESTS:%=--ignore=%) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from tests.real.trial import Trial
-from tests.support.agents import AGENTS
 from tests.support.provider import Say
 from turnstop.events import RunEndEvent, SteerEvent, StopEvent, TurnEvent
 
@@ -31,7 +30,7 @@ async def test_healthy_work_is_one_closed_run(name, tmp_path):
     assert work.session.startswith("s-" if name == "gemini" else f"{name}-")
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", [*PROGRAMS, "openai-agents", "pydantic-ai", "langchain"])
 async def test_a_loop_is_steered_then_stopped(name, tmp_path):
     limit = 2 if name == "gemini" else 3  # At 3, Gemini CLI's own detector steps in before the stop.
     trial = Trial(name, tmp_path)

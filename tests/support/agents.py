@@ -33,6 +33,7 @@ from tests.support.needs import ROOT, need
 
 TOOLS = ROOT / ".tools" / "agents"
 NPM_BIN = TOOLS / "node_modules" / ".bin"
+PYTHON, PYTHON_OPENAI_2 = TOOLS / "python" / "agents", TOOLS / "python" / "agents.openai2"
 PROGRAMS = ROOT / "tests" / "real" / "programs"
 KEY = "dummy-key"
 CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
@@ -95,7 +96,8 @@ class Agent:
     configure: Callable  # (home, prompt, base URL or None) -> (argv, environment)
 
     def launch(self, folder, prompt, base_url=None):
-        need((TOOLS / ".npm").exists() and (TOOLS / ".python").exists(), "the agent programs (make agents)")
+        installed = TOOLS / ".npm", PYTHON / ".installed", PYTHON_OPENAI_2 / ".installed"
+        need(all(mark.exists() for mark in installed), "the agent programs (make agents)")
         home, work = folder / "home", folder / "work"
         home.mkdir(exist_ok=True)
         work.mkdir(exist_ok=True)
@@ -137,11 +139,37 @@ def _opencode(home, prompt, base_url):
     return ["opencode", "run", "-m", "openai/gpt-4o", prompt], env
 
 
-def _framework(api, program):
+def _codex_with_goal(home, prompt, base_url):
+    (home / ".codex").mkdir(exist_ok=True)
+    (home / ".codex" / "config.toml").write_text(f'openai_base_url = "{base_url}/v1"\nmodel = "gpt-5-codex"\n')
+    _write_json(home / ".codex" / "auth.json", {"OPENAI_API_KEY": KEY})
+    return [PYTHON / "bin" / "python", PROGRAMS / "codex_goal.py", prompt], {}
+
+
+def _mini(home, prompt, base_url):
+    argv = [PYTHON_OPENAI_2 / "bin" / "mini", "-y", "--exit-immediately", "-m", "openai/gpt-4o", "-t", prompt]
+    env = {"MSWEA_CONFIGURED": "true", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "COLUMNS": "1000"}
+    env["MSWEA_COST_TRACKING"] = "ignore_errors"  # Its price list would have to be downloaded.
+    return argv, _sdk_variables(base_url) | env
+
+
+def _sdk_variables(base_url):
+    return {
+        "OPENAI_BASE_URL": base_url and f"{base_url}/v1",
+        "ANTHROPIC_BASE_URL": base_url,
+        "GOOGLE_GEMINI_BASE_URL": base_url,
+    } | dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"], KEY)
+
+
+def framework(api, program, *flags, python=PYTHON):
+    """A file of tests/real/programs, which takes its prompt as its first argument."""
+
     def configure(home, prompt, base_url):
-        env = {"OPENAI_BASE_URL": base_url and f"{base_url}/v1", "OPENAI_API_KEY": KEY}
-        env["OPENAI_AGENTS_DISABLE_TRACING"] = "1"  # Or it spends seconds trying to upload traces.
-        return [TOOLS / "venv" / "bin" / "python", PROGRAMS / program, prompt], env
+        env = {"PYTHONPATH": str(PROGRAMS), "NODE_PATH": str(NPM_BIN.parent), "COLUMNS": "1000"}
+        # Or they spend seconds trying to upload traces.
+        env |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "CREWAI_DISABLE_TELEMETRY": "true"}
+        interpreter = python / "bin" / "python" if program.endswith(".py") else "node"
+        return [interpreter, PROGRAMS / program, prompt, *flags], _sdk_variables(base_url) | env
 
     return Agent(api, lambda command: ("shell", {"command": command}), configure)
 
@@ -153,7 +181,17 @@ AGENTS = {
     "codex": Agent("responses", lambda command: ("exec_command", {"cmd": command}), _codex),
     "gemini": Agent("gemini", lambda command: ("run_shell_command", {"command": command}), _gemini),
     "opencode": Agent("responses", lambda command: ("bash", {"command": command, "description": "Run"}), _opencode),
-    "openai-agents": _framework("responses", "with_openai_agents.py"),
-    "pydantic-ai": _framework("chat", "with_pydantic_ai.py"),
-    "langchain": _framework("chat", "with_langchain.py"),
+    "openai-agents": framework("responses", "with_openai_agents.py"),
+    "pydantic-ai": framework("chat", "with_pydantic_ai.py"),
+    "langchain": framework("chat", "with_langchain.py"),
+    "tool-runner": framework("messages", "with_tool_runner.py"),
+    "tool-runner-streamed": framework("messages", "with_tool_runner.py", "--stream"),
+    "smolagents": framework("chat", "with_smolagents.py"),
+    "smolagents-code": framework("chat", "with_smolagents.py", "--code"),
+    "crewai": framework("chat", "with_crewai.py", python=PYTHON_OPENAI_2),
+    "adk": framework("gemini", "with_adk.py"),
+    "strands": framework("chat", "with_strands.py"),
+    "vercel": framework("responses", "with_vercel.cjs"),
+    "mini": Agent("chat", lambda command: ("bash", {"command": command}), _mini),
+    "codex-goal": Agent("responses", lambda command: ("exec_command", {"cmd": command}), _codex_with_goal),
 }

@@ -1,0 +1,9 @@
+import sys
+
+from crewai import Agent, Crew, Task
+from crewai.tools import tool
+from shell_tool import shell
+
+agent = Agent(role="Engineer", goal="Find faults", backstory="You know the code.", llm="gpt-4o", tools=[tool(shell)])
+task = Task(description=sys.argv[1], expected_output="A short report.", agent=agent)
+print(Crew(agents=[agent], tasks=[task]).kickoff())
