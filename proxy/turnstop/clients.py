@@ -8,6 +8,10 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Client:
     name: str
+    user_agent: str | None = None  # how its User-Agent starts
+    system_prompt: str | None = None  # how its system prompt starts, if nothing else tells it from others
+    refusal_status: int | None = None  # the status that it does not retry, if the API's usual one will not do
+    retried_numbers: tuple[str, ...] = ()  # it retries an error whose text holds one of these
     session_header: str | None = None
     # A request with this header is a sub-agent's, and `agent_header` tells one sub-agent from another.
     sub_agent_header: str | None = None
@@ -18,6 +22,7 @@ class Client:
     metadata_header: str | None = None
     prompt_field: str | None = None
     compaction_field: tuple[str, str] | None = None
+    automatic_field: tuple[str, str] | None = None  # its mark of a prompt that no person wrote
     # Prefixes of user text blocks that the program adds beside whatever a person typed.
     boilerplate: tuple[str, ...] = ()
     # Phrases near the top of user text that the program wrote by itself.
@@ -34,6 +39,7 @@ class Client:
 CLIENTS = (
     Client(
         "claude",
+        user_agent="claude-cli/",
         session_header="x-claude-code-session-id",
         sub_agent_header="x-claude-code-agent-id",
         agent_header="x-claude-code-agent-id",
@@ -63,6 +69,8 @@ CLIENTS = (
     # Before Codex: with its `openai` provider, opencode sends Codex's session header as well.
     Client(
         "opencode",
+        user_agent="opencode/",
+        retried_numbers=("429", "500", "502", "503", "504", "524"),
         session_header="x-session-id",
         sub_agent_header="x-parent-session-id",
         agent_header="x-session-id",
@@ -77,12 +85,15 @@ CLIENTS = (
     ),
     Client(
         "codex",
+        user_agent="codex",
+        refusal_status=400,
         session_header="session-id",
         sub_agent_header="x-openai-subagent",
         agent_header="thread-id",
         metadata_header="x-codex-turn-metadata",
         prompt_field="root_turn_id",
         compaction_field=("request_kind", "compaction"),
+        automatic_field=("turn_trigger", "goal"),
         boilerplate=("<environment_context>", "# AGENTS.md instructions", "<turn_aborted>"),
         notices=("<subagent_notification>", "Another language model started to solve this problem"),
         compactions=("You are performing a CONTEXT CHECKPOINT COMPACTION",),
@@ -96,6 +107,7 @@ CLIENTS = (
     ),
     Client(
         "gemini",
+        user_agent="GeminiCLI",
         boilerplate=("<session_context>", "<hook_context>"),
         notices=(
             "System: Potential loop detected",
@@ -111,7 +123,8 @@ CLIENTS = (
         waiting_tools=("read_background_output", "list_background_processes"),
         finishing_tools=("complete_task",),
     ),
-    Client("pydantic-ai", finishing_tools=("final_result",)),
+    Client("mini-swe-agent", system_prompt="You are a helpful assistant that can interact ", refusal_status=403),
+    Client("pydantic-ai", user_agent="pydantic-ai/", finishing_tools=("final_result",)),
     Client("smolagents", notices=("Now let's retry: take care not to repeat",), finishing_tools=("final_answer",)),
 )
 
@@ -127,3 +140,4 @@ COMPACTIONS = _all(client.compactions for client in CLIENTS)
 STAMPS = tuple(map(re.compile, _all(client.stamps for client in CLIENTS)))
 WAITING_TOOLS = _all(client.waiting_tools for client in CLIENTS)
 FINISHING_TOOLS = _all(client.finishing_tools for client in CLIENTS)
+BY_NAME = {client.name: client for client in CLIENTS}

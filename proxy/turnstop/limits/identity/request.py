@@ -13,6 +13,7 @@ from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult
 
 _REPLIES_TRIED = 3  # the newest may be a prefill, a filler, or a reply that was cut short
 _SAMPLE = 512
+_KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _DISTINCTIVE_TEXT = 32
 
 
@@ -24,14 +25,24 @@ class ClientHints(Struct, frozen=True):
     sub_agent: str = ""
     prompt: str = ""
     compaction: bool = False
+    automatic: bool = False  # the client wrote this prompt by itself
+    caller: str = ""  # its address, key and user agent
+    client: str = ""  # the program's name, if it is a known one
 
 
-def read_hints(headers: Mapping[str, str]) -> ClientHints:
+def read_hints(headers: Mapping[str, str], address: str = "", query: str = "") -> ClientHints:
+    user_agent = headers.get("user-agent", "")
+    keys = [headers.get(name, "") for name in _KEY_HEADERS]
+    # A signature (AWS) differs with each request, and follows the key's id after a slash.
+    caller = digest(address, user_agent, *(key.partition("/")[0] for key in keys), query.partition("key=")[2])
+    name = next(
+        (each.name for each in clients.CLIENTS if each.user_agent and user_agent.startswith(each.user_agent)), ""
+    )
     for client in clients.CLIENTS:
         if client.session_header and (session := headers.get(client.session_header)):
             break
     else:
-        return ClientHints()
+        return ClientHints(caller=caller, client=name)
     parent = headers.get(client.parent_header or "", "")
     agent = ""
     if headers.get(client.sub_agent_header or ""):
@@ -41,14 +52,16 @@ def read_hints(headers: Mapping[str, str]) -> ClientHints:
         metadata = msgspec.json.decode(headers[client.metadata_header or ""], type=dict)
     except (KeyError, ValueError, RecursionError):
         metadata = {}
-    prompt = metadata.get(client.prompt_field)
-    field, value = client.compaction_field or ("", None)
+    prompt, marks = metadata.get(client.prompt_field), list(metadata.items())
     return ClientHints(
         session=f"{client.name}-{digest(parent or session)}",
         parent=digest(client.name, parent) if parent else "",
         sub_agent=agent,
         prompt=digest(prompt) if prompt and isinstance(prompt, str) else "",
-        compaction=value is not None and metadata.get(field) == value,
+        compaction=client.compaction_field in marks,
+        automatic=client.automatic_field in marks,
+        caller=caller,
+        client=name or client.name,
     )
 
 
