@@ -1,0 +1,132 @@
+"""A format that turnstop does not know. Its requests are never edited, and of its replies only the usage is read."""
+
+from collections.abc import Sequence
+
+from turnstop.apis import lenient_json
+from turnstop.apis.base import EventKind, Reader, sse_event
+from turnstop.apis.document import Document, Layout
+from turnstop.apis.estimate import estimate_tokens
+from turnstop.apis.framing import Frame, Framer, JsonArray, ServerSentEvents, WholeBody
+from turnstop.apis.lenient_json import Object, number, obj, text
+from turnstop.apis.openai import OpenAiApi
+from turnstop.model import ModelRequest, Reply, Usage
+
+_OUTPUT_CAPS = ("max_tokens", "max_output_tokens", "max_completion_tokens")
+# Field names are compared in lower case and without underscores.
+_USAGE_FIELDS = ("usage", "usagemetadata", "tokenusage")
+_PROMPT = ("prompttokens", "inputtokens", "prompttokencount", "inputtokencount", "totalinputtokens")
+_OUTPUT = ("completiontokens", "outputtokens", "candidatestokencount", "outputtokencount", "totaloutputtokens")
+_TOTAL = ("totaltokens", "totaltokencount")
+_CACHE_READ, _CACHE_WRITE = "cachereadinputtokens", "cachecreationinputtokens"  # not part of the prompt's count
+_COUNTS = frozenset((*_PROMPT, *_OUTPUT, *_TOTAL, _CACHE_READ, _CACHE_WRITE))
+_MAX_DEPTH = 4
+
+
+def names_a_model(body: bytes) -> bool:
+    try:
+        return bool(text(Document(body, Other.layout).get("model")))
+    except (ValueError, RecursionError):
+        return False
+
+
+class Other(OpenAiApi):
+    name = "other"
+    layout = Layout("messages", " ".join(("model", *_OUTPUT_CAPS)))
+    refusal_status = 402
+
+    def prompt(self, document: Document, path: str) -> ModelRequest:
+        return ModelRequest(
+            model=text(document.get("model")),
+            entries=(),
+            system=b"",
+            size=estimate_tokens(document.body),
+            has_tools=False,
+            output_cap=next(filter(None, (number(document.get(key)) for key in _OUTPUT_CAPS)), None),
+        )
+
+    def reader(self) -> Reader:
+        return OtherReader()
+
+    def framer(self, first_byte: bytes) -> Framer:
+        if first_byte in b"deir:\xef":  # a field of an event, a comment, or a byte order mark
+            return ServerSentEvents()
+        return {b"{": _BodyOrLines, b"[": JsonArray}.get(first_byte, _Unframed)()
+
+    def add_note(self, document: Document, after: int, note: str) -> None:
+        """There is no known place for a note."""
+
+    def forbid_tools(self, document: Document) -> None:
+        """There is no known way to do so."""
+
+    def stream_error(self, status: int, code: str, message: str, reader: Reader) -> bytes:
+        return sse_event(self.error(status, code, message), "error")
+
+
+class _BodyOrLines(WholeBody):
+    """One JSON object, or a stream of them with one on each line."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._in_lines = True
+
+    def feed(self, data: bytes) -> list[Frame]:
+        frames: list[Frame] = []
+        searched = len(self.pending)
+        self.pending += data
+        while self._in_lines and (end := self.pending.find(b"\n", searched) + 1):
+            line = bytes(self.pending[:end])
+            self._in_lines = line.isspace() or isinstance(lenient_json.parse(line), dict)
+            if self._in_lines:
+                frames.append((line, line))
+                del self.pending[:end]
+                searched = 0
+        return frames
+
+
+class _Unframed(Framer):
+    """Media or plain text, which is sent as it comes."""
+
+    def feed(self, data: bytes) -> list[Frame]:
+        return [(data, None)]
+
+
+class OtherReader(Reader):
+    """Keeps the highest figure of each count, since a stream may report its usage in parts or as it grows."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._counts: dict[str, int] = {}
+
+    def event(self, event: Object) -> EventKind:
+        self._find_counts(event, _MAX_DEPTH, in_usage=False)
+        return EventKind.CONTENT
+
+    def _find_counts(self, fields: Object, depth: int, *, in_usage: bool) -> None:
+        self.model = self.model or text(fields.get("model"))
+        for key, value in fields.items():
+            name = key.replace("_", "").lower()
+            if in_usage and name in _COUNTS and (count := number(value)) is not None:
+                self._counts[name] = max(count, self._counts.get(name, 0))
+            elif depth and obj(value):
+                self._find_counts(value, depth - 1, in_usage=in_usage or name in _USAGE_FIELDS)
+
+    def read_body(self, body: Object) -> None:
+        self.event(body)
+
+    def other(self, data: bytes) -> EventKind:
+        return EventKind.TERMINAL if data.strip() == b"[DONE]" else EventKind.CONTENT
+
+    def ended(self) -> None:
+        self.complete = True
+
+    def usage(self) -> Sequence[Usage]:
+        if not (counts := self._counts):
+            return ()
+        prompt, output, total = (max(counts.get(name, 0) for name in names) for names in (_PROMPT, _OUTPUT, _TOTAL))
+        read, written = counts.get(_CACHE_READ, 0), counts.get(_CACHE_WRITE, 0)
+        prompt = (prompt + read + written) or max(0, total - output)
+        return [Usage(prompt, max(output, total - prompt), read, written)]
+
+    def reply(self, prompt_estimate: int) -> Reply:
+        """Nothing is estimated for a reply without usage, since the route may generate no text at all."""
+        return super().reply(prompt_estimate) if self._counts else Reply(model=self.model)
