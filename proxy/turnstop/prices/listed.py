@@ -31,25 +31,26 @@ class PriceList:
 
     def _find(self, model: str, url: str) -> Entry | None:
         """The host's entry for a model, else the maker's, else a relative's. Only prices by the token count."""
-        sellers: list[Provider] = []
+        hosts = list(self.hosts(url).values())
         for name in dict.fromkeys([model.lower(), model.lower().rpartition("/")[2]]):
-            makers = [each for each in self._providers if each.model_match and each.model_match.is_match(name)]
-            sellers = [*self.hosts(url).values(), *makers]
-            for seller in sellers:
+            for seller in hosts + [each for each in self._providers if _makes(each, name)]:
                 if found := seller.find_model(name, all_providers=self._providers):
                     return Entry(found) if self._by_the_token(found) else None
-        return self._relative(model, sellers)
+        return self._relative(model, url)
 
-    def _relative(self, model: str, sellers: list[Provider]) -> Entry | None:
+    def _relative(self, model: str, url: str) -> Entry | None:
         """Another snapshot of the same version, else the family's newest; of equals, the dearest."""
         family, version = parse_name(model)
-        if not (version or model.endswith("-latest")):
+        if not family or not (version or model.endswith("-latest")):
             return None
+        hosts = self.hosts(url)
         relatives = [
             each
-            for seller in sellers
+            for seller in self._providers
+            if seller.model_match or seller.id in hosts
             for each in seller.models
-            if family and family[-1] in each.id.lower() and parse_name(each.id).family == family
+            if family[-1] in each.id.lower() and parse_name(each.id).family == family
+            if seller.id in hosts or _makes(seller, each.id)
         ]
 
         def rank(relative: ModelInfo) -> tuple[bool, tuple[int, ...], float]:
@@ -66,6 +67,10 @@ class PriceList:
 
     def _listed(self, model: ModelInfo) -> dict[str, Any]:
         return vars(model.get_prices(datetime.fromtimestamp(self.dated, UTC)))
+
+
+def _makes(provider: Provider, model: str) -> bool:
+    return bool(provider.model_match and provider.model_match.is_match(model))
 
 
 in_force = PriceList(bundled, _BUNDLED_ON.timestamp())

@@ -49,13 +49,14 @@ class Tariff(NamedTuple):
 
         plain, output = rate("input_mtok", 0), rate("output_mtok", 0)
         read, write = rate("cache_read_mtok", plain), rate("cache_write_mtok", plain)
+        audio = rate("input_audio_mtok", plain)
         return cls(
             input=plain,
             cache_read=read,
             cache_write=write,
             cache_write_long=rate("cache_write_1h_mtok", max(write, _LONG_CACHE_WRITE * plain * (write > plain))),
-            input_audio=rate("input_audio_mtok", plain),
-            cache_read_audio=rate("cache_audio_read_mtok", read),
+            input_audio=audio,
+            cache_read_audio=rate("cache_audio_read_mtok", rate("cache_read_mtok", audio)),
             input_image=rate("input_image_mtok", plain),
             output=output,
             output_audio=rate("output_audio_mtok", output),
