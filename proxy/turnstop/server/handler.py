@@ -55,7 +55,9 @@ class RequestHandler:
         headers = forwarded(request.headers, ENCODING if route.purpose is Purpose.TURN else ())
         query = config.credentials.apply(provider.name, route, headers, url.query)
         upstream = UpstreamRequest(provider, request.method, url.path, query, headers)
-        turn = route.api and Turn(config, route.api, ids, read_hints(request.headers), upstream)
+        turn = route.api and Turn(
+            config, route.api, ids, read_hints(request.headers, request.remote or "", url.query), upstream
+        )
         if turn and route.purpose is Purpose.TURN:
             headers["Accept-Encoding"] = "identity"
             return await serve_turn(runtime, turn, http)
