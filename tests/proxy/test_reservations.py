@@ -52,14 +52,22 @@ async def test_a_dead_proxys_reservation_in_a_window_and_a_session_expires(
 
 
 @pytest.mark.parametrize(
-    ("limit", "at"),
-    [("window_max_tokens", "/s/s{0}/r/r{0}"), ("session_max_total_tokens", "/s/night/r/r{0}")],
-    ids=["window", "session"],
+    ("limit", "at", "counts"),
+    [
+        ("window_max_tokens", "/s/s{0}/r/r{0}", (20, 200)),
+        ("session_max_total_tokens", "/s/night/r/r{0}", (20, 200)),
+        ("max_total_tokens", "/r/job", (260, 400)),  # a run also lists its sub-agents, up to 256 of them
+    ],
+    ids=["window", "session", "run"],
 )
-async def test_the_bytes_that_a_turn_stores_do_not_grow_with_the_turns_in_flight(start, provider, sqlite, limit, at):
+async def test_the_bytes_that_a_turn_stores_do_not_grow_with_the_turns_in_flight(
+    start, provider, sqlite, limit, at, counts
+):
     go_on, in_flight = asyncio.Event(), []
-    provider.script = lambda seen: Say("Hello.", before=go_on if b"Take your time" in seen.body else None)
-    rig = await start(store=sqlite, window=LONG_WINDOW, **{limit: 10**9})
+    provider.script = lambda seen: Say(
+        f"Reply {len(provider.turns):04}", before=go_on if b"Take your time" in seen.body else None
+    )
+    rig = await start(store=sqlite, window=LONG_WINDOW, max_turns="off", **{limit: 10**9})
 
     async def bytes_stored(number):
         before = records(sqlite)
@@ -73,7 +81,7 @@ async def test_the_bytes_that_a_turn_stores_do_not_grow_with_the_turns_in_flight
         # The least of three, since the proxy may renew its lease during one of them.
         return min([await bytes_stored(1000 + count + number) for number in range(3)])
 
-    few, many = await bytes_stored_beside(1), await bytes_stored_beside(60)
+    few, many = [await bytes_stored_beside(count) for count in counts]
     go_on.set()
     assert all(answer.ok for answer in await asyncio.gather(*in_flight))
-    assert 0 < many < few + 100
+    assert 0 < many < few + 200  # a new minute may add one total to each scope
