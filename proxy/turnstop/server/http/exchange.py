@@ -51,11 +51,12 @@ class Exchange:
             await self.response.prepare(self.request)
         waiting = len(data) + (client.get_write_buffer_size() if (client := self.request.transport) else 0)
         upstream = waiting > _WRITE_BUFFER_BYTES and self.reply and self.reply.connection
-        if not upstream or not (transport := upstream.transport):
+        if not upstream or not (transport := upstream.transport) or transport.is_closing():
             return await self.response.write(data)
         transport.pause_reading()
         await self.response.write(data)
-        transport.resume_reading()
+        if not transport.is_closing():  # a TLS transport that has closed meanwhile raises when it is resumed
+            transport.resume_reading()
         return await asyncio.sleep(0)  # TLS resumes in a callback, and drops data if it is paused again before that
 
     async def relay_rest(self, first: bytes = b"") -> web.StreamResponse:
