@@ -141,3 +141,4 @@ STAMPS = tuple(map(re.compile, _all(client.stamps for client in CLIENTS)))
 WAITING_TOOLS = _all(client.waiting_tools for client in CLIENTS)
 FINISHING_TOOLS = _all(client.finishing_tools for client in CLIENTS)
 BY_NAME = {client.name: client for client in CLIENTS}
+BY_SYSTEM_PROMPT = tuple(client for client in CLIENTS if client.system_prompt)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any, TypedDict, overload
 
 import msgspec
@@ -10,7 +11,8 @@ from turnstop.apis import lenient_json
 from turnstop.apis.lenient_json import Raw
 from turnstop.model import HistoryItem
 
-_AFTER_ITEM = re.compile(rb"\s*[,\]]\s*")
+_AFTER_HISTORY = re.compile(rb"\s*\]")
+_SHORT_FIELD_BYTES, _MAX_FIELDS = 4096, 64
 
 
 class Layout:
@@ -53,16 +55,28 @@ class Document:
         body, key = self.body, self._layout.history
         if not self._original_items or not (match := self._layout.history_start.search(body)):
             return None
-        start, end, separator = match.start(1), match.end(), None
-        for item in self._original_items:
-            if not body.startswith(item, end) or not (separator := _AFTER_ITEM.match(body, end + len(item))):
-                return None
-            end = separator.end()
-        if separator is None or b"]" not in separator[0]:
+        *earlier, last = self._original_items
+        start, at = match.start(1), body.find(last, match.end() + sum(map(len, earlier)))
+        if not body.startswith(self._original_items[0], match.end()) or at < 0:
             return None
+        if not (closing := _AFTER_HISTORY.match(body, at + len(last))):
+            return None
+        end = closing.end()
         # A 0 takes the array's place, to show that the match was the top-level field and not a nested copy of it.
-        fields = lenient_json.split_object(body[:start] + b"0" + body[end:])
+        try:
+            fields = lenient_json.split_object(body[:start] + b"0" + body[end:])
+        except ValueError:
+            return None
         return fields | {key: Raw(memoryview(body)[start:end])} if bytes(fields.get(key, b"")) == b"0" else None
+
+    def short_fields(self) -> bytes:
+        """The values beside the history. Of a long one there are its two ends, unless the API's module knows it."""
+        layout, half, pieces = self._layout, _SHORT_FIELD_BYTES // 2, []
+        for key, raw in islice(self._all_fields().items(), _MAX_FIELDS):
+            if key != layout.history and (len(raw) <= _SHORT_FIELD_BYTES // 8 or key not in layout.others):
+                view = memoryview(raw)
+                pieces += [view] if len(view) <= _SHORT_FIELD_BYTES else [view[:half], view[-half:]]
+        return b" ".join(pieces)
 
     def _field(self, key: str) -> Raw | None:
         return (self._fields if key in self._layout.others else self._all_fields()).get(key)

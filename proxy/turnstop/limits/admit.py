@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from turnstop.events import UNPRICED
 from turnstop.limits import messages, views
@@ -10,8 +10,11 @@ from turnstop.limits.budgets import reservations, windows
 from turnstop.limits.budgets.scopes import alert_turns_in_flight
 from turnstop.limits.budgets.usage import LimitUsage, blocked_by_reservations, reached, tightest
 from turnstop.limits.identity.boundaries import begin_turn
+from turnstop.limits.identity.evidence import RequestTrace
+from turnstop.limits.identity.quotations import RecentReplies
+from turnstop.limits.identity.unlinked import note_unlinked
 from turnstop.limits.identity.request import ClientHints, RequestSummary
-from turnstop.limits.identity.resolve import ExplicitIds, Identity, identify, index_first_prompt
+from turnstop.limits.identity.resolve import ExplicitIds, Identity, identify, index_request
 from turnstop.limits.loops.rules import STALE, judge_results
 from turnstop.limits.notes.compose import Price, add_notes, report_steers
 from turnstop.limits.state.records import AdmittedTurn, Conversation, LoopState, Reservation, Stop
@@ -30,6 +33,7 @@ class AdmissionRequest(Struct, frozen=True):
     summary: RequestSummary
     model: str
     price: Price
+    recent: RecentReplies = field(default_factory=RecentReplies)
 
 
 class AddNote(Struct, frozen=True):
@@ -57,6 +61,8 @@ class Admitted(Struct, frozen=True):
     usages: Sequence[LimitUsage] = ()  # before this turn
     deadline: Deadline | None = None
     control_version: int = 0
+    trace: RequestTrace | None = None
+    unlinked: bool = False
 
 
 class Refused(Struct, frozen=True):
@@ -72,7 +78,7 @@ class Wait(Struct, frozen=True):
 
 def admit(repo: Repository, request: AdmissionRequest) -> Admitted | Refused | Wait:
     summary = request.summary
-    identity = identify(repo, request.ids, request.hints, summary, request.turn)
+    identity = identify(repo, request.ids, request.hints, summary, request.turn, request.recent)
     scopes, conversation = identity.scopes, identity.conversation
     scopes.windows = windows.current_windows(repo)
     limits, usages = repo.limits(scopes.run), scopes.usages()
@@ -98,7 +104,9 @@ def admit(repo: Repository, request: AdmissionRequest) -> Admitted | Refused | W
     scopes.touch(conversation)
     conversation.in_flight, conversation.last_request_hash = turn.id, summary.last_request_hash
     _save(identity, summary)
-    return Admitted(turn, limits, conversation.loops, edits, usages, deadline(usages, limits), scopes.control.version)
+    unlinked = identity.unlinked and note_unlinked(scopes, request.hints, summary)
+    cut, version = deadline(usages, limits), scopes.control.version
+    return Admitted(turn, limits, conversation.loops, edits, usages, cut, version, identity.trace, unlinked)
 
 
 def enforce(
@@ -161,12 +169,14 @@ def _refuse(identity: Identity, request: AdmissionRequest, stop: Stop, usages: S
     scopes, conversation = identity.scopes, identity.conversation
     repo, run, session = scopes.repo, scopes.run, scopes.session
     stops_now = False
+    if identity.trace and identity.trace.quoted:
+        identity.trace.quoted.expect_retry(request.turn)
     if stop.reason == UNPRICED and (dollars := tightest(usages, "cost")):
         message = messages.unpriced_message(run.id, request.model, dollars.key)
     elif stop.scope == "window":
         message = messages.window_message(stop, run.id, windows.seconds_left(scopes.windows[0], repo.now))
     else:
-        message = messages.stop_message(stop, run.id, session.id)
+        message = messages.stop_message(stop, run.id, session.id, restarted=identity.restarted)
         stops_now = not scopes.stop and scopes.apply_stop(stop)
         # Text that came after the stop stays new, so that a person can send it again once `prompt_gap` has passed.
         if stops_now or not conversation.has_tools:
@@ -188,5 +198,5 @@ def _save(identity: Identity, summary: RequestSummary) -> None:
     conversation.continued = True
     conversation.depth, conversation.had_history = summary.depth, summary.has_history
     repo.save_conversation(conversation)
-    index_first_prompt(repo, identity, summary)
+    index_request(repo, identity, summary)
     identity.scopes.save()

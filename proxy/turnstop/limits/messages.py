@@ -1,5 +1,6 @@
 """What turnstop says: to the model in a note, and to a person in a refusal."""
 
+import re
 from collections.abc import Sequence
 
 from turnstop.limits.budgets.scopes import OPERATOR
@@ -7,6 +8,8 @@ from turnstop.limits.budgets.usage import LIMITS, LimitUsage, Unit
 from turnstop.limits.loops.rules import IDENTICAL, STALE
 from turnstop.limits.state.records import Steer, Stop
 from turnstop.settings.values import show_duration
+
+_NAME_RUNS = "To name a run, add /r/NAME to the base URL or send the header x-turnstop-run."
 
 
 def amount(value: float, unit: Unit) -> str:
@@ -49,7 +52,8 @@ def cause(stop: Stop) -> str:
         return "an operator stopped " + {"run": "it", "session": "its session"}.get(stop.scope, "all runs")
     used, allowed = stop.used or 0, stop.allowed or 0
     if stop.reason == IDENTICAL:
-        return f"{IDENTICAL} reached again after a warning ({used:.0f} of {allowed:.0f} identical calls in a row)"
+        calls = f"identical calls of `{stop.tool}`" if stop.tool else "identical calls"
+        return f"{IDENTICAL} reached again after a warning ({used:.0f} of {allowed:.0f} {calls} in a row)"
     if stop.reason == STALE:
         return f"{STALE} reached twice over ({used:.0f} turns in a row with nothing new, {allowed:.0f} allowed)"
     unit = LIMITS[stop.reason][1]
@@ -58,9 +62,10 @@ def cause(stop: Stop) -> str:
     return f"{stop.reason} {reached} ({amount(used, unit)} of {amount(allowed, unit)}{suffix} used)"
 
 
-def stop_message(stop: Stop, run: str, session: str) -> str:
+def stop_message(stop: Stop, run: str, session: str, *, restarted: bool = False) -> str:
     target = {"run": run, "session": f"--session {session}"}.get(stop.scope, "--all")
-    return f"turnstop: run {run} is stopped: {cause(stop)}. To go on: turnstop resume {target}"
+    why = f" This request opens as that run did, so it is taken for a restart. {_NAME_RUNS}" if restarted else ""
+    return f"turnstop: run {run} is stopped: {cause(stop)}.{why} To go on: turnstop resume {target}"
 
 
 def window_message(stop: Stop, run: str, seconds_left: float) -> str:
@@ -72,3 +77,17 @@ def unpriced_message(run: str, model: str, limit: str) -> str:
         f"turnstop: run {run} is refused: the model '{model}' has no known price, so {limit} cannot be kept. "
         "Add it under `prices` in the settings file."
     )
+
+
+def unlinked_message(client: str | None, requests: int, seconds: float) -> str:
+    return (
+        f"turnstop: {client or 'a client'} sent {requests} requests within {show_duration(seconds)} whose histories are "
+        f"unlinked to any known run. Each got a fresh budget, so run limits do not hold for it. {_NAME_RUNS}"
+    )
+
+
+def without_numbers(message: str, numbers: Sequence[str]) -> str:
+    """Break up numbers that a client would take for a status. The text looks the same, and its command still works."""
+    inside = "|".join(f"(?<={number[0]})(?={number[1:]})" for number in numbers)
+    prose, lead, command = message.partition("To go on: ")
+    return re.sub(inside, "\N{WORD JOINER}", prose) + lead + re.sub(inside, "''", command) if numbers else message

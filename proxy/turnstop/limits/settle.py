@@ -10,7 +10,7 @@ from turnstop.limits.budgets import reservations
 from turnstop.limits.budgets.scopes import Scopes, alert_turns_in_flight
 from turnstop.limits.budgets.usage import LIMITS, tightest
 from turnstop.limits.budgets.windows import open_window
-from turnstop.limits.identity import reply_index
+from turnstop.limits.identity.evidence import ReplyEvidence, RequestTrace
 from turnstop.limits.identity.boundaries import end_turn
 from turnstop.limits.loops.rules import judge_calls
 from turnstop.limits.notes.compose import report_steers
@@ -29,6 +29,7 @@ class TurnRecord(Struct, frozen=True):
     outcome: Outcome = "ok"
     cut: Stop | None = None
     blocked: bool = False  # a call was seen to stop the run before the reply was complete
+    trace: RequestTrace | None = None
 
 
 class Settlement(Struct, frozen=True):
@@ -38,8 +39,7 @@ class Settlement(Struct, frozen=True):
 
 def settle(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Settlement:
     """Doing this twice is harmless, so it can be tried again when a store's answer is lost."""
-    ref, keys = reply_index.keys_to_index(turn, record.reply)
-    repo.prefetch(run=turn.run, session=turn.session, conversation=turn.conversation, links=keys)
+    evidence = ReplyEvidence(repo, turn, record.reply, record.trace)
     if not (run := repo.run(turn.run)) or not turn.reservation:
         return Settlement()
     if turn.id not in run.counters.reservations:
@@ -51,13 +51,15 @@ def settle(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Settleme
         conversation.in_flight = ""
     for scope in scopes.all():
         reservations.release(scope.counters, turn.id, turn.reservation, record.charge)
+    if record.trace and record.trace.quoted and not record.reply.complete:
+        record.trace.quoted.expect_retry(turn.id)
     stop = None
     if record.charge:
         _add_to_totals(scopes, record.charge, 1)
         scopes.touch(conversation)
         if record.outcome == "queued":
             repo.save_background(digest(record.reply.id), Background(turn, record.charge, record.reply.model))
-        reply_index.add(repo, ref, keys)
+        evidence.index()
         stop = _take_reply(scopes, conversation, turn, record)
     if record.cut and not scopes.stop and record.cut.reason in LIMITS:
         _stop(scopes, record.cut)
@@ -87,7 +89,7 @@ def collect(repo: Repository, response_id: str, record: TurnRecord) -> Settlemen
             reservations.spend(scope.counters, charge, sign)
     background.collected = True
     repo.save_background(digest(response_id), background)
-    reply_index.add(repo, *reply_index.keys_to_index(turn, record.reply))
+    ReplyEvidence(repo, turn, record.reply, None).index()
     return _save(scopes, conversation, _take_reply(scopes, conversation, turn, record))
 
 

@@ -13,7 +13,7 @@ from aiohttp.http import HttpProcessingError
 
 from turnstop.apis.routes import APIS
 from turnstop.errors import SetupError
-from turnstop.events import StoreErrorEvent
+from turnstop.events import Event, StoreErrorEvent, UnlinkedEvent
 from turnstop.limits import views
 from turnstop.limits.identity.resolve import ExplicitIds
 from turnstop.server.admin import Admin
@@ -52,7 +52,7 @@ class App:
     ) -> None:
         self.config = Config.of(settings)
         self.drain_seconds = DRAIN_SECONDS
-        self._emit = Dispatcher(sinks)
+        self._emit = Dispatcher([*sinks, _warn_of_unlinked])
         self._has_admin = admin
         self._clock = clock
 
@@ -120,6 +120,11 @@ class App:
             self._emit(
                 StoreErrorEvent(message=f"the proxy exits with turns that the store never took: {len(unsettled)}")
             )
+
+
+def _warn_of_unlinked(event: Event) -> None:
+    if isinstance(event, UnlinkedEvent):
+        _LOGGER.warning(event.message)
 
 
 async def _wait_while(busy: Callable[[float], bool]) -> None:

@@ -89,7 +89,7 @@ class Scopes:
             if counters.stop:
                 return False
             counters.stop = stop
-            self.run.closed = False
+            self.run.closed, self.run.stopped_at = False, self.repo.now
             report_stop(self.repo, stop, self.run.id, self.session.id)
             return True
         if not self.run.counters.would_stop:

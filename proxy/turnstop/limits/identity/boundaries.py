@@ -1,14 +1,20 @@
 """When a run ends and the next begins. A user's new prompt starts a run; a client's automatic requests do not."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
 from turnstop import clients
+from turnstop.digest import digest
 from turnstop.limits.budgets.scopes import OPERATOR, Scopes
+from turnstop.limits.identity.reply_index import Found
 from turnstop.limits.identity.request import ClientHints, RequestSummary
 from turnstop.limits.state.records import AdmittedTurn, Conversation, Run
 from turnstop.model import Reply
 
 MAX_SUB_AGENTS = 256
+QUICK_SECONDS = 2  # no person answers sooner
+_QUICK_REPEATS = 3
 _SPAWN_SECONDS = 60  # a tool call may take this long to start a sub-agent, however short `prompt_gap` is
 
 
@@ -22,10 +28,14 @@ class RequestOrigin(Struct, frozen=True):
     retries: bool
     one_shot: bool  # no tools, and no earlier reply to continue
     side: bool  # no tools, on the history of a conversation that has them
+    by_value: bool
 
     @classmethod
-    def of(cls, known: Conversation | None, hints: ClientHints, summary: RequestSummary) -> "RequestOrigin":
-        sub_agent = bool(hints.sub_agent or (known and known.sub_agent))
+    def of(cls, found: Found | None, hints: ClientHints, summary: RequestSummary) -> "RequestOrigin":
+        known = found.conversation if found else None
+        # A conversation that only quoted its way into a run may go on to a prompt of its own.
+        own_prompt = bool(known and known.quoting and summary.has_new_text and not known.calling)
+        sub_agent = bool(hints.sub_agent or (known and known.sub_agent and not own_prompt))
         toolless = not (summary.prompt.has_tools or hints.sub_agent or hints.compaction or summary.compaction)
         return cls(
             known,
@@ -35,6 +45,7 @@ class RequestOrigin(Struct, frozen=True):
             retries=bool(known and _is_retry(known, summary)),
             one_shot=toolless and not known and not hints.prompt,
             side=toolless and bool(known and known.has_tools),
+            by_value=bool(found and found.by_value),
         )
 
     @property
@@ -61,8 +72,19 @@ def _is_retry(known: Conversation, summary: RequestSummary) -> bool:
     )
 
 
-def is_new_prompt(current: Scopes, origin: RequestOrigin) -> bool:
-    """Whether this request starts a new run in place of the current one."""
+def is_new_prompt(current: Scopes, origin: RequestOrigin, quotes_another: Callable[[], bool]) -> bool:
+    """Whether this request starts a new run in place of the current one. Only a person's prompt does."""
+    if origin.hints.automatic or not _looks_like_new_prompt(current, origin):
+        return False
+    if origin.hints.prompt or not (known := origin.known) or current.repo.settings.prompt_gap == 0:
+        return True
+    words, (last_words, repeats) = digest(*origin.summary.typed), known.quick_prompt
+    quick = current.repo.now - current.run.worked_at <= QUICK_SECONDS
+    known.quick_prompt = (words, repeats + 1 if words == last_words else 1) if quick else ("", 0)
+    return known.quick_prompt[1] < _QUICK_REPEATS and not quotes_another()
+
+
+def _looks_like_new_prompt(current: Scopes, origin: RequestOrigin) -> bool:
     run, summary, known = current.run, origin.summary, origin.known
     stop = run.counters.stop
     if origin.sub_agent or origin.compacts or (stop and stop.reason == OPERATOR) or (known and known.side):
@@ -82,8 +104,8 @@ def is_new_prompt(current: Scopes, origin: RequestOrigin) -> bool:
         return paused or not summary.reports_error()
     if run.closed and not summary.results:
         return True
-    if origin.side or not paused:
-        return False
+    if origin.side or not paused or (origin.by_value and known and known.calling and not summary.results):
+        return False  # in the last case the client writes calls and their results as text
     if known:
         return True
     if stop and summary.first_prompt_hash == run.first_prompt_hash:

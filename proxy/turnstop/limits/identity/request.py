@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from turnstop import clients
@@ -73,12 +73,13 @@ class ReplyFingerprint(Struct, frozen=True):
     distinctive: bool  # unlikely to occur in another conversation
     context: str = ""  # a digest of the message or result that the reply answered
     depth: int = 0
+    long_id: bool = False  # the call's id may be unique
 
 
 def fingerprint_of(text: str, calls: Sequence[ToolCall]) -> ReplyFingerprint | None:
     if calls:
         last = calls[-1]
-        return ReplyFingerprint(signature(last), digest(last.id, last.name) if last.id else "", True)
+        return ReplyFingerprint(signature(last), digest(last.id, last.name) if last.id else "", True, long_id=len(last.id) >= 12)
     compact = "".join(text[: 8 * _SAMPLE].split())[:_SAMPLE]
     return ReplyFingerprint(digest(compact), "", len(compact) >= _DISTINCTIVE_TEXT) if compact else None
 
@@ -93,11 +94,13 @@ def typed_text(entry: HistoryItem) -> list[str]:
 
 
 class RequestSummary:
-    def __init__(self, prompt: ModelRequest) -> None:
-        self.prompt = prompt
+    def __init__(self, prompt: ModelRequest, raw_items: Sequence[Raw] = (), raw_fields: bytes = b"") -> None:
+        """`raw_items` is the history as it was sent, and `raw_fields` the request's other short fields."""
+        self.prompt, self.raw_items, self.raw_fields = prompt, raw_items, raw_fields
         entries = prompt.entries
         self.depth = len(entries)
         self.tail_start = _start_of(entries, self.depth, model=False)
+        self.reply_start = _start_of(entries, self.tail_start, model=True)
         tail = entries[self.tail_start :]
         self.results: list[ToolResult] = [result for entry in tail for result in entry.results]
         self.has_history = bool(self.tail_start or self.results or prompt.continues)
@@ -108,6 +111,8 @@ class RequestSummary:
         self.first_prompt_hash = digest(*(text for entry in head for text in typed_text(entry)))
         instructions = (text for entry in head if entry.role == "system" for text in entry.texts)
         self._instructions = (prompt.system, tuple(instructions))
+        system = self._instructions[1][0][:_SAMPLE] if self._instructions[1] else prompt.system[:_SAMPLE].decode("latin-1")
+        self.client = next((each.name for each in clients.BY_SYSTEM_PROMPT if str(each.system_prompt) in system), "")
 
         last_results = max((at for at, entry in enumerate(tail) if entry.results), default=0)
         typed = [text for entry in tail[last_results:] for text in typed_text(entry)]
@@ -116,9 +121,17 @@ class RequestSummary:
         self.has_new_text = bool(typed) and not self.compaction and not any(mark in newest for mark in clients.NOTICES)
         if not typed and not self.results and not self.compaction:  # an image or a file may be all of a prompt
             self.has_new_text = any(entry.role == "user" and not any(entry.texts) for entry in tail)
+        self.typed = typed
         reply = (self.fingerprints[0].content, self.fingerprints[0].call_id) if self.fingerprints else ()
         # A retry has the same digest, even if the client has removed its system messages.
         self.last_request_hash = digest(*reply, prompt.continues, str(len(self.results)), *typed)
+
+    def previous_request(self) -> tuple[str, str, int]:
+        """The first prompt, context and depth that the request before this one had, if its reply left no trace."""
+        entries = self.prompt.entries
+        end = self.depth - 1 if self.depth - self.tail_start > 1 and self.typed else self.reply_start
+        head = () if self.tail_start else (text for entry in entries[:end] for text in typed_text(entry))
+        return self.first_prompt_hash if self.tail_start else digest(*head), _context(entries, end), end
 
     def reports_error(self) -> bool:
         """Whether the newest results, or user text sent in place of a result, report an error."""

@@ -6,7 +6,10 @@ from msgspec.structs import replace
 from turnstop.digest import digest
 from turnstop.limits import views
 from turnstop.limits.budgets.scopes import Scopes, new_run, open_session
-from turnstop.limits.identity import reply_index
+from turnstop.limits.identity import opaque_index, reply_index, restarts
+from turnstop.limits.identity.evidence import RequestTrace
+from turnstop.limits.identity.quotations import RecentReplies
+from turnstop.limits.identity.weak_links import WeakLinks
 from turnstop.limits.identity.boundaries import RequestOrigin, is_new_prompt
 from turnstop.limits.identity.reply_index import Found
 from turnstop.limits.identity.request import ClientHints, RequestSummary
@@ -32,49 +35,92 @@ class Identity(Struct, frozen=True):
     first_prompt_key: str  # the index key by which a request with the same first prompt finds this conversation
     compacts: bool
     may_compact: bool  # a text reply is a summary, and does not end the run
+    trace: RequestTrace | None = None
+    opening: str = ""  # set if this run is to be found by a restart
+    restarted: bool = False
+    unlinked: bool = False  # it holds a history, continues nothing known, and gets a fresh budget
 
 
-def identify(repo: Repository, ids: ExplicitIds, hints: ClientHints, summary: RequestSummary, unique: str) -> Identity:
+def identify(
+    repo: Repository, ids: ExplicitIds, hints: ClientHints, summary: RequestSummary, unique: str, recent: RecentReplies
+) -> Identity:
     """Find or create the request's session, run and conversation. New ones take their ids from `unique`."""
     new_session = f"s-{unique}"
     keys = reply_index.keys_to_look_up(summary)
-    repo.prefetch(run=ids.run_id, session=ids.session or hints.session or new_session, links=keys)
+    session_key = ids.session or hints.session or new_session
+    repo.prefetch(runs=[ids.run_id], session=session_key, links=keys, caller=hints.caller * summary.has_history)
     named = repo.run(ids.run_id)
     session_id = (named and named.session) or ids.session or _hinted_session(repo, hints)
     scope = ids.run_id or session_id
-
-    def fits(conversation: Conversation) -> bool:
-        return not scope or scope == (conversation.run if ids.run else conversation.session)
-
     first_prompt_key = digest(scope, summary.first_prompt_hash, str(summary.prompt.has_tools)) if scope else ""
-    if hints.sub_agent:
-        known = repo.conversation(hints.sub_agent)
-        found = Found(known, True) if known else None
-    else:
-        found = reply_index.find(repo, summary, lambda conversation: fits(conversation) and not conversation.marked)
-        found = found or _by_first_prompt(repo, first_prompt_key, summary, named=bool(ids.run))
+
+    found = _continued(repo, ids, hints, summary, scope) or (
+        None if hints.sub_agent else _by_first_prompt(repo, first_prompt_key, summary, named=bool(ids.run))
+    )
     if found:
-        repo.prefetch(run=found.conversation.run, session=found.conversation.session)
+        repo.prefetch(runs=[found.conversation.run], session=found.conversation.session)
+        _inherit_tools(found.conversation, summary)
     session = open_session(repo, session_id or (found and found.conversation.session) or new_session)
     current = _current_run(repo, session, found, ids)
     if not found and current and not hints.sub_agent and summary.prompt.has_tools:
         found = _after_compaction(repo, current)
+    origin = RequestOrigin.of(found, hints, summary)
 
-    origin = RequestOrigin.of(found and found.conversation, hints, summary)
+    weak = WeakLinks(repo, recent, origin, session_id, unique)
     if ids.run:
         scopes = current or Scopes.around(repo, replace(new_run(repo, ids.run_id), named=True), session)
+    elif not found and not (current and views.state(current) == "open") and (joined := weak.run_to_join()):
+        scopes = Scopes.around(repo, joined)
     else:
-        scopes = _unnamed_run(repo, session, current, origin, f"r-{unique}")
+        scopes = _unnamed_run(repo, session, current, origin, weak, unique)
     conversation, fresh = _conversation(found, origin, scopes.run, hints.sub_agent or f"c-{unique}")
+    if weak.joined_by_quotation:
+        conversation.quoting, conversation.sub_agent, conversation.side = True, True, False
     _join_run(scopes, conversation, origin)
-    may_compact = origin.may_compact and (origin.compacts or scopes is current)
-    first_prompt_key = first_prompt_key if fresh and not hints.sub_agent else ""
-    return Identity(scopes, conversation, fresh, first_prompt_key, origin.compacts, may_compact)
+    starts_run = not found and scopes.run.id == f"r-{unique}"
+    return Identity(
+        scopes,
+        conversation,
+        fresh,
+        first_prompt_key if fresh and not hints.sub_agent else "",
+        compacts=origin.compacts,
+        may_compact=origin.may_compact and (origin.compacts or scopes is current),
+        trace=None if ids.run else weak.trace(),
+        opening="" if scope else weak.opening_to_index(scopes.run, conversation),
+        restarted=weak.restarted,
+        unlinked=starts_run and summary.has_history and not weak.quoted,
+    )
 
 
-def index_first_prompt(repo: Repository, identity: Identity, summary: RequestSummary) -> None:
+def index_request(repo: Repository, identity: Identity, summary: RequestSummary) -> None:
     if identity.first_prompt_key:
         repo.save_links(identity.first_prompt_key, [ReplyRef(identity.conversation.id, content=summary.setup())])
+    if identity.opening:
+        restarts.add(repo, identity.opening, identity.scopes.run)
+
+
+def _continued(
+    repo: Repository, ids: ExplicitIds, hints: ClientHints, summary: RequestSummary, scope: str
+) -> Found | None:
+    """The conversation whose reply this request hands back, within the run or session that it names."""
+    if hints.sub_agent:
+        return Found(known, True) if (known := repo.conversation(hints.sub_agent)) else None
+
+    def fits(found: Found) -> bool:
+        own = found.conversation.run if ids.run else found.conversation.session
+        return not found.conversation.marked and scope in ("", own)
+
+    return (
+        reply_index.find(repo, summary, fits)
+        or (None if ids.run else opaque_index.find(repo, summary, fits))
+        or reply_index.find_by_request(repo, summary, fits)
+    )
+
+
+def _inherit_tools(known: Conversation, summary: RequestSummary) -> None:
+    """A provider that keeps the history may keep the tools and the system prompt with it."""
+    prompt = summary.prompt
+    prompt.has_tools |= bool(known.has_tools and prompt.continues and not prompt.system)
 
 
 def _hinted_session(repo: Repository, hints: ClientHints) -> str:
@@ -110,12 +156,12 @@ def _current_run(repo: Repository, session: Session, found: Found | None, ids: E
     else:
         own = repo.run(found.conversation.run) if found else None
         own = own if own and own.session == session.id and not own.named else None
-        run = own if own and own.one_shot else repo.run(session.run) or own
+        run = own if own and found and (own.one_shot or found.conversation.quoting) else repo.run(session.run) or own
     return Scopes.around(repo, run, session) if run else None
 
 
 def _unnamed_run(
-    repo: Repository, session: Session, current: Scopes | None, origin: RequestOrigin, run_id: str
+    repo: Repository, session: Session, current: Scopes | None, origin: RequestOrigin, weak: WeakLinks, unique: str
 ) -> Scopes:
     if origin.sub_agent and origin.known and not origin.brings_new_task(current.run if current else None):
         # A sub-agent of a stopped run stays in that run, so that it gets no fresh budget from the next one.
@@ -125,14 +171,19 @@ def _unnamed_run(
     if origin.one_shot:
         if current and views.state(current) == "open":
             return current
-    elif current and not is_new_prompt(current, origin):
+    elif current and not is_new_prompt(current, origin, weak.quotes_another_at_once):
+        if origin.hints.automatic and not origin.sub_agent:
+            current.run.prompt_mark = origin.hints.prompt
         return current
+    elif origin.known and origin.known.quoting:  # it leaves the run that it had joined, and that run goes on
+        origin.known.quoting = False
+        session = open_session(repo, f"s-{unique}") if not weak.named_session else session
     elif current and views.state(current) == "open":
         current.run.closed = True
-        repo.save_run(current.run)
         views.report_end(current)
+        repo.save_run(current.run)
     one_shot = not origin.summary.prompt.has_tools and (origin.one_shot or bool(current and current.run.one_shot))
-    run = replace(new_run(repo, run_id), one_shot=one_shot, first_prompt_hash=origin.summary.first_prompt_hash)
+    run = replace(new_run(repo, f"r-{unique}"), one_shot=one_shot, first_prompt_hash=origin.summary.first_prompt_hash)
     if not one_shot:
         session.run = run.id
     return Scopes.around(repo, run, session)
@@ -166,6 +217,7 @@ def _conversation(found: Found | None, origin: RequestOrigin, run: Run, new_id: 
 def _join_run(scopes: Scopes, conversation: Conversation, origin: RequestOrigin) -> None:
     run = scopes.run
     conversation.session, conversation.run = scopes.session.id, run.id
+    run.client = run.client or origin.summary.client or origin.hints.client
     conversation.has_tools |= origin.summary.prompt.has_tools
     if conversation.loops_of != scopes.loops_owner:
         conversation.loops, conversation.loops_of = LoopState(), scopes.loops_owner

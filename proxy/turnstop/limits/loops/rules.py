@@ -42,7 +42,7 @@ def judge_calls(state: LoopState, calls: Sequence[ToolCall], limits: RunLimits) 
         if not limit or state.streak < limit:
             continue
         if signature in state.steered:
-            return LoopDecision(state, stop=Stop(IDENTICAL, "run", limit, limit))
+            return LoopDecision(state, stop=Stop(IDENTICAL, "run", limit, limit, printable(call.name)))
         state.streak = 0
         state.steered = [*state.steered, signature][-MAX_STEERED:]
         state.steer = Steer(IDENTICAL, limit, printable(call.name), signature)

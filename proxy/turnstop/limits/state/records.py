@@ -52,6 +52,7 @@ class Stop(Record):
     scope: ScopeKind = "run"
     used: float | None = None
     allowed: float | None = None
+    tool: str | None = None  # the one that was repeated
 
 
 class Reservation(Record, array_like=True):
@@ -108,6 +109,8 @@ class Run(Record):
     answered: bool = False
     closed: bool = False
     warned: bool = False
+    stopped_at: float | None = None
+    client: str = ""
     reported_turns: int | None = None  # how many it had when its end was last reported
 
 
@@ -145,6 +148,8 @@ class Conversation(Record):
     sub_agent: bool = False
     marked: bool = False  # its client marks it as a sub-agent
     side: bool = False
+    quoting: bool = False  # it joined its run by quoting a reply
+    quick_prompt: tuple[str, int] = ("", 0)  # the newest prompt, and how often in a row it came at once
     joined_midway: bool = field(default=False, name="adopted")  # it came with a history that was not seen being made
     head: str = ""  # the turn that gave its newest reply
     continued: bool = field(default=False, name="claimed")  # a request has continued that reply
@@ -173,6 +178,21 @@ class ReplyRef(Record, array_like=True):
     first_prompt_hash: str = field(default="", name="opening")
     context: str = ""
     depth: int = 0
+
+
+class ValueRef(Record, array_like=True):
+    """The reply that gave an opaque value. Both fields are empty if several did."""
+
+    conversation: str
+    turn: str
+
+
+class Caller(Record):
+    """One caller's requests that continued nothing known."""
+
+    times: list[float] = []
+    histories: list[str] = []
+    reported_at: float = 0
 
 
 class Control(Record):

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 import msgspec
 
 from turnstop.events import Event
-from turnstop.limits.state.records import Background, Control, Conversation, Counters, ReplyRef, Run, Session
+from turnstop.limits.state.records import Background, Caller, ValueRef, Control, Conversation, Counters, ReplyRef, Run, Session
 from turnstop.settings.schema import RunLimits, Settings
 
 T = TypeVar("T")
@@ -25,6 +25,9 @@ _CONTROL = msgspec.json.Decoder(Control)
 _BACKGROUND = msgspec.json.Decoder(Background)
 _TEXT = msgspec.json.Decoder(str)
 _POSITIONS = msgspec.json.Decoder(list[int])
+_VALUE_REF = msgspec.json.Decoder(ValueRef)
+_CALLER = msgspec.json.Decoder(Caller)
+_IDS = msgspec.json.Decoder(list[str])
 _TURNS = msgspec.json.Decoder(set[str])
 
 
@@ -70,12 +73,21 @@ class Repository:
         own = RunLimits.model_validate(run.limits)
         return self.settings.model_copy(update={key: getattr(own, key) for key in run.limits})
 
-    def prefetch(self, *, run: str = "", session: str = "", conversation: str = "", links: Iterable[str] = ()) -> None:
-        """Lets a remote store fetch these in one round trip."""
-        named = [
-            f"{kind}:{name}" for kind, name in (("run", run), ("session", session), ("talk", conversation)) if name
-        ]
-        self._transaction.prefetch(["control", *named, *(f"link:{key}" for key in links)])
+    def prefetch(
+        self,
+        *,
+        runs: Iterable[str] = (),
+        session: str = "",
+        conversations: Iterable[str] = (),
+        links: Iterable[str] = (),
+        values: Iterable[str] = (),
+        opening: str = "",
+        caller: str = "",
+    ) -> None:
+        """Lets a store fetch these in one query."""
+        named = ("run", runs), ("talk", conversations), ("link", links), ("value", values)
+        single = ("session", [session]), ("opening", [opening]), ("caller", [caller])
+        self._transaction.prefetch(["control", *[f"{kind}:{key}" for kind, keys in named + single for key in keys if key]])
 
     def run(self, run_id: str) -> Run | None:
         return self._get(f"run:{run_id}", _RUN) if run_id else None
@@ -107,6 +119,24 @@ class Repository:
 
     def save_links(self, key: str, links: list[ReplyRef]) -> None:
         self._put(f"link:{key}", links, self._retention)
+
+    def value_ref(self, key: str) -> ValueRef | None:
+        return self._get(f"value:{key}", _VALUE_REF)
+
+    def save_value_ref(self, key: str, ref: ValueRef) -> None:
+        self._put(f"value:{key}", ref, self._retention)
+
+    def runs_opened_with(self, opening: str) -> list[str]:
+        return self._get(f"opening:{opening}", _IDS) or []
+
+    def save_runs_opened_with(self, opening: str, runs: list[str]) -> None:
+        self._put(f"opening:{opening}", runs, min(self._retention, DAY))
+
+    def caller(self, key: str) -> Caller:
+        return self._get(f"caller:{key}", _CALLER) or Caller()
+
+    def save_caller(self, key: str, caller: Caller, seconds: float) -> None:
+        self._put(f"caller:{key}", caller, seconds)
 
     def window(self, key: str) -> Counters:
         return self._get(f"window:{key}", _COUNTERS) or Counters()

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 import orjson
 from aiohttp import web
 
+from turnstop import clients
 from turnstop.apis.base import Api
+from turnstop.limits.messages import without_numbers
 from turnstop.server.http.headers import id_headers
 from turnstop.settings.schema import Settings
 
@@ -24,11 +26,13 @@ class ProxyError(Exception):
 
 
 def limit_error(
-    settings: Settings, api: Api, reason: str, message: str, run: str = "", session: str = ""
+    settings: Settings, api: Api, reason: str, message: str, run: str = "", session: str = "", client: str = ""
 ) -> ProxyError:
-    # opencode retries any error whose text holds a figure such as 500. With no wait it gets that over with at once.
+    """A refusal, with the status and the wording that make this client show it and stop."""
+    known = clients.BY_NAME.get(client) or clients.Client(client)
     headers = {"x-should-retry": "false", "retry-after-ms": "0", "x-turnstop-reason": reason} | id_headers(run, session)
-    return ProxyError(settings.refusal_status or api.refusal_status, reason, message, headers)
+    status = settings.refusal_status or known.refusal_status or api.refusal_status
+    return ProxyError(status, reason, without_numbers(message, known.retried_numbers), headers)
 
 
 def unavailable(cause: str) -> ProxyError:

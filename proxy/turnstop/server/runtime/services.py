@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from turnstop.errors import StoreError
 from turnstop.limits import views
+from turnstop.limits.identity.quotations import RecentReplies
 from turnstop.server.config import Config
 from turnstop.server.http.client import UpstreamClient
 from turnstop.server.runtime.in_flight import InFlightTurns
@@ -34,6 +35,7 @@ class Runtime:
         self.reservations = Reservations(self.transactions, self.waiting, self.live, emit)
         self.in_flight = InFlightTurns(self.transactions)
         self.client = UpstreamClient(emit)
+        self.recent_replies = RecentReplies()  # used on the store's thread alone
         self.usage_option = UsageOptionSupport(clock)
         self._ticking = asyncio.create_task(self._tick())
 

@@ -30,9 +30,11 @@ def parse_request(turn: Turn, body: bytes) -> None:
         turn.document = Document(body, api.layout)
         if pinned:
             upstream.path = api.pin_model(turn.document, upstream.path, pinned)
-        turn.summary = RequestSummary(prompt := api.prompt(turn.document, upstream.path))
+        prompt = api.prompt(turn.document, upstream.path)
+        turn.summary = RequestSummary(prompt, tuple(turn.document.items), turn.document.short_fields())
     except (ValueError, RecursionError) as error:
         raise unreadable(error) from None
     if pinned and prompt.model.removeprefix("models/") != pinned.removeprefix("models/"):
         raise ProxyError(400, "invalid_path", "the model cannot be pinned in a path that is spelt this way")
     turn.model, turn.prompt_estimate = printable(prompt.model), prompt.size
+    turn.client = turn.summary.client or turn.hints.client

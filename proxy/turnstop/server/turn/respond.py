@@ -50,7 +50,7 @@ async def _send_rest(turn: Turn, http: Exchange) -> web.StreamResponse:
 
 def _stop_error(turn: Turn, stop: Stop) -> ProxyError:
     message = stop_message(stop, turn.run, turn.session)
-    return limit_error(turn.config.settings, turn.api, stop.reason, message, turn.run, turn.session)
+    return limit_error(turn.config.settings, turn.api, stop.reason, message, turn.run, turn.session, turn.client)
 
 
 async def _send_error(turn: Turn, http: Exchange, error: ProxyError) -> web.StreamResponse:

@@ -21,8 +21,9 @@ def settle(runtime: Runtime, turn: Turn) -> asyncio.Task[Stop | None]:
 
 
 def record_of(turn: Turn, now: float) -> TurnRecord:
+    trace = turn.admitted.trace if turn.admitted else None
     if turn.provider_refused or not (turn.status or turn.upstream.sent):
-        return TurnRecord(Reply(model=turn.model), None, "provider_error" if turn.status else "unreachable")
+        return TurnRecord(Reply(model=turn.model), None, "provider_error" if turn.status else "unreachable", trace=trace)
     reader = turn.meter.reader if turn.meter else turn.api.reader()
     if not isinstance(turn.error, Cut | ReplyBroken):
         reader.ended()  # some clients hang up at the finish reason, and run the calls
@@ -30,11 +31,11 @@ def record_of(turn: Turn, now: float) -> TurnRecord:
     reply.model = printable(reply.model) or turn.model
     reply.opaque = turn.meter.opaque.values() if turn.meter else ()
     if not reply.usage:  # an error with the status 200, or a route that turned out to be no turn
-        return TurnRecord(reply, None, "provider_error" if reply.failed else "ok")
+        return TurnRecord(reply, None, "provider_error" if reply.failed else "ok", trace=trace)
     cost = turn.config.prices.cost(reply.usage, (reply.model, turn.model), turn.upstream.provider.base, now)
     charge = Charge(Tokens.of(reply.usage), cost, reply.estimated)
     cut = turn.cut_by if isinstance(turn.error, Cut) else None
-    return TurnRecord(reply, charge, _outcome_of(turn, reply), cut, blocked=bool(turn.meter and turn.meter.blocked))
+    return TurnRecord(reply, charge, _outcome_of(turn, reply), cut, bool(turn.meter and turn.meter.blocked), trace)
 
 
 def _outcome_of(turn: Turn, reply: Reply) -> Outcome:
@@ -82,4 +83,5 @@ def _event(turn: Turn, record: TurnRecord, stop: Stop | None, ended_at: float) -
         seconds=round(now - turn.started_at, 6),
         first_byte_seconds=turn.first_byte_at and round(turn.first_byte_at - turn.forwarded_at, 6),
         overhead_seconds=round(admitting + now - ended_at, 6),
+        unlinked=bool(turn.admitted and turn.admitted.unlinked),
     )

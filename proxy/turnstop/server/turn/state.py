@@ -51,6 +51,7 @@ class Turn:
     started_at: float = 0
     document: Document | None = None
     summary: RequestSummary | None = None
+    client: str = ""
     model: str = ""
     prompt_estimate: int = 0
     # admit. None if the store is out of reach in observe mode, which forwards all the same.

@@ -1,0 +1,70 @@
+"""A request that hands back an opaque value from a reply continues that reply's conversation."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from turnstop.digest import digest
+from turnstop.limits.identity.reply_index import Found
+from turnstop.limits.identity.request import RequestSummary
+from turnstop.limits.identity.sample import ends
+from turnstop.limits.state.records import AdmittedTurn, ValueRef
+from turnstop.limits.state.repository import Repository
+
+_MAX_INDEXED = 8  # for one reply
+_MAX_SOUGHT = 64
+_ITEMS_AT_EACH_END = 3
+_MAX_REPLY_ITEMS = 8
+_TOKEN = re.compile(r"[\w-]{12,}", re.ASCII)
+_JSON_STRING = re.compile(r'"([\w+/=.:\\-]{12,192}+)(?:"(?!\s*:)|(?<=.{192}))', re.ASCII)
+
+
+def token_of(value: str) -> str:
+    """The part of a value that stands for it: one that survives escaping, and is whole inside any text."""
+    return max(_TOKEN.findall(value, 0, 128), key=len, default=value)[:48]
+
+
+def new_tokens(values: Sequence[str], request_sample: bytes) -> list[str]:
+    """Of a reply's values, those that its request did not hold. The first name the reply, the last its newest items."""
+    tokens = [token for token in dict.fromkeys(map(token_of, values)) if token.encode() not in request_sample]
+    return tokens if len(tokens) <= _MAX_INDEXED else [*tokens[:3], *tokens[3 - _MAX_INDEXED :]]
+
+
+def add(repo: Repository, turn: AdmittedTurn, keys: Sequence[str]) -> None:
+    for key in keys:
+        earlier = repo.value_ref(key)
+        if not earlier:
+            repo.save_value_ref(key, ValueRef(turn.conversation, turn.id))
+        elif earlier.conversation and earlier.turn != turn.id:
+            repo.save_value_ref(key, ValueRef("", ""))  # two replies gave it, so it is no evidence
+
+
+def find(repo: Repository, summary: RequestSummary, fits: Callable[[Found], bool]) -> Found | None:
+    keys = [digest(token) for token in list(dict.fromkeys(_tokens_in(summary)))[:_MAX_SOUGHT]]
+    repo.prefetch(values=keys)
+    refs = [ref for ref in map(repo.value_ref, keys) if ref and ref.conversation]
+    for ref in sorted(refs, key=lambda ref: ref.turn, reverse=True):  # newest first
+        conversation = repo.conversation(ref.conversation)
+        if conversation and fits(found := Found(conversation, conversation.head == ref.turn, by_value=True)):
+            return found
+    return None
+
+
+def _tokens_in(summary: RequestSummary) -> Iterator[str]:
+    """From any field, and from the text of the model's turns. Text from a user or a tool can only quote."""
+    prompt, depth = summary.prompt, len(summary.raw_items)
+    yield from _in_json(summary.raw_fields, "")
+    newest_reply = range(summary.tail_start - 1, -1, -1)[:_MAX_REPLY_ITEMS]
+    edges = [*range(depth - 1, -1, -1)[:_ITEMS_AT_EACH_END], *range(depth)[:_ITEMS_AT_EACH_END]]
+    for at in dict.fromkeys([*newest_reply[: max(3, summary.tail_start - summary.reply_start)], *edges] if depth else ()):
+        item = prompt.entries[at]
+        written = "\n".join([*item.texts, *[result.text for result in item.results]])
+        yield from _in_json(ends(memoryview(summary.raw_items[at]), 2048), written)
+        if item.role == "model":
+            text = written if len(written) <= 4096 else f"{written[:2048]} {written[-2048:]}"
+            yield from (token[:48] for token in reversed(_TOKEN.findall(text.replace("\\n", " "))))
+            yield from map(token_of, filter(None, [item.reference]))
+
+
+def _in_json(raw: bytes, written: str) -> list[str]:
+    values = (value.replace("\\/", "/") for value in _JSON_STRING.findall(raw.decode("latin-1")))
+    return [token for value in values if "\\" not in value and (token := token_of(value)) not in written]

@@ -1,0 +1,129 @@
+"""A request that quotes a fresh reply joins its run, so that calls which feed each other share one budget.
+
+A quotation is weak evidence and lasts only for `prompt_gap`. So its digests are kept in one proxy's memory, which the
+rules are given, and not in the store. Each change to that memory can be made twice, as when a transaction is retried.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from msgspec import Struct, field
+
+from turnstop.limits.identity.sample import words
+from turnstop.model import Reply
+
+MAX_QUOTERS = 4  # after these a reply is a template, such as a rubric for a batch
+_MIN_CHARACTERS, _END_CHARACTERS = 40, 200
+_MAX_ARGUMENTS = 6
+_MAX_REPLIES = 4000  # in each of two generations
+_MAX_SAME_TEXT = 64
+_MAX_PROBES = 2000
+
+Words = Sequence[bytes]
+
+
+class Source(Struct, eq=False, gc=False):
+    """A reply that may be quoted."""
+
+    run: str
+    conversation: str
+    at: float
+    one_shot: bool
+    linked_run: str = ""  # the run that a one-shot call quoted without joining it
+    quoters: list[tuple[str, str]] = field(default_factory=list)  # a request's digest, and its turn unless that failed
+
+    def claim(self, request: str, turn: str) -> bool:
+        """Take one of the places for conversations that quote this reply. A retry takes its first attempt's."""
+        if (request, "") in self.quoters:
+            self.quoters[self.quoters.index((request, ""))] = request, turn
+        elif (request, turn) not in self.quoters and len(self.quoters) < MAX_QUOTERS:
+            self.quoters.append((request, turn))
+        return (request, turn) in self.quoters
+
+    def expect_retry(self, turn: str) -> None:
+        self.quoters = [(request, "" if own == turn else own) for request, own in self.quoters]
+
+
+class _Generation(Struct):
+    started: float
+    replies: int = 0
+    lengths: dict[int, tuple[int, ...]] = field(default_factory=dict)  # of quotations, by their first words
+    sources: dict[int, tuple[Source, ...]] = field(default_factory=dict)  # by a whole quotation and its caller
+
+
+class RecentReplies:
+    def __init__(self) -> None:
+        self._generations = [_Generation(0)]
+
+    def add(self, caller: str, source: Source, quotations: Sequence[Words], lifetime: float) -> None:
+        newest = self._generations[0]
+        if source.at - newest.started > lifetime or newest.replies >= _MAX_REPLIES:
+            self._generations = [_Generation(source.at), newest]
+            newest = self._generations[0]
+        newest.replies += 1
+        for quotation in quotations:
+            start = hash(tuple(quotation[:3])) if len(quotation) >= 3 else hash(quotation[0])
+            if len(quotation) not in (lengths := newest.lengths.get(start, ())):
+                newest.lengths[start] = (*lengths, len(quotation))
+            key = hash((caller, *quotation))
+            others = [each for each in newest.sources.get(key, ()) if each.conversation != source.conversation]
+            newest.sources[key] = (*others[1 - _MAX_SAME_TEXT :], source)
+
+    def quoted(self, caller: str, text: bytes, since: float) -> list[list[Source]]:
+        """For each quotation in the text, the replies that it may be from, oldest first."""
+        if not any(generation.replies for generation in self._generations):
+            return []
+        keys = set(islice(self._candidates(caller, words(text)), _MAX_PROBES))
+        found = ([each for kept in self._generations[::-1] for each in kept.sources.get(key, ())] for key in keys)
+        return [fresh for sources in found if (fresh := [source for source in sources if source.at >= since])]
+
+    def _candidates(self, caller: str, text: Words) -> Iterator[int]:
+        for starts in (list(map(hash, text)), list(map(hash, zip(text, text[1:], text[2:], strict=False)))):
+            for generation in self._generations:
+                hits = generation.lengths.keys() & starts
+                for at in [at for at, start in enumerate(starts) if start in hits][::-1] if hits else ():
+                    yield from (hash((caller, *text[at : at + length])) for length in generation.lengths[starts[at]])
+
+
+def choose(quoted: Sequence[Sequence[Source]], request: str, turn: str) -> Source | None:
+    """The newest reply that is quoted and is no template. Of equal replies in several runs, one not yet quoted."""
+    chosen = []
+    for sources in quoted:
+        if len({source.run for source in sources}) > 1:
+            own = [each for each in sources if {(request, turn), (request, "")} & set(each.quoters)]
+            sources = (own or [source for source in sources if not source.quoters])[:1]
+        chosen += sources[-1:]
+    newest_first = sorted(chosen, key=lambda source: -source.at)
+    return next((source for source in newest_first if source.claim(request, turn)), None)
+
+
+def quotations_of(reply: Reply, tokens: Sequence[str], request_sample: bytes) -> list[Words]:
+    """What counts as a quotation of this reply. `tokens` stand for its opaque values."""
+    texts = [(reply.text, reply.text_end or reply.text)]
+    texts += [(text, text) for text in islice(_strings([call.arguments for call in reply.calls]), _MAX_ARGUMENTS)]
+    found: list[Words] = []
+    for start, end in texts:
+        start, end = start.strip(), end.strip()
+        if len(start) > _END_CHARACTERS:  # without the words that the cuts went through
+            found += [_words(start[:_END_CHARACTERS])[:-1], _words(end[-_END_CHARACTERS:])[1:]]
+        elif len(start) >= _MIN_CHARACTERS:
+            found.append(_words(start))
+    found = [each for each in found if sum(map(len, each)) >= _MIN_CHARACTERS // 2]
+    # Reading the request's words takes a while, and is needless unless it has a quotation's longest one.
+    if any(max(each, key=len) in request_sample or not b"".join(each).isascii() for each in found):
+        held = b" ".join(words(request_sample))
+        found = [each for each in found if b" ".join(each) not in held]
+    return [*found, *filter(None, map(_words, tokens))]
+
+
+def _words(text: str) -> Words:
+    return words(text.encode(errors="ignore"))
+
+
+def _strings(values: list[object]) -> Iterator[str]:
+    """The long strings at any depth, outermost first."""
+    for value in islice(values, 256):
+        if isinstance(value, dict | list):
+            values += islice(value.values() if isinstance(value, dict) else value, 256)
+        elif isinstance(value, str) and len(value) >= _MIN_CHARACTERS:
+            yield value

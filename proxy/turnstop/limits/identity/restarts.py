@@ -1,0 +1,42 @@
+"""Starting again lifts no stop: a conversation that opens as a run did that has just been stopped belongs to it."""
+
+from zlib import crc32
+
+from turnstop.digest import digest
+from turnstop.limits.budgets.scopes import IDLE_SECONDS, OPERATOR
+from turnstop.limits.identity.request import RequestSummary, typed_text
+from turnstop.limits.state.records import Run
+from turnstop.limits.state.repository import Repository
+
+_MAX_RUNS = 8  # with one opening
+_MAX_LEADING_ITEMS = 16
+
+
+def opening_of(caller: str, summary: RequestSummary) -> str:
+    """A digest of the caller, the model, the system prompt, the tools and the whole first message."""
+    prompt = summary.prompt
+    checksum = crc32(prompt.tools, crc32(prompt.system))
+    for at, raw in enumerate(summary.raw_items[:_MAX_LEADING_ITEMS]):
+        checksum = crc32(raw, checksum)
+        if typed_text(prompt.entries[at]):
+            break
+    return digest(caller, prompt.model, str(checksum), "" if summary.raw_items else summary.first_prompt_hash)
+
+
+def add(repo: Repository, opening: str, run: Run) -> None:
+    if run.id not in (runs := repo.runs_opened_with(opening)):
+        repo.save_runs_opened_with(opening, [*runs, run.id][-_MAX_RUNS:])
+
+
+def find(repo: Repository, opening: str) -> Run | None:
+    """None if another run with this opening is at work or has lately finished well: that is a batch of samples."""
+    gap, run_ids = repo.settings.prompt_gap, repo.runs_opened_with(opening)
+    repo.prefetch(runs=run_ids)
+    recent = [run for run in map(repo.run, run_ids) if run]
+    if any(not run.counters.stop and (repo.now - run.last_at < IDLE_SECONDS or run.counters.in_flight) for run in recent):
+        return None
+    for run in reversed(recent):
+        stop = run.counters.stop
+        if stop and stop.reason != OPERATOR and run.stopped_at and (gap is None or repo.now - run.stopped_at < gap):
+            return run
+    return None

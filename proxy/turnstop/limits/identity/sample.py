@@ -1,0 +1,58 @@
+"""The parts of a request's bytes in which evidence of an earlier reply is sought. They are never stored."""
+
+import html
+from collections.abc import Iterable, Sequence
+
+from msgspec import Raw
+
+from turnstop.limits.identity.request import RequestSummary
+
+END_BYTES = 8192
+_MAX_ITEMS = 64  # at each end
+
+# ASCII punctuation parts words. So does the first byte of a CJK character, since such text has no spaces.
+_SEPARATORS = bytes(
+    byte if chr(byte) in "_-" or (byte < 0x80 and chr(byte).isalnum()) or 0x80 <= byte < 0xE0 else 0x20
+    for byte in range(256)
+)
+
+
+def words(raw: bytes) -> list[bytes]:
+    """The words of a text, which are the same however it has been escaped, indented or wrapped."""
+    if b"\\u" in raw or b"&" in raw:
+        text = raw.replace(b"\\\\", b"\\").replace(b"\\\\", b"\\").decode(errors="ignore")
+        text = text.encode("raw_unicode_escape").decode("raw_unicode_escape", "ignore")
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
+        raw = html.unescape(text).encode(errors="ignore")
+    for escape in (b"\\n", b"\\t", b"\\r"):
+        raw = raw.replace(escape, b" ")
+    return raw.translate(_SEPARATORS).split()
+
+
+def ends(raw: bytes | memoryview, size: int = END_BYTES // 2) -> bytes:
+    return bytes(raw) if len(raw) <= 2 * size else b"%b %b" % (raw[:size], raw[-size:])
+
+
+def message_ends(summary: RequestSummary, start: int = 0) -> list[tuple[int, bytes]]:
+    """The first and last 8 KB of the messages from this position on, each piece with its message's position."""
+    items = summary.raw_items
+    head = _take(items, range(start, len(items)), from_end=False)
+    whole = sum(len(piece) == len(items[at]) for at, piece in head)
+    return head + _take(items, range(len(items) - 1, start + whole - 1, -1), from_end=True)[::-1]
+
+
+def _take(items: Sequence[Raw], order: Iterable[int], *, from_end: bool) -> list[tuple[int, bytes]]:
+    pieces: list[tuple[int, bytes]] = []
+    room = END_BYTES
+    for at in order:
+        if room <= 0 or len(pieces) == _MAX_ITEMS:
+            break
+        item = memoryview(items[at])
+        pieces.append((at, bytes(item[-room:] if from_end else item[:room])))
+        room -= len(item)
+    return pieces
+
+
+def sample_of(summary: RequestSummary) -> bytes:
+    """What a request held, to tell later whether its reply only repeated that."""
+    return b" ".join([summary.raw_fields, ends(summary.prompt.system), *[piece for _, piece in message_ends(summary)]])
