@@ -15,6 +15,7 @@
 # max_cost_usd: off
 # cut_in_flight: true
 # hard_limits: false
+# pause_for: 20m
 
 ## Loops
 # max_consecutive_identical_tool_calls: 3
@@ -66,4 +67,6 @@
 # store: ~/.local/state/turnstop/store.db
 # retention: 7d
 # admin_token: change-me
+# webhook_url: https://hooks.example.com/turnstop
+# webhook_secret: whsec_Y2hhbmdlLW1lLWNoYW5nZS1tZS1jaGFuZ2UtbWU=
 # client_token: change-me-too

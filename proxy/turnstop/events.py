@@ -13,6 +13,7 @@ ONE_REQUEST = UNMETERED, UNPRICED, TOO_LARGE = ("unmetered", "unpriced", "max_re
 class Event(Struct, tag_field="event", kw_only=True):
     run: str | None = None
     session: str | None = None
+    team: str | None = None
 
 
 class TurnEvent(Event, tag="turn", kw_only=True):
@@ -31,6 +32,9 @@ class TurnEvent(Event, tag="turn", kw_only=True):
     first_byte_seconds: float | None
     overhead_seconds: float
     unlinked: bool = False
+    paused_seconds: float = 0
+    note: str | None = None  # the kind that the request gained
+    traceparent: str | None = None
 
 
 class UsageEvent(Event, tag="usage", kw_only=True):
@@ -55,6 +59,23 @@ class StopEvent(Event, tag="stop", kw_only=True):
     mode: str
     used: float | None
     allowed: float | None
+    message: str = ""
+
+
+class BudgetEvent(Event, kw_only=True):
+    reason: str
+    scope: str
+    used: float | None
+    allowed: float | None
+    message: str  # for a person, with the command that grants more
+
+
+class WarnEvent(BudgetEvent, tag="warn", kw_only=True):
+    """A budget has passed `warn_at`, or 80% if that is off."""
+
+
+class PauseEvent(BudgetEvent, tag="pause", kw_only=True):
+    seconds: float  # for which its requests wait
 
 
 class RefusalEvent(Event, tag="refusal", kw_only=True):

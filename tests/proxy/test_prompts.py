@@ -53,12 +53,13 @@ async def test_a_final_answer_that_is_turned_down_starts_no_run(start, provider,
 
 
 @every_api
-async def test_the_same_prompt_after_the_same_answer_is_a_new_one(start, provider, api):
+async def test_the_same_prompt_after_the_same_answer_is_a_new_one(start, provider, clock, api):
     provider.script = lambda seen: Say("Still running.")
     rig = await start(max_turns=1)
     agent = rig.agent(api)
     for _ in range(4):
         await agent.say("Status?").turns(1)
+        clock.skip(3)  # as long as a person takes
     assert len(await rig.runs()) == 4
 
 

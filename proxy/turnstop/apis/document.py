@@ -11,6 +11,7 @@ from turnstop.apis import lenient_json
 from turnstop.apis.lenient_json import Raw
 from turnstop.model import HistoryItem
 
+_SEPARATOR = re.compile(rb"\s*,\s*")
 _AFTER_HISTORY = re.compile(rb"\s*\]")
 _SHORT_FIELD_BYTES, _MAX_FIELDS = 4096, 64
 
@@ -55,11 +56,12 @@ class Document:
         body, key = self.body, self._layout.history
         if not self._original_items or not (match := self._layout.history_start.search(body)):
             return None
-        *earlier, last = self._original_items
-        start, at = match.start(1), body.find(last, match.end() + sum(map(len, earlier)))
-        if not body.startswith(self._original_items[0], match.end()) or at < 0:
-            return None
-        if not (closing := _AFTER_HISTORY.match(body, at + len(last))):
+        items, start = self._original_items, match.start(1)
+        separator = _SEPARATOR.match(body, match.end() + len(items[0]))
+        # Encoders put the same separator between all items, so the last one's place can be worked out.
+        at = match.end() + sum(map(len, items[:-1])) + (len(items) - 1) * (len(separator[0]) if separator else 0)
+        closing = _AFTER_HISTORY.match(body, at + len(items[-1]))
+        if not (closing and body.startswith(items[0], match.end()) and body.startswith(items[-1], at)):
             return None
         end = closing.end()
         # A 0 takes the array's place, to show that the match was the top-level field and not a nested copy of it.

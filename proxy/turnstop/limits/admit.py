@@ -12,9 +12,9 @@ from turnstop.limits.budgets.usage import LimitUsage, blocked_by_reservations, r
 from turnstop.limits.identity.boundaries import begin_turn
 from turnstop.limits.identity.evidence import RequestTrace
 from turnstop.limits.identity.quotations import RecentReplies
-from turnstop.limits.identity.unlinked import note_unlinked
 from turnstop.limits.identity.request import ClientHints, RequestSummary
 from turnstop.limits.identity.resolve import ExplicitIds, Identity, identify, index_request
+from turnstop.limits.identity.unlinked import note_unlinked
 from turnstop.limits.loops.rules import STALE, judge_results
 from turnstop.limits.notes.compose import Price, add_notes, report_steers
 from turnstop.limits.state.records import AdmittedTurn, Conversation, LoopState, Reservation, Stop

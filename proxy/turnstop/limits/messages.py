@@ -81,8 +81,8 @@ def unpriced_message(run: str, model: str, limit: str) -> str:
 
 def unlinked_message(client: str | None, requests: int, seconds: float) -> str:
     return (
-        f"turnstop: {client or 'a client'} sent {requests} requests within {show_duration(seconds)} whose histories are "
-        f"unlinked to any known run. Each got a fresh budget, so run limits do not hold for it. {_NAME_RUNS}"
+        f"turnstop: {client or 'a client'} sent {requests} requests within {show_duration(seconds)} whose histories "
+        f"are unlinked to any known run. Each got a fresh budget, so run limits do not hold. {_NAME_RUNS}"
     )
 
 

@@ -10,8 +10,8 @@ from turnstop.limits.budgets import reservations
 from turnstop.limits.budgets.scopes import Scopes, alert_turns_in_flight
 from turnstop.limits.budgets.usage import LIMITS, tightest
 from turnstop.limits.budgets.windows import open_window
-from turnstop.limits.identity.evidence import ReplyEvidence, RequestTrace
 from turnstop.limits.identity.boundaries import end_turn
+from turnstop.limits.identity.evidence import ReplyEvidence, RequestTrace
 from turnstop.limits.loops.rules import judge_calls
 from turnstop.limits.notes.compose import report_steers
 from turnstop.limits.state.records import AdmittedTurn, Background, Charge, Conversation, Run, Stop

@@ -30,7 +30,8 @@ Listener = Annotated[ListenAddress, PlainValidator(values.address), PlainSeriali
 _masked_url = PlainSerializer(without_secrets, when_used="json-unless-none")
 Id = Annotated[str | None, BeforeValidator(optional(values.identifier))]
 Word = Annotated[str | None, BeforeValidator(optional(values.token))]
-Secret = Annotated[Word, PlainSerializer(lambda _: "***", when_used="json-unless-none")]
+_masked = PlainSerializer(lambda _: "***", when_used="json-unless-none")
+Secret = Annotated[Word, _masked]
 
 PUBLIC_URLS = {
     "openai": "https://api.openai.com/v1",
@@ -111,6 +112,11 @@ class Settings(RunLimits):
         "24h", "Length of a window, aligned to UTC."
     )
     hard_limits: bool = _setting(False, "Never pass a token or dollar limit: cap each reply to what is left.")
+    pause_for: TimeLimit = _setting(None, "At a budget, hold the request this long for a person to grant more.")
+    webhook_url: Annotated[str | None, BeforeValidator(optional(values.url)), _masked] = _setting(
+        None, "Post warn, pause, stop and unlinked events here."
+    )
+    webhook_secret: Secret = _setting(None, "Sign webhooks with this, as Standard Webhooks does.")
     force_session: Id = _setting(None, "Put all traffic in this session.")
     force_run: Id = _setting(None, "Put all traffic in this run.")
     prompt_gap: TimeLimit = _setting("1m", "Quiet time after which new user text is a new prompt.")

@@ -35,7 +35,13 @@ class ReplyEvidence:
         self._ref, self._keys = reply_index.keys_to_index(turn, reply)
         self._tokens = opaque_index.new_tokens(reply.opaque, trace.sample) if trace else []
         self._values = list(map(digest, self._tokens))
-        repo.prefetch(runs=[turn.run], session=turn.session, conversations=[turn.conversation], links=self._keys, values=self._values)
+        repo.prefetch(
+            runs=[turn.run],
+            session=turn.session,
+            conversations=[turn.conversation],
+            links=self._keys,
+            values=self._values,
+        )
 
     def index(self) -> None:
         repo, turn, trace = self._repo, self._turn, self._trace

@@ -55,7 +55,9 @@ def _tokens_in(summary: RequestSummary) -> Iterator[str]:
     yield from _in_json(summary.raw_fields, "")
     newest_reply = range(summary.tail_start - 1, -1, -1)[:_MAX_REPLY_ITEMS]
     edges = [*range(depth - 1, -1, -1)[:_ITEMS_AT_EACH_END], *range(depth)[:_ITEMS_AT_EACH_END]]
-    for at in dict.fromkeys([*newest_reply[: max(3, summary.tail_start - summary.reply_start)], *edges] if depth else ()):
+    for at in dict.fromkeys(
+        [*newest_reply[: max(3, summary.tail_start - summary.reply_start)], *edges] if depth else ()
+    ):
         item = prompt.entries[at]
         written = "\n".join([*item.texts, *[result.text for result in item.results]])
         yield from _in_json(ends(memoryview(summary.raw_items[at]), 2048), written)

@@ -87,7 +87,7 @@ class RecentReplies:
 
 def choose(quoted: Sequence[Sequence[Source]], request: str, turn: str) -> Source | None:
     """The newest reply that is quoted and is no template. Of equal replies in several runs, one not yet quoted."""
-    chosen = []
+    chosen: list[Source] = []
     for sources in quoted:
         if len({source.run for source in sources}) > 1:
             own = [each for each in sources if {(request, turn), (request, "")} & set(each.quoters)]

@@ -61,7 +61,7 @@ def read_hints(headers: Mapping[str, str], address: str = "", query: str = "") -
         compaction=client.compaction_field in marks,
         automatic=client.automatic_field in marks,
         caller=caller,
-        client=name or client.name,
+        client=name or (client.name if metadata else ""),  # other programs use the same session headers
     )
 
 
@@ -79,7 +79,9 @@ class ReplyFingerprint(Struct, frozen=True):
 def fingerprint_of(text: str, calls: Sequence[ToolCall]) -> ReplyFingerprint | None:
     if calls:
         last = calls[-1]
-        return ReplyFingerprint(signature(last), digest(last.id, last.name) if last.id else "", True, long_id=len(last.id) >= 12)
+        return ReplyFingerprint(
+            signature(last), digest(last.id, last.name) if last.id else "", True, long_id=len(last.id) >= 12
+        )
     compact = "".join(text[: 8 * _SAMPLE].split())[:_SAMPLE]
     return ReplyFingerprint(digest(compact), "", len(compact) >= _DISTINCTIVE_TEXT) if compact else None
 
@@ -111,7 +113,9 @@ class RequestSummary:
         self.first_prompt_hash = digest(*(text for entry in head for text in typed_text(entry)))
         instructions = (text for entry in head if entry.role == "system" for text in entry.texts)
         self._instructions = (prompt.system, tuple(instructions))
-        system = self._instructions[1][0][:_SAMPLE] if self._instructions[1] else prompt.system[:_SAMPLE].decode("latin-1")
+        system = (
+            self._instructions[1][0][:_SAMPLE] if self._instructions[1] else prompt.system[:_SAMPLE].decode("latin-1")
+        )
         self.client = next((each.name for each in clients.BY_SYSTEM_PROMPT if str(each.system_prompt) in system), "")
 
         last_results = max((at for at, entry in enumerate(tail) if entry.results), default=0)

@@ -7,12 +7,12 @@ from turnstop.digest import digest
 from turnstop.limits import views
 from turnstop.limits.budgets.scopes import Scopes, new_run, open_session
 from turnstop.limits.identity import opaque_index, reply_index, restarts
+from turnstop.limits.identity.boundaries import RequestOrigin, is_new_prompt
 from turnstop.limits.identity.evidence import RequestTrace
 from turnstop.limits.identity.quotations import RecentReplies
-from turnstop.limits.identity.weak_links import WeakLinks
-from turnstop.limits.identity.boundaries import RequestOrigin, is_new_prompt
 from turnstop.limits.identity.reply_index import Found
 from turnstop.limits.identity.request import ClientHints, RequestSummary
+from turnstop.limits.identity.weak_links import WeakLinks
 from turnstop.limits.state.records import Conversation, LoopState, ReplyRef, Run, Session
 from turnstop.limits.state.repository import Repository
 

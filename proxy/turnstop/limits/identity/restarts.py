@@ -33,7 +33,9 @@ def find(repo: Repository, opening: str) -> Run | None:
     gap, run_ids = repo.settings.prompt_gap, repo.runs_opened_with(opening)
     repo.prefetch(runs=run_ids)
     recent = [run for run in map(repo.run, run_ids) if run]
-    if any(not run.counters.stop and (repo.now - run.last_at < IDLE_SECONDS or run.counters.in_flight) for run in recent):
+    if any(
+        not run.counters.stop and (repo.now - run.last_at < IDLE_SECONDS or run.counters.in_flight) for run in recent
+    ):
         return None
     for run in reversed(recent):
         stop = run.counters.stop

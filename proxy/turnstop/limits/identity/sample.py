@@ -30,7 +30,7 @@ def words(raw: bytes) -> list[bytes]:
 
 
 def ends(raw: bytes | memoryview, size: int = END_BYTES // 2) -> bytes:
-    return bytes(raw) if len(raw) <= 2 * size else b"%b %b" % (raw[:size], raw[-size:])
+    return bytes(raw) if len(raw) <= 2 * size else b" ".join([raw[:size], raw[-size:]])
 
 
 def message_ends(summary: RequestSummary, start: int = 0) -> list[tuple[int, bytes]]:

@@ -6,7 +6,17 @@ from typing import Protocol, TypeVar
 import msgspec
 
 from turnstop.events import Event
-from turnstop.limits.state.records import Background, Caller, ValueRef, Control, Conversation, Counters, ReplyRef, Run, Session
+from turnstop.limits.state.records import (
+    Background,
+    Caller,
+    Control,
+    Conversation,
+    Counters,
+    ReplyRef,
+    Run,
+    Session,
+    ValueRef,
+)
 from turnstop.settings.schema import RunLimits, Settings
 
 T = TypeVar("T")
@@ -87,7 +97,9 @@ class Repository:
         """Lets a store fetch these in one query."""
         named = ("run", runs), ("talk", conversations), ("link", links), ("value", values)
         single = ("session", [session]), ("opening", [opening]), ("caller", [caller])
-        self._transaction.prefetch(["control", *[f"{kind}:{key}" for kind, keys in named + single for key in keys if key]])
+        self._transaction.prefetch(
+            ["control", *[f"{kind}:{key}" for kind, keys in named + single for key in keys if key]]
+        )
 
     def run(self, run_id: str) -> Run | None:
         return self._get(f"run:{run_id}", _RUN) if run_id else None

@@ -24,7 +24,9 @@ async def admit(runtime: Runtime, turn: Turn) -> None:
         return
     if isinstance(decision, Refused):
         runtime.emit(RefusalEvent(run=decision.run, session=decision.session, reason=decision.reason))
-        raise limit_error(settings, turn.api, decision.reason, decision.message, decision.run, decision.session, turn.client)
+        raise limit_error(
+            settings, turn.api, decision.reason, decision.message, decision.run, decision.session, turn.client
+        )
     turn.admitted, turn.prompt_estimate = decision, decision.turn.prompt_estimate
 
 
@@ -36,7 +38,9 @@ async def _decide(runtime: Runtime, turn: Turn) -> Admitted | Refused:
 
     assert turn.summary
     proxy = runtime.reservations.proxy_id
-    request = AdmissionRequest(unique_id(), proxy, turn.ids, turn.hints, turn.summary, model, price, runtime.recent_replies)
+    request = AdmissionRequest(
+        unique_id(), proxy, turn.ids, turn.hints, turn.summary, model, price, runtime.recent_replies
+    )
     decision = await runtime.reservations.reserve(request, config.settings)
     while isinstance(decision, Wait):
         since = time.monotonic()

@@ -23,7 +23,9 @@ def settle(runtime: Runtime, turn: Turn) -> asyncio.Task[Stop | None]:
 def record_of(turn: Turn, now: float) -> TurnRecord:
     trace = turn.admitted.trace if turn.admitted else None
     if turn.provider_refused or not (turn.status or turn.upstream.sent):
-        return TurnRecord(Reply(model=turn.model), None, "provider_error" if turn.status else "unreachable", trace=trace)
+        return TurnRecord(
+            Reply(model=turn.model), None, "provider_error" if turn.status else "unreachable", trace=trace
+        )
     reader = turn.meter.reader if turn.meter else turn.api.reader()
     if not isinstance(turn.error, Cut | ReplyBroken):
         reader.ended()  # some clients hang up at the finish reason, and run the calls
