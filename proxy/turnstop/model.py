@@ -1,6 +1,6 @@
 """What the wire formats tell the rules about a request and its reply, in one shape for every API."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -31,6 +31,7 @@ class HistoryItem(Struct, frozen=True):
     results: Sequence[ToolResult] = ()
     forbids_note: bool = False  # the API allows no note after this item, or after the results of its calls
     reference: str = ""  # the id of an item that the provider keeps, which this one stands for
+    reasoning: str = ""
 
 
 class Usage(NamedTuple):
@@ -62,12 +63,20 @@ class ModelRequest(Struct, kw_only=True):
     tools: bytes = b""  # as sent
     size: int  # tokens, estimated from the bytes sent
     has_tools: bool
-    output_cap: int | None
-    dearest: Usage = Usage(0, 0)  # the dearest rates it can incur; a count of 1 marks a kind of token that may occur
+    output_cap: int | None  # for all choices together, as is the next
+    min_output: int = 1  # the lowest cap that the API takes for this request
+    advisor: str = ""  # a second model that the request lets the first consult
+    find_dearest: Callable[[], Usage] = lambda: Usage(0, 0)
     continues: str = ""  # the response or conversation under which the provider keeps the history
+    inherits_setup: bool = False  # the provider also keeps the tools and system prompt, so neither is sent again
     conversation: str = ""  # the provider's conversation that the reply is added to
     compaction: bool = False
     background: bool = False
+
+    @property
+    def dearest(self) -> Usage:
+        """The dearest rates it can incur; a count of 1 marks a kind of token that may occur. Searches the body."""
+        return self.find_dearest()
 
 
 class Reply(Struct, kw_only=True):
@@ -78,7 +87,9 @@ class Reply(Struct, kw_only=True):
     complete: bool = False  # the provider ended the reply properly
     answered: bool = False  # the model ended by itself: no cap, no pause, no error
     failed: bool = False
+    capped: bool = False  # it ended at the output cap
     text: str = ""  # only the start of the reply's text
     text_end: str = ""
+    reasoning: str = ""  # only its start
     opaque: Sequence[str] = ()  # its ids, signatures and tokens
     calls: Sequence[ToolCall] = ()

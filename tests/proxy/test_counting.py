@@ -76,7 +76,8 @@ async def test_zero_usage_is_exact_and_missing_usage_is_estimated(start, provide
     provider.script = lambda seen: Say("word " * 80, usage=False)
     await rig.agent(api, "/r/none", stream=stream, prompt="word " * 800).turns(1)
     zero, none = await rig.run("zero"), await rig.run("none")
-    assert (zero["tokens"]["total"], zero["estimated_turns"]) == (0, 0)
+    # Only hosts of Chat Completions are known to report zeros for want of a count.
+    assert (zero["tokens"]["output"], zero["estimated_turns"]) == ((2, 1) if api == "chat" else (0, 0))
     assert (none["tokens"]["output"], none["estimated_turns"]) == (100, 1)
     assert 1000 <= none["tokens"]["input"] < 1100
 

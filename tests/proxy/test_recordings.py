@@ -14,6 +14,7 @@ from turnstop.apis.meter import Meter
 from turnstop.apis.routes import find_route
 
 APIS = ("openai-chat", "openai-responses", "anthropic", "gemini")
+ONLY_AN_ERROR = ("resp-011",)  # with the status 200
 
 
 def exchanges(api):
@@ -66,6 +67,9 @@ async def test_a_recorded_reply_passes_unchanged_and_is_counted_exactly(behind, 
             assert (await rig.admin("GET", f"/runs/{name}")).status == 404, name
             continue
         run = await rig.run(name)
+        if name in ONLY_AN_ERROR:
+            assert (run["turns"], run["tokens"]["total"]) == (0, 0), name
+            continue
         assert run["turns"] == (exchange["status"] == 200), name
         assert run["estimated_turns"] == (exchange["expect"]["prompt_tokens"] is None), name
         assert run["tool_calls"] == len(exchange["expect"]["tool_calls"]), name

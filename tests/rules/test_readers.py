@@ -134,7 +134,9 @@ def test_a_call_that_stops_the_run_is_never_let_out(api, say, shares):
 def test_events_that_make_no_sense_pass(api, events, shares):
     data, meter = b"".join(b"data: %b\n\n" % json.dumps(event).encode() for event in events), Meter(api)
     assert through(meter, data, shares) == data
-    assert meter.reader.reply(7).usage
+    reply = meter.reader.reply(7)
+    assert reply.usage or reply.failed
+    assert all(min(usage[:4]) >= 0 for usage in reply.usage)
 
 
 @given(apis, st.binary(max_size=60) | st.text('{}[]"\\:,\n\rdata', max_size=40).map(str.encode), cuts)

@@ -1,5 +1,6 @@
 """What a wire format provides: an Api for requests and errors, and a Reader for each reply."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -7,10 +8,14 @@ from typing import ClassVar
 
 from turnstop.apis import lenient_json
 from turnstop.apis.document import Document, Layout
-from turnstop.apis.lenient_json import Object
+from turnstop.apis.framing import Framer, JsonArray, ServerSentEvents, WholeBody
+from turnstop.apis.lenient_json import Object, Raw, obj
+from turnstop.apis.usage import UNKNOWN, count
 from turnstop.model import ModelRequest, Reply, ToolCall, Usage
 
 _MAX_TEXT, _MAX_TEXT_END = 4096, 1024
+_TOO_LONG_FOR_ZERO = 1000  # characters; beside more, an output count of 0 is a placeholder
+_ABOUT_THE_CAP = re.compile(rb"max_?(?:output_?|completion_|new_)?tokens|context (?:length|window)", re.IGNORECASE)
 
 
 class EventKind(Enum):
@@ -18,7 +23,7 @@ class EventKind(Enum):
 
     CONTENT = auto()  # stays in order
     UNORDERED = auto()  # may be sent ahead of tool calls that are held back
-    USAGE_ONLY = auto()  # exists only because usage was asked for
+    USAGE_ONLY = auto()  # exists only because usage was asked for, though it may hold none
     TERMINAL = auto()  # the client acts on this event, so the turn is stored first
 
 
@@ -26,11 +31,12 @@ class Reader(ABC):
     """Collects the usage, text and tool calls of one reply. No JSON object may make a method raise."""
 
     def __init__(self) -> None:
-        self.model = self.id = self.text = self.text_end = ""
+        self.model = self.id = self.text = self.text_end = self.reasoning = ""
         self.characters = 0  # of everything generated, for an estimate
         self.calls_begun = 0
         self.call_open = False
-        self.complete = self.answered = self.failed = False
+        self.complete = self.answered = self.failed = self.capped = False
+        self.generating = False  # output has begun, though none of it may show
         self._usage: Object = {}
         self._calls: list[ToolCall] = []
 
@@ -51,7 +57,7 @@ class Reader(ABC):
 
     @abstractmethod
     def usage(self) -> Sequence[Usage]:
-        """The usage that the provider has reported so far; empty if there is none."""
+        """The usage that the provider has reported so far; empty if there is none. A count may be UNKNOWN."""
 
     def other(self, data: bytes) -> EventKind:
         """Read an event whose data is not a JSON object."""
@@ -67,14 +73,56 @@ class Reader(ABC):
         if len(self.text) < _MAX_TEXT:
             self.text += text[: _MAX_TEXT - len(self.text)]
 
+    def add_reasoning(self, text: str) -> None:
+        self.characters += len(text)
+        self.keep_reasoning(text)
+
+    def keep_reasoning(self, text: str) -> None:
+        if len(self.reasoning) < _MAX_TEXT:
+            self.reasoning += text[: _MAX_TEXT - len(self.reasoning)]
+
+    @property
+    def has_output(self) -> bool:
+        return bool(self.characters or self.calls_begun or self.generating)
+
+    def output_so_far(self) -> int:
+        """The output tokens that were reported, or an estimate of what has come if that is more."""
+        return max(sum(part.output for part in self.usage()), (self.characters + 3) // 4)
+
+    def total_tokens(self) -> int:
+        """The sum of prompt and output, if the provider reported one."""
+        return count(self._usage, "total_tokens", "totalTokenCount")
+
+    def _counted(self, calls: list[ToolCall], prompt_estimate: int) -> tuple[list[Usage], bool]:
+        """The usage to charge, and whether any of it is estimated."""
+        parts = list(self.usage()) or [Usage(UNKNOWN, UNKNOWN)]
+        last = parts[-1]
+        if self.failed and not self.has_output and all(max(part.prompt, part.output) <= 0 for part in parts):
+            return [], False  # only an error, which costs no more than one with an error's status
+        placeholder = last.output == 0 and last.prompt > 0 and self.characters > _TOO_LONG_FOR_ZERO
+        if self.complete and not placeholder and all(UNKNOWN not in part[:2] for part in parts):
+            return parts, False
+        in_calls = sum(len(lenient_json.encode_ascii(call.arguments)) for call in calls)
+        seen = (max(self.characters, in_calls) + 3) // 4
+        if self.complete and last.prompt == last.output == UNKNOWN and (total := self.total_tokens()) > 0:
+            last = last._replace(prompt=total - min(seen, total), output=min(seen, total))
+        elif not self.complete:
+            cost = last.reported_cost if seen <= last.output else None
+            last = last._replace(prompt=last.prompt or UNKNOWN, output=max(last.output, seen), reported_cost=cost)
+        elif last.output <= 0:
+            last = last._replace(output=seen)
+        return [
+            part._replace(
+                prompt=max(prompt_estimate, part.cache_read + part.cache_write) if part.prompt < 0 else part.prompt,
+                output=seen if part.output < 0 else part.output,
+            )
+            for part in (*parts[:-1], last)
+        ], True
+
     def reply(self, prompt_estimate: int) -> Reply:
-        """The reply so far. Usage is estimated if the provider reported none, or if the reply broke off."""
-        usage = list(self.usage())
-        estimated = not (usage and self.complete)
-        if estimated:
-            last = usage.pop() if usage else Usage(0, 0)
-            output = max(last.output, (self.characters + 3) // 4)
-            usage.append(last._replace(prompt=last.prompt or prompt_estimate, output=output))
+        """The reply so far. A count is estimated if the provider gave no usable one, or if the reply broke off."""
+        calls = self.calls()
+        usage, estimated = self._counted(calls, prompt_estimate)
         return Reply(
             model=self.model,
             id=self.id,
@@ -83,9 +131,11 @@ class Reader(ABC):
             complete=self.complete,
             answered=self.complete and self.answered and not self.failed,
             failed=self.failed,
+            capped=self.capped,
             text=self.text,
             text_end=self.text_end,
-            calls=self.calls(),
+            reasoning=self.reasoning,
+            calls=calls,
         )
 
 
@@ -94,6 +144,7 @@ class Api(ABC):
     provider: ClassVar[str]  # the provider that defines this format
     layout: ClassVar[Layout]
     refusal_status: ClassVar[int]  # the status that this API's clients show and do not retry
+    keep_alive: ClassVar[bytes] = b": keep-alive\n\n"  # keeps this API's clients waiting on a stream
     pause_before_error: ClassVar[float] = 0
 
     @abstractmethod
@@ -101,6 +152,10 @@ class Api(ABC):
 
     @abstractmethod
     def reader(self) -> Reader: ...
+
+    def framer(self, first_byte: bytes) -> Framer:
+        """Chosen by a reply's first byte, since hosts and gateways mislabel or omit the content type."""
+        return {b"{": WholeBody, b"[": JsonArray}.get(first_byte, ServerSentEvents)()
 
     @abstractmethod
     def add_note(self, document: Document, after: int, note: str) -> None:
@@ -110,12 +165,36 @@ class Api(ABC):
     def forbid_tools(self, document: Document) -> None:
         """Forbid tool calls. The list of tools stays unchanged, so that the prompt cache still matches."""
 
+    def cap_output(self, document: Document, tokens: int) -> None:  # noqa: B027
+        """Lower or add the cap on the output of all choices together. It never goes below `min_output`."""
+
+    def replace_cap(self, fields: dict[str, Raw], error: bytes) -> bool:
+        """Take out an added cap that the host rejected, or rename it. Returns whether there was one."""
+        return False
+
+    def recap(self, body: bytes, error: bytes) -> bytes | None:
+        """The body to try after a 400 or 422 to one that gained a cap. None if the error is about something else.
+
+        A host may not know the field, or the cap may be more than the model can write, which makes it needless.
+        """
+        fields = lenient_json.split_object(body) if _ABOUT_THE_CAP.search(error) else {}
+        return lenient_json.join_object(fields) if self.replace_cap(fields, error) else None
+
+    def count_request(self, document: Document, path: str) -> tuple[str, bytes] | None:
+        """The path and body of a free request for the prompt's tokens, if the API has one for this request."""
+        return None
+
+    def read_count(self, body: bytes) -> int | None:
+        """The tokens in the answer to `count_request`."""
+        found = count(obj(lenient_json.parse_reply(body)), "input_tokens", "totalTokens")
+        return found if found > 0 else None
+
     @abstractmethod
     def error(self, status: int, code: str, message: str) -> Object: ...
 
     @abstractmethod
     def stream_error(self, status: int, code: str, message: str, reader: Reader) -> bytes:
-        """The event that ends a server-sent stream with an error."""
+        """The event that ends a server-sent stream with an error. Clients retry if the status is 500 or more."""
 
     def pin_model(self, document: Document, path: str, model: str) -> str:
         """Set the request's model and return the path, since some hosts take the model from the path."""
@@ -123,11 +202,24 @@ class Api(ABC):
             document.set("model", model)
         if document.has("models"):  # OpenRouter's fallbacks
             document.set("models", [model])
+        drop_fallbacks(document)
         return path
 
     def ask_for_usage(self, document: Document) -> bool:
         """Make a stream report its usage. Returns whether the request had to be edited."""
         return False
+
+
+def drop_fallbacks(document: Document) -> None:
+    """Keep Anthropic, or a gateway, from handing the request to another model."""
+    if document.has("fallbacks"):
+        document.set("fallbacks", None)
+
+
+def only_fields(document: Document, keys: str) -> bytes:
+    """The request with just these fields. Count routes reject those that concern the output."""
+    fields = lenient_json.split_object(document.to_bytes())
+    return lenient_json.join_object({key: fields[key] for key in keys.split() if key in fields})
 
 
 def sse_event(data: Object, name: str = "") -> bytes:

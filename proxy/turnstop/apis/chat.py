@@ -11,32 +11,45 @@ from turnstop.apis import lenient_json
 from turnstop.apis.base import EventKind, Reader, sse_event
 from turnstop.apis.document import Document, History, Layout
 from turnstop.apis.estimate import estimate_tokens
-from turnstop.apis.lenient_json import Object, arguments, number, obj, objects, parse, result_text, text, texts, tokens
-from turnstop.apis.openai import OpenAiApi
+from turnstop.apis.lenient_json import Object, Raw, arguments, number, obj, objects, parse, result_text, text, texts
+from turnstop.apis.openai import OpenAiApi, read_usage, requested_model
 from turnstop.apis.text_fast_path import TextEvents
+from turnstop.apis.usage import UNKNOWN, dearest, label, merged
 from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult, Usage
 
 # These models reject a user message straight after a tool message.
 _MISTRAL_FAMILY = re.compile(r"(mis|mix|codes|devs|magis|minis|pix)tral", re.IGNORECASE)
+_CAPS = _NEW_CAP, _OLD_CAP = "max_completion_tokens", "max_tokens"
+# OpenAI's reasoning models reject the older cap. Other hosts all know it, and some ignore the newer in silence.
+_OPENAI_FAMILY = re.compile(r"(?:^|/)(?:(?:chat)?gpt-(?!oss)|o\d)", re.IGNORECASE)
+_UNKNOWN_FIELD = re.compile(
+    rb"unsupported|not supported|unknown|unrecogni|unexpected|extra|not permitted", re.IGNORECASE
+)
 
 
 class Chat(OpenAiApi):
     name = "chat"
-    layout = Layout("messages", "model tools functions max_completion_tokens max_tokens n stream stream_options")
+    layout = Layout(
+        "messages", "model tools functions max_completion_tokens max_tokens n best_of stream stream_options"
+    )
     refusal_status = 402
 
     def prompt(self, document: Document, path: str) -> ModelRequest:
         entries: Sequence[HistoryItem] = History(document.items, _history_item)
         if not entries:
             entries = [HistoryItem("user", texts(document.get("prompt")), forbids_note=True)]
-        cap = number(document.get("max_completion_tokens")) or number(document.get("max_tokens"))
+        cap = number(document.get(_NEW_CAP)) or number(document.get(_OLD_CAP))
+        choices = _choices(document)
         return ModelRequest(
-            model=text(document.get("model")),
+            model=requested_model(document, path),
             entries=entries,
             system=b"",
+            tools=document.raw("tools") or document.raw("functions"),
             size=estimate_tokens(document.body),
             has_tools=document.has("tools") or document.has("functions"),
-            output_cap=cap and cap * (number(document.get("n")) or 1),
+            output_cap=cap and min(cap * choices, lenient_json.MAX_TOKENS),
+            min_output=choices,
+            find_dearest=lambda: dearest(document.body, document.get("service_tier"), document.get("modalities")),
         )
 
     def reader(self) -> Reader:
@@ -54,6 +67,25 @@ class Chat(OpenAiApi):
     def forbid_tools(self, document: Document) -> None:
         document.set("tool_choice" if document.has("tools") else "function_call", "none")
 
+    def cap_output(self, document: Document, tokens: int) -> None:
+        each = max(1, tokens // _choices(document))
+        asked = {key: cap for key in _CAPS if (cap := number(document.get(key)))}
+        for key in asked:
+            if asked[key] > each:
+                document.set(key, each)
+        if not asked:
+            is_new = document.items and _OPENAI_FAMILY.search(text(document.get("model")))
+            document.set(_NEW_CAP if is_new else _OLD_CAP, each)
+
+    def replace_cap(self, fields: dict[str, Raw], error: bytes) -> bool:
+        for key, other in (_CAPS, _CAPS[::-1]):
+            if key in fields and number(parse(fields[key])):
+                cap = fields.pop(key)
+                if _UNKNOWN_FIELD.search(error):
+                    fields[other] = cap
+                return True
+        return False
+
     def ask_for_usage(self, document: Document) -> bool:
         options = obj(document.get("stream_options"))
         if not document.get("stream") or options.get("include_usage"):
@@ -65,12 +97,20 @@ class Chat(OpenAiApi):
         return sse_event(self.error(status, code, message))
 
 
+def _choices(document: Document) -> int:
+    return max(number(document.get("n")) or 1, number(document.get("best_of")) or 1)
+
+
+def _reasoning(message: Object) -> str:
+    return text(message.get("reasoning_content") or message.get("reasoning"))
+
+
 def _history_item(item: Any) -> HistoryItem:
     message = obj(item)
     role, content = message.get("role"), message.get("content")
     if role == "assistant":
         calls = [ToolCall(name, arguments(given), call_id) for _, call_id, name, given in _call_pieces(message) if name]
-        return HistoryItem("model", texts(content), calls)
+        return HistoryItem("model", texts(content), calls, reasoning=_reasoning(message))
     if role in ("tool", "function"):
         return HistoryItem("user", results=[ToolResult(text(message.get("tool_call_id")), result_text(content))])
     return HistoryItem("user" if role == "user" else "system", texts(content))
@@ -97,11 +137,17 @@ class _PartialCall:
     name: str
     pieces: list[str] = field(default_factory=list)
 
-    def is_followed_by(self, index: int | None, call_id: str, name: str) -> bool:
-        """Whether a piece begins another call. Some hosts give no index, or the same one to every call."""
-        if not name or (index is not None and call_id in ("", self.id)):
+    def is_followed_by(self, index: int | None, call_id: str, name: str, given: object) -> bool:
+        """Whether a piece begins another call. Some hosts give no index, or one index and no id to every call."""
+        if not name or (index is not None and call_id and call_id == self.id):
             return False
-        return isinstance(parse("".join(self.pieces)), dict) or (not self.pieces and call_id not in ("", self.id))
+        if not self.pieces:
+            return call_id not in ("", self.id)
+        opens = isinstance(given, dict) or text(given).lstrip().startswith("{")
+        if index is not None and not call_id and name == self.name and not opens:
+            return False  # the name is only repeated
+        may_be_whole = self.pieces[-1].rstrip()[-1:] in ("}", "")
+        return may_be_whole and isinstance(parse("".join(self.pieces)), dict)
 
 
 class _TextDelta(Struct, gc=False):
@@ -117,6 +163,7 @@ class _TextChoice(Struct, gc=False):
     index: Literal[0] = 0
     text: None = None
     finish_reason: None = None
+    usage: None = None
 
 
 class _TextChunk(Struct, gc=False):
@@ -136,6 +183,7 @@ class ChatReader(Reader):
         self._partial_calls: list[_PartialCall] = []
         self._latest: dict[tuple[int, int | None], _PartialCall] = {}
         self._finished = False
+        self._tier = ""
 
     def read_text_events(self, data: bytes) -> int:
         chunks, length = _TEXT_CHUNKS.leading(data)
@@ -148,9 +196,11 @@ class ChatReader(Reader):
         for choice in (choices := objects(event.get("choices"))):
             if self._read_choice(choice, obj(choice.get("delta")), streamed=True) and len(choices) == 1:
                 kind = EventKind.UNORDERED
-        if self._read_metadata(event) and not choices and not self.failed:
-            return EventKind.USAGE_ONLY
-        return kind
+        has_usage = self._read_metadata(event)
+        if choices or self.failed:
+            return kind
+        is_empty = event.get("choices") == [] and "prompt_filter_results" not in event  # Azure sends those unasked
+        return EventKind.USAGE_ONLY if has_usage or is_empty else kind
 
     def other(self, data: bytes) -> EventKind:
         if data.strip() != b"[DONE]":
@@ -170,10 +220,12 @@ class ChatReader(Reader):
     def _read_metadata(self, event: Object) -> bool:
         """Read the model, error and usage. Returns whether the event has usage."""
         self.model = text(event.get("model")) or self.model
-        if event.get("error"):
+        if event.get("error") or event.get("object") == "error":
             self.failed = True
         if usage := event.get("usage") or obj(event.get("x_groq")).get("usage"):
-            self._usage |= {key: value for key, value in obj(usage).items() if value is not None}
+            self._usage = merged(self._usage, obj(usage))
+        if tier := event.get("service_tier"):
+            self._tier = label(tier)
         return bool(usage)
 
     def _read_choice(self, choice: Object, message: Object, streamed: bool) -> bool:
@@ -182,13 +234,15 @@ class ChatReader(Reader):
         content = "".join(texts(message.get("content") or choice.get("text")))
         if position == 0:
             self.add_text(content)
+            self.add_reasoning(_reasoning(message))
         else:
-            self.characters += len(content)
-        self.characters += len(text(message.get("reasoning_content") or message.get("reasoning")))
+            self.characters += len(content) + len(_reasoning(message))
+        if usage := choice.get("usage"):  # Moonshot
+            self._usage = merged(self._usage, obj(usage))
         pieces = _call_pieces(message)
         for index, call_id, name, given in pieces:
             call = self._latest.get((position, index))
-            if call is None or not streamed or call.is_followed_by(index, call_id, name):
+            if call is None or not streamed or call.is_followed_by(index, call_id, name, given):
                 call = self._latest[position, index] = _PartialCall(position, call_id, name)
                 self._partial_calls.append(call)
                 self.calls_begun += 1
@@ -201,6 +255,7 @@ class ChatReader(Reader):
         if finish := choice.get("finish_reason"):
             self._finished = True
             self.answered = finish in ("stop", "eos", "end_turn")
+            self.capped |= finish in ("length", "max_tokens")
         return bool(content) and not pieces and not finish
 
     def calls(self) -> list[ToolCall]:
@@ -211,18 +266,7 @@ class ChatReader(Reader):
         ]
 
     def usage(self) -> Sequence[Usage]:
-        usage = self._usage
-        if number(usage.get("prompt_tokens")) is None and number(usage.get("total_tokens")) is None:
-            return ()
-        details, output = obj(usage.get("prompt_tokens_details")), tokens(usage, "completion_tokens")
-        prompt = number(usage.get("prompt_tokens"))
-        if prompt is None:
-            prompt = max(0, tokens(usage, "total_tokens") - output)
-        read = (
-            tokens(details, "cached_tokens")
-            or tokens(usage, "prompt_cache_hit_tokens")
-            or tokens(usage, "num_cached_tokens")
-        )
-        # Some hosts leave reasoning tokens out of completion_tokens, but total_tokens always includes them.
-        output = max(output, tokens(usage, "total_tokens") - prompt)
-        return [Usage(prompt, output, read, tokens(details, "cache_write_tokens"))]
+        usage = read_usage(self._usage, self._tier)
+        if usage.prompt == usage.output == 0 and self.has_output:  # a host that does not count
+            return [usage._replace(prompt=UNKNOWN, output=UNKNOWN, reported_cost=usage.reported_cost or None)]
+        return [usage]

@@ -1,9 +1,36 @@
-"""How many tokens a request's bytes stand for."""
+"""How many tokens a request's bytes stand for: a likely figure, and an upper bound."""
 
+import base64
+import contextlib
 import re
+import zlib
+from itertools import islice
+
+from turnstop.apis.lenient_json import parse, text
 
 _SAMPLE_STEP = 8192
-_BASE64 = re.compile(rb"(?=[^ ]{0,99}[A-Z])(?=[^ ]{0,99}[0-9])[A-Za-z0-9+/_-]{256}")
+# Encoders may escape `/` and `+`, and break lines. Short lines are a listing, not base64.
+_BASE64 = re.compile(rb"(?=[^ ]{0,99}[A-Z])(?=[^ ]{0,99}[0-9])(?=[A-Za-z0-9+/_\\-]{256})(?!.{0,200}?\\n.{0,48}?\\n)")
+
+# docs/counting.md gives the grounds for these.
+IMAGE_TOKENS = 50_000
+PAGE_TOKENS = 10_000
+TOOL_PROMPT_TOKENS = 1_000
+BUILT_IN_TOOL_TOKENS = 2_000
+_AUDIO_BYTES_PER_TOKEN = 16
+_MAX_PAGES = 600
+_MAX_OBJECT_STREAMS, _MAX_OBJECT_STREAM_BYTES = 256, 1 << 18
+
+# A quote within text is escaped, so these match only the request's own fields.
+_INLINE = re.compile(rb'"(?:(?:url|image_url|file_data)"\s*:\s*"data:([\w\\/.+-]{1,99});base64,|data"\s*:\s*")([^"]*+)')
+_MEDIA_TYPE = re.compile(rb'"(?:media_type|mime_?[tT]ype|format)"\s*:\s*"([^"]{1,99})"')
+_LINKED = re.compile(
+    rb'"(?:image_url"\s*:\s*(?:\{[^{}]{0,99}?"url"\s*:\s*)?"(?!data:)|file_?(?:url|[uU]ri|id)"\s*:\s*"|type"\s*:\s*"url")'
+)
+_TOOLS = re.compile(rb'"(?:tools|functions)"\s*:')
+_BUILT_IN_TOOL = re.compile(rb'"type"\s*:\s*"[a-z_]{1,40}_20\d{6}"')
+_PAGE = re.compile(rb"/Type\s*/Page\b")
+_OBJECT_STREAM = re.compile(rb"/ObjStm.{0,256}?stream\r?\n", re.DOTALL)
 
 
 def estimate_tokens(body: bytes) -> int:
@@ -11,3 +38,42 @@ def estimate_tokens(body: bytes) -> int:
     starts = range(_SAMPLE_STEP // 2, len(body) - _SAMPLE_STEP // 2, _SAMPLE_STEP)
     base64_bytes = sum(_SAMPLE_STEP for start in starts if _BASE64.match(body, start))
     return (len(body) - base64_bytes + 3) // 4 + base64_bytes // 100
+
+
+def upper_bound(raw: bytes) -> int:
+    """The most tokens that a request, or some of its items, can hold. No token of text is shorter than a byte."""
+    bound = len(raw) + IMAGE_TOKENS * len(_LINKED.findall(raw))
+    if _TOOLS.search(raw):
+        bound += TOOL_PROMPT_TOKENS + BUILT_IN_TOOL_TOKENS * len(_BUILT_IN_TOOL.findall(raw))
+    for inline in _INLINE.finditer(raw):
+        bound += _media_bound(inline[1] or _type_beside(raw, inline), inline[2]) - len(inline[2])
+    return bound
+
+
+def _type_beside(raw: bytes, data: re.Match[bytes]) -> bytes:
+    """The media type in the object that holds a `data` field."""
+    before = raw[max(0, data.start() - 256) : data.start()].rpartition(b"{")[2]
+    after = raw[data.end() : data.end() + 256].partition(b"}")[0]
+    return found[1] if (found := _MEDIA_TYPE.search(before + after)) else b""
+
+
+def _media_bound(media_type: bytes, data: bytes) -> int:
+    if media_type.startswith(b"image"):
+        return IMAGE_TOKENS
+    if media_type.startswith(b"audio") or media_type in (b"wav", b"mp3"):
+        return len(data) // _AUDIO_BYTES_PER_TOKEN + 32
+    if media_type.endswith(b"/pdf"):
+        return PAGE_TOKENS * (_pages(data) or _MAX_PAGES)
+    return len(data)
+
+
+def _pages(data: bytes) -> int:
+    """The pages of a PDF in base64, or 0 if they cannot be counted. Newer PDFs compress the objects of their pages."""
+    with contextlib.suppress(ValueError, zlib.error):
+        pdf = base64.b64decode(text(parse(b'"%b"' % data)) + "==", altchars=b"-_")
+        starts = [stream.end() for stream in islice(_OBJECT_STREAM.finditer(pdf), _MAX_OBJECT_STREAMS)]
+        packed = (pdf[start : start + _MAX_OBJECT_STREAM_BYTES] for start in starts)
+        unpacked = (zlib.decompressobj().decompress(stream, _MAX_OBJECT_STREAM_BYTES) for stream in packed)
+        if len(starts) < _MAX_OBJECT_STREAMS:
+            return len(_PAGE.findall(pdf)) + sum(len(_PAGE.findall(objects)) for objects in unpacked)
+    return 0

@@ -2,12 +2,13 @@
 
 import re
 from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
 
 # A frame's raw bytes and its data. The data is None for a comment or a blank line.
 Frame = tuple[bytes, bytes | None]
 
 _EVENT_END = re.compile(rb"\n\r?\n|\r\r\n?|\n\r(?=[^\n])")
-_COMMENTS = re.compile(rb"(?:(?::[^\r\n]*)?(?:\r?\n|\r(?=[^\n])))+")
+_COMMENTS = re.compile(rb"(?:(?::[^\r\n]*+)?(?:\r?\n|\r(?=[^\n])))+")
 _SIMPLE_EVENT = re.compile(rb"^((?:event:.*+\n)?data:(.*+)\n\n)", re.MULTILINE)
 _JSON_TOKEN = re.compile(rb'[{}"]|\\.?', re.DOTALL)
 
@@ -39,7 +40,10 @@ class ServerSentEvents(Framer):
     def _split_buffered(self, data: bytes) -> list[Frame]:
         pending, frames, start = self.pending, [], 0
         searched = max(0, len(pending) - 2)  # so that a long line is searched once
+        ends_a_line = b"\n" in data or b"\r" in data or pending.endswith(b"\r")
         pending += data
+        if not ends_a_line:
+            return []
         for match in _EVENT_END.finditer(pending, searched):
             raw = bytes(pending[start : match.end()])
             frames.append((raw, event_data(raw)))
@@ -53,7 +57,7 @@ class ServerSentEvents(Framer):
 
 
 def event_data(raw: bytes) -> bytes | None:
-    lines = raw.removeprefix(b"\xef\xbb\xbf").splitlines()
+    lines = raw.removeprefix(BOM_UTF8).splitlines()
     data = [line[5:] for line in lines if line.startswith(b"data:")]
     if data:
         return b"\n".join(data)

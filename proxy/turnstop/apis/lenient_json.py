@@ -33,6 +33,14 @@ def parse(data: bytes | str | Raw, otherwise: object = None) -> Any:
             return otherwise
 
 
+def parse_reply(data: bytes) -> Any:
+    """Parse a reply as clients do, which replace bytes that are not UTF-8."""
+    try:
+        return _decode(data)
+    except (ValueError, RecursionError):
+        return parse(data.decode("utf-8-sig", "replace"))
+
+
 def dumps(value: object, *, indent: bool = False) -> bytes:
     try:
         return orjson.dumps(value, option=orjson.OPT_INDENT_2 if indent else None)
@@ -61,6 +69,10 @@ def split_object(data: bytes) -> dict[str, Raw]:
     return {key: encode_ascii(value) for key, value in parsed.items()}
 
 
+def join_object(fields: dict[str, Raw]) -> bytes:
+    return b"{%b}" % b",".join(b"%b:%b" % (dumps(key), bytes(value)) for key, value in fields.items())
+
+
 def split_array(data: Raw) -> list[Raw]:
     """The items of an array, not decoded. Any other value is the only item, and null gives no items."""
     try:
@@ -86,10 +98,6 @@ def number(value: object) -> int | None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
         return None
     return int(min(value, MAX_TOKENS))
-
-
-def tokens(source: Object, key: str) -> int:
-    return number(source.get(key)) or 0
 
 
 def texts(content: object) -> list[str]:

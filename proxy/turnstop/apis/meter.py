@@ -2,8 +2,10 @@
 
 Only whole events are sent, so that an error can follow any of them. Three things are held back: tool calls that could
 stop the run, until they are checked; the terminal event, until the turn is stored; and a reply that is not a stream.
+With `hold_capped`, so are all tool calls and the news that the cap was hit, since an error may have to replace them.
 """
 
+from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 
 from turnstop.apis import lenient_json
@@ -13,6 +15,7 @@ from turnstop.apis.opaque import OpaqueValues
 from turnstop.model import ToolCall
 
 MAX_WAITING_BYTES = 128 << 20
+_JUDGED_ONE_BY_ONE = 16  # more calls are judged each time their number doubles, which keeps the work linear
 
 
 class Oversized(Exception):
@@ -25,32 +28,40 @@ class Meter:
         api: Api,
         *,
         hide_usage: bool = False,
+        hold_capped: bool = False,
+        labelled_sse: bool = True,
         safe_calls: int | None = None,
         would_stop: Callable[[Sequence[ToolCall]], object] = lambda calls: None,
     ) -> None:
-        """The first `safe_calls` calls of a reply cannot stop the run; None if no call can."""
+        """The first `safe_calls` calls of a reply cannot stop the run; None if no call can.
+
+        `labelled_sse` is what the content type says. It shapes an error only while nothing but blanks has come.
+        """
         self.reader = api.reader()
         self.opaque = OpaqueValues()
         self.closed = False  # the terminal event has arrived
         self.blocked = False  # a call in this reply stops the run
         self._api = api
         self._hide_usage = hide_usage
+        self._hold_capped = hold_capped
+        self._labelled_sse = labelled_sse
         self._safe_calls = safe_calls
+        self._next_judged = 0
         self._would_stop = would_stop
         self._framer: Framer | None = None
-        self._whitespace = b""
+        self._opening = b""  # what may be the start of a byte order mark
         self._held = bytearray()
         self._sent_any = False
 
     def feed(self, data: bytes) -> bytes:
         if self._framer is None:
-            # Choose the framer by the first byte, since hosts and gateways mislabel or omit the content type.
-            data = self._whitespace + data
-            if not (first := data.lstrip()[:1]):
-                self._whitespace = data
+            data, self._opening = self._opening + data, b""
+            if BOM_UTF8.startswith(data):
+                self._opening = data
                 return b""
-            self._framer = {b"{": WholeBody, b"[": JsonArray}.get(first, ServerSentEvents)()
-            self._whitespace = b""
+            if not (first := data.removeprefix(BOM_UTF8).lstrip()[:1]):
+                return data  # blanks keep the client's connection alive
+            self._framer = self._api.framer(first)
         # If nothing is held back, leading text events can be sent at once.
         waiting = self._framer.pending or self._held or self.reader.call_open
         text_length = 0 if waiting else self.reader.read_text_events(data)
@@ -69,33 +80,35 @@ class Meter:
             kind = EventKind.TERMINAL
         elif data is None:
             kind = EventKind.UNORDERED
-        elif isinstance(event := lenient_json.parse(data), dict):
+        elif isinstance(event := lenient_json.parse_reply(data), dict):
             kind = reader.event(event)
             self.opaque.add(event)
         else:
             kind = reader.other(data)
-        if kind is EventKind.UNORDERED:
+        if kind is EventKind.UNORDERED and not (self._hold_capped and reader.capped):
             return raw
         if kind is EventKind.USAGE_ONLY and self._hide_usage:
             return b""
+        may_be_replaced = self._hold_capped and (reader.capped or reader.calls_begun)
         if kind is EventKind.TERMINAL:
             self.closed = True
-        elif self._safe_calls is None or reader.calls_begun <= self._safe_calls:
+        elif not may_be_replaced and (self._safe_calls is None or reader.calls_begun <= self._safe_calls):
             return raw
         self._held += raw
-        if self.closed or self.blocked or reader.call_open:
+        if self.closed or self.blocked or may_be_replaced or reader.call_open or reader.calls_begun < self._next_judged:
             return b""
         if self._would_stop(reader.calls()):
             self.blocked = True
             return b""
         self._safe_calls = reader.calls_begun
+        self._next_judged = 2 * reader.calls_begun if reader.calls_begun >= _JUDGED_ONE_BY_ONE else 0
         return self.release()
 
     def end(self) -> None:
         """Read the remaining bytes. Called when the provider has closed the reply properly."""
         framer = self._framer
-        rest = bytes(framer.pending) if framer else self._whitespace
-        if isinstance(framer, WholeBody) and isinstance(body := lenient_json.parse(rest), dict):
+        rest = bytes(framer.pending) if framer else self._opening
+        if isinstance(framer, WholeBody) and isinstance(body := lenient_json.parse_reply(rest), dict):
             self.reader.read_body(body)
             self.opaque.add(body)
             self._held += rest
@@ -119,6 +132,7 @@ class Meter:
 
     def error(self, status: int, code: str, message: str) -> bytes:
         """The bytes that end this stream with an error. They replace everything that is held back."""
-        if not isinstance(self._framer, JsonArray):
+        if isinstance(self._framer, ServerSentEvents) or (self._framer is None and self._labelled_sse):
             return self._api.stream_error(status, code, message, self.reader)
-        return (b"," if self._sent_any else b"[") + lenient_json.dumps(self._api.error(status, code, message)) + b"]"
+        error = lenient_json.dumps(self._api.error(status, code, message))
+        return (b"," if self._sent_any else b"[") + error + b"]" if isinstance(self._framer, JsonArray) else error
