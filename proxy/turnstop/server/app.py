@@ -11,6 +11,7 @@ from typing import Any, Self
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from turnstop.apis.other import Other
 from turnstop.apis.routes import APIS
 from turnstop.errors import SetupError
 from turnstop.events import Event, StoreErrorEvent, UnlinkedEvent
@@ -88,7 +89,7 @@ class App:
         stack.push_async_callback(self._runner.cleanup)
         self.url = await _listen(self._runner, "listen", settings.listen)
         if self._has_admin:
-            apis = [api.name for api in APIS]
+            apis = [api.name for api in (*APIS, Other)]
             metrics = Metrics(apis, self.config.providers.names, runtime.live, runtime.in_flight.__len__)
             self._emit.sinks.append(metrics)
             admin = Admin(runtime, metrics, state.admin_token(settings, generate=True))

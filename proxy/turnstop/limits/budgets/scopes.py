@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from turnstop.events import StopEvent
 from turnstop.limits.budgets.reservations import expire
@@ -112,7 +113,7 @@ class Scopes:
 
 
 def report_stop(repo: Repository, stop: Stop, run: str | None, session: str | None) -> None:
-    amounts = {"used": stop.used, "allowed": stop.allowed}
+    amounts: dict[str, Any] = {"used": stop.used, "allowed": stop.allowed}
     mode, session = repo.settings.mode, session or None
     repo.events.append(StopEvent(run=run, session=session, reason=stop.reason, scope=stop.scope, mode=mode, **amounts))
 

@@ -30,13 +30,17 @@ async def send_100_continue(request: web.BaseRequest) -> None:
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
 
-async def read_body(request: web.BaseRequest, limit: int | None) -> bytes:
-    """Not `request.read()`, which would keep the body alive for as long as the reply streams."""
+async def read_body(request: web.BaseRequest, limit: int | None, start: bytes = b"") -> bytes:
+    """Not `request.read()`, which would keep the body alive for as long as the reply streams.
+
+    `start` is what has been read already.
+    """
     limit = min(_WITHOUT_A_LIMIT if limit is None else limit, _WITHOUT_A_LIMIT)
-    if (request.content_length or 0) > limit:
+    if (request.content_length or len(start)) > limit:
         raise _too_large(limit)
-    await send_100_continue(request)
-    pieces, size = [], 0
+    if not start:
+        await send_100_continue(request)
+    pieces, size = [start] if start else [], len(start)
     try:
         while piece := await request.content.readany():
             pieces.append(piece)
@@ -44,7 +48,10 @@ async def read_body(request: web.BaseRequest, limit: int | None) -> bytes:
                 raise _too_large(limit)
     except (web.RequestPayloadError, ConnectionError):
         raise ProxyError(400, "unreadable", "the request body broke off, or its chunks are malformed") from None
-    body = b"".join(pieces)
+    return decompressed(request, b"".join(pieces), limit)
+
+
+def decompressed(request: web.BaseRequest, body: bytes, limit: int) -> bytes:
     encoding = request.headers.get("content-encoding", "identity").strip().lower().removeprefix("x-")
     if encoding in ("identity", ""):
         return body

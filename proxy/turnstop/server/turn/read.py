@@ -3,6 +3,7 @@
 import time
 
 from turnstop.apis.document import Document
+from turnstop.apis.other import Other
 from turnstop.digest import printable
 from turnstop.events import TOO_LARGE, RefusalEvent
 from turnstop.limits.identity.request import RequestSummary
@@ -15,7 +16,7 @@ from turnstop.server.turn.state import Turn
 
 async def read_request(runtime: Runtime, turn: Turn, http: Exchange) -> None:
     try:
-        body = await read_body(http.request, turn.config.settings.max_request_bytes)
+        body = await read_body(http.request, turn.config.settings.max_request_bytes, turn.upstream.body or b"")
     except ProxyError as error:
         if error.status == 413:
             runtime.emit(RefusalEvent(run=turn.ids.run_id or None, reason=TOO_LARGE))
@@ -24,7 +25,8 @@ async def read_request(runtime: Runtime, turn: Turn, http: Exchange) -> None:
 
 
 def parse_request(turn: Turn, body: bytes) -> None:
-    api, upstream, pinned = turn.api, turn.upstream, turn.config.settings.model
+    api, upstream = turn.api, turn.upstream
+    pinned = None if isinstance(api, Other) else turn.config.settings.model  # that route may need another kind of model
     turn.started_at = time.monotonic()
     try:
         turn.document = Document(body, api.layout)
