@@ -100,7 +100,10 @@ class Agent:
             return Answer(reply.status, reply.headers, await reply.read())
 
     async def turn(self):
-        answer = await self.ask()
+        return self.take(await self.ask())
+
+    def take(self, answer):
+        """Add a reply to the history, and run its calls."""
         if answer.ok:
             text, calls = _READERS[self.api](answer.events)
             if calls:

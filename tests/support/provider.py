@@ -34,6 +34,10 @@ TEXT_DELTA = {
 }
 # Serves as a model list and as any API's token count.
 NOT_A_TURN = {"object": "list", "data": [], "models": [], "input_tokens": 100, "totalTokens": 100}
+THREAD_NOT_FOUND = {
+    "type": "error",
+    "error": {"type": "not_found_error", "message": "No such thread", "details": {"error_code": "thread_not_found"}},
+}
 
 
 @dataclass(frozen=True)
@@ -61,12 +65,14 @@ class Provider:
 
     `Say.before` is awaited before the headers. `Say.midway` is awaited after the first text delta; with no text,
     after half of the events; and when not streamed, after half of the body.
+    `threads` has the ids of the Messages replies that may be continued; clear it to let them expire.
     """
 
     def __init__(self, script=lambda seen: Say("All done.")):
         self.script = script
         self.requests = []
         self.open_streams = 0
+        self.threads = set()
 
     @property
     def turns(self):
@@ -89,11 +95,14 @@ class Provider:
         self.requests.append(seen)
         if not seen.api:
             return web.json_response(NOT_A_TURN)
+        previous = seen.api == "messages" and (seen.json.get("thread") or {}).get("previous_message_id")
+        if previous and previous not in self.threads:
+            return web.json_response(THREAD_NOT_FOUND, status=404)
         self.open_streams += 1
         try:
             say = self.script(seen)
             say = await say if inspect.isawaitable(say) else say
-            return await _send(request, seen, say) if isinstance(say, Say) else say
+            return await _send(request, seen, say, self.threads) if isinstance(say, Say) else say
         finally:
             self.open_streams -= 1
 
@@ -108,7 +117,7 @@ def _seen(request, body):
     return Seen(api if is_turn else None, request.method, request.raw_path, request.headers, body, parsed)
 
 
-async def _send(request, seen, say):
+async def _send(request, seen, say, threads):
     response = web.StreamResponse(status=say.status, headers={"content-type": "application/json"})
     if seen.streamed and say.status == 200:
         include_usage = (seen.json.get("stream_options") or {}).get("include_usage")
@@ -123,6 +132,8 @@ async def _send(request, seen, say):
         body = json.dumps(reply_json(seen.api, say, seen.model)).encode()
         response.content_length = len(body)
         pieces, pause = [body[: len(body) // 2], body[len(body) // 2 :]], 1
+    if seen.api == "messages" and seen.json.get("thread"):
+        threads.update(re.findall(r'"id": "(msg_\w+)"', b"".join(pieces).decode())[:1])
     if say.before:
         await say.before.wait()
     with contextlib.suppress(ConnectionResetError):  # the proxy may hang up at any moment
