@@ -77,6 +77,32 @@ async def test_calls_that_quote_each_other_are_one_run(start, provider, api, str
     assert reasons == [None] * 3 + ["max_turns"] * 6
 
 
+@pytest.mark.parametrize("length", [1, 3, 60])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda text: json.dumps({"grade": "poor", "feedback": text}),
+        lambda text: "```json\n" + json.dumps({"steps": ["Read it.", text]}, indent=2, ensure_ascii=False) + "\n```",
+        lambda text: f"I'll ask for help.\n<code>\nprint(helper(task={text!r}))\n</code>",
+        lambda text: f'task = """{text}"""\nhelper(task)',
+    ],
+    ids=["field", "list", "argument", "variable"],
+)
+async def test_a_string_in_a_reply_of_json_or_code_is_an_argument(start, provider, write, length):
+    feedback = f'The "Café" isn\'t named.\n{LONG * length}That is all.'
+    provider.script = lambda seen: Say(write(feedback))
+    rig = await start()
+    first, _ = await lone(rig, "Judge it.")
+    assert (await lone(rig, f"Heed this: {feedback}"))[0].run == first.run
+
+
+async def test_a_saying_that_a_reply_cites_in_prose_is_no_evidence(start, provider):
+    provider.script = lambda seen: Say(f'As the judge said, "{LONG}" And the paper wrote: "{LONG}"')
+    rig = await start()
+    first, _ = await lone(rig, "What did the judge say?")
+    assert (await lone(rig, f"Who said this? {LONG}"))[0].run != first.run
+
+
 async def test_a_reply_that_a_batch_quotes_is_a_template(start, provider):
     essays(provider)
     rig = await start()

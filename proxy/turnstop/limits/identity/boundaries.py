@@ -29,9 +29,10 @@ class RequestOrigin(Struct, frozen=True):
     one_shot: bool  # no tools, and no earlier reply to continue
     side: bool  # no tools, on the history of a conversation that has them
     by_value: bool
+    sent_again: bool  # the proxy has seen this very request, and knows its conversation
 
     @classmethod
-    def of(cls, found: Found | None, hints: ClientHints, summary: RequestSummary) -> "RequestOrigin":
+    def of(cls, found: Found | None, hints: ClientHints, summary: RequestSummary, sent_again: bool) -> "RequestOrigin":
         known = found.conversation if found else None
         # A conversation that only quoted its way into a run may go on to a prompt of its own.
         own_prompt = bool(known and known.quoting and summary.has_new_text and not known.calling)
@@ -42,10 +43,11 @@ class RequestOrigin(Struct, frozen=True):
             hints,
             summary,
             sub_agent,
-            retries=bool(known and _is_retry(known, summary)),
+            retries=sent_again or bool(known and _is_retry(known, summary)),
             one_shot=toolless and not known and not hints.prompt,
-            side=toolless and bool(known and known.has_tools),
+            side=toolless and not sent_again and bool(known and known.has_tools),
             by_value=bool(found and found.by_value),
+            sent_again=sent_again,
         )
 
     @property
@@ -74,7 +76,7 @@ def _is_retry(known: Conversation, summary: RequestSummary) -> bool:
 
 def is_new_prompt(current: Scopes, origin: RequestOrigin, quotes_another: Callable[[], bool]) -> bool:
     """Whether this request starts a new run in place of the current one. Only a person's prompt does."""
-    if origin.hints.automatic or not _looks_like_new_prompt(current, origin):
+    if origin.hints.automatic or origin.sent_again or not _looks_like_new_prompt(current, origin):
         return False
     if origin.hints.prompt or not (known := origin.known) or current.repo.settings.prompt_gap == 0:
         return True

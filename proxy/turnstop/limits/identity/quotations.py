@@ -4,6 +4,7 @@ A quotation is weak evidence and lasts only for `prompt_gap`. So its digests are
 rules are given, and not in the store. Each change to that memory can be made twice, as when a transaction is retried.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -18,6 +19,12 @@ _MAX_ARGUMENTS = 6
 _MAX_REPLIES = 4000  # in each of two generations
 _MAX_SAME_TEXT = 64
 _MAX_PROBES = 2000
+_STRING_LITERAL = re.compile(
+    r"""(?:[(\[=]|["'][:,])\s*+  # where a value stands in JSON, or an argument in code
+    f?(\"{3}|'{3}|["'])
+    ((?:(?!\1)[^\\]|\\.){40,}+)  # up to its closing quote, or to the end of the text that is kept""",
+    re.VERBOSE | re.DOTALL,
+)
 
 Words = Sequence[bytes]
 
@@ -100,7 +107,9 @@ def choose(quoted: Sequence[Sequence[Source]], request: str, turn: str) -> Sourc
 def quotations_of(reply: Reply, tokens: Sequence[str], request_sample: bytes) -> list[Words]:
     """What counts as a quotation of this reply. `tokens` stand for its opaque values."""
     texts = [(reply.text, reply.text_end or reply.text)]
-    texts += [(text, text) for text in islice(_strings([call.arguments for call in reply.calls]), _MAX_ARGUMENTS)]
+    # A model that calls no tool writes its arguments as text: the fields of a structured answer, or strings in code.
+    arguments = _strings([call.arguments for call in reply.calls]) if reply.calls else _string_literals(reply.text)
+    texts += [(text, text) for text in islice(arguments, _MAX_ARGUMENTS)]
     found: list[Words] = []
     for start, end in texts:
         start, end = start.strip(), end.strip()
@@ -127,3 +136,7 @@ def _strings(values: list[object]) -> Iterator[str]:
             values += islice(value.values() if isinstance(value, dict) else value, 256)
         elif isinstance(value, str) and len(value) >= _MIN_CHARACTERS:
             yield value
+
+
+def _string_literals(text: str) -> Iterator[str]:
+    return (match[2] for match in _STRING_LITERAL.finditer(text))

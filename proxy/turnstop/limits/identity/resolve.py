@@ -42,9 +42,18 @@ class Identity(Struct, frozen=True):
 
 
 def identify(
-    repo: Repository, ids: ExplicitIds, hints: ClientHints, summary: RequestSummary, unique: str, recent: RecentReplies
+    repo: Repository,
+    ids: ExplicitIds,
+    hints: ClientHints,
+    summary: RequestSummary,
+    unique: str,
+    recent: RecentReplies,
+    retry_of: str = "",
 ) -> Identity:
-    """Find or create the request's session, run and conversation. New ones take their ids from `unique`."""
+    """Find or create the request's session, run and conversation. New ones take their ids from `unique`.
+
+    `retry_of` is the conversation that this very request was given before, if the proxy knows of one.
+    """
     new_session = f"s-{unique}"
     keys = reply_index.keys_to_look_up(summary)
     session_key = ids.session or hints.session or new_session
@@ -54,9 +63,10 @@ def identify(
     scope = ids.run_id or session_id
     first_prompt_key = digest(scope, summary.first_prompt_hash, str(summary.prompt.has_tools)) if scope else ""
 
-    found = _continued(repo, ids, hints, summary, scope) or (
-        None if hints.sub_agent else _by_first_prompt(repo, first_prompt_key, summary, named=bool(ids.run))
-    )
+    retried = repo.conversation(retry_of)
+    found = Found(retried, True) if retried else _continued(repo, ids, hints, summary, scope)
+    if not found and not hints.sub_agent:
+        found = _by_first_prompt(repo, first_prompt_key, summary, named=bool(ids.run))
     if found:
         repo.prefetch(runs=[found.conversation.run], session=found.conversation.session)
         _inherit_tools(found.conversation, summary)
@@ -64,7 +74,7 @@ def identify(
     current = _current_run(repo, session, found, ids)
     if not found and current and not hints.sub_agent and summary.prompt.has_tools:
         found = _after_compaction(repo, current)
-    origin = RequestOrigin.of(found, hints, summary)
+    origin = RequestOrigin.of(found, hints, summary, sent_again=retried is not None)
 
     weak = WeakLinks(repo, recent, origin, session_id, unique)
     if ids.run:
@@ -169,7 +179,8 @@ def _unnamed_run(
         if own and own.session == session.id and (earlier := Scopes.around(repo, own, session)).run.counters.stop:
             return earlier
     if origin.one_shot:
-        if current and views.state(current) == "open":
+        # A request in an unknown format may be any step of the run, so it shares the run's stop.
+        if current and (views.state(current) == "open" or (current.stop and not origin.summary.depth)):
             return current
     elif current and not is_new_prompt(current, origin, weak.quotes_another_at_once):
         if origin.hints.automatic and not origin.sub_agent:

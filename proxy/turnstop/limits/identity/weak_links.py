@@ -24,7 +24,7 @@ class WeakLinks:
         origin, repo = self._origin, self._repo
         if origin.hints.prompt or origin.hints.sub_agent:
             return None
-        if not self.named_session and (run := restarts.find(repo, self._opening())):
+        if not self.named_session and origin.summary.depth and (run := restarts.find(repo, self._opening())):
             self.restarted = True
             return run
         summary = origin.summary
@@ -51,6 +51,8 @@ class WeakLinks:
 
     def opening_to_index(self, run: Run, conversation: Conversation) -> str:
         """A run that begins with a history is indexed at its second turn, since few of those have one."""
+        if not self._origin.summary.depth:  # all requests in an unknown format would look alike
+            return ""
         due = conversation.id == run.main and run.counters.turns == int(conversation.joined_midway)
         return self._opening() if due and (conversation.joined_midway or not self._origin.summary.has_history) else ""
 
