@@ -121,6 +121,7 @@ def test_each_part_pays_its_own_models_price():
     assert with_advisor("claude-opus-5-5") == (42_000_000, False)
     assert with_advisor("claude-opus-5-9").guessed
     assert with_advisor("home-made") is None
+    assert prices().rates("claude-sonnet-4-5", HOST, NOW, 1, Usage(0, 0, model="home-made")) is None
 
 
 @pytest.mark.parametrize(
@@ -129,6 +130,7 @@ def test_each_part_pays_its_own_models_price():
         ("claude-opus-5-5", 1000, None, (4, 20)),
         ("claude-opus-5-5", 1000, {"cache_write": 1}, (5, 20)),
         ("claude-opus-5-5", 1000, {"cache_write_1h": 1, "speed": "fast", "region": "us"}, (17.6, 44)),
+        ("claude-haiku-4-5", 1000, {"model": "claude-opus-5-5"}, (5, 20)),
         ("gpt-5.5", 1000, {"tier": "flex"}, (5, 30)),
         ("gpt-6.3-astra", 272_000, {"cache_write_12h": 1}, (16, 40)),
         ("gpt-6.3-astra", 272_001, {"tier": "priority"}, (40, 120)),

@@ -65,6 +65,10 @@ class Prices:
     def rates(self, model: str, url: str, now: float, prompt_tokens: int, dearest: Usage | None = None) -> Rates | None:
         """The plain rates for a prompt of that size, or the highest that a request marked by `dearest` can incur."""
         minute, dated = int(now // 60), listed.in_force.dated
+        if dearest is not None and dearest.model:  # an advisor may serve a part
+            kinds = dearest._replace(model="")
+            executor, advisor = (self.rates(name, url, now, prompt_tokens, kinds) for name in (model, dearest.model))
+            return Rates(*map(max, executor, advisor)) if executor and advisor else None
         if dearest is not None:
             for above, rates in self._dearest(model, url, dearest, minute, dated):
                 if prompt_tokens > above:
