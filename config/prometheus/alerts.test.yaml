@@ -40,6 +40,21 @@ tests:
                 end them with `turnstop stop ID`, or raise the setting and restart the proxy.
       - {alertname: TurnstopWindowNearlySpent, eval_time: 2m, exp_alerts: []}
 
+  - name: unlinked turns
+    interval: 1m
+    input_series:
+      - {series: 'turnstop_unlinked_turns_total{job="escaping"}', values: 0+3x20}
+      - {series: 'turnstop_unlinked_turns_total{job="spread", instance="a"}', values: 0x16 2 4 6 7}
+      - {series: 'turnstop_unlinked_turns_total{job="spread", instance="b"}', values: 0x16 2 4 6 7}
+      - {series: 'turnstop_unlinked_turns_total{job="old-chats"}', values: 0x16 1 1 2 3}
+      - {series: 'turnstop_unlinked_turns_total{job="since-named"}', values: 0 50x19}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TurnstopUnlinkedTurns", alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{job="escaping"}', value: 1}
+          - {labels: '{job="spread"}', value: 1}
+
   - name: provider errors
     interval: 1m
     input_series:

@@ -29,6 +29,18 @@ groups:
             At 100% every turn is refused until the next window. Find the big spenders with `turnstop runs` and end
             them with `turnstop stop ID`, or raise the setting and restart the proxy.
 
+      - alert: TurnstopUnlinkedTurns
+        # A few are usual, such as a chat that is taken up after its run was forgotten. The proxy's own `unlinked`
+        # event has the same threshold.
+        expr: sum by (job) (increase(turnstop_unlinked_turns_total[10m])) >= 10
+        labels:
+          severity: warning
+        annotations:
+          summary: 'About {{ $value | printf "%.0f" }} turns of {{ $labels.job }} each got a fresh budget in 10 minutes'
+          description: >-
+            Their histories continue no known run, so run limits do not hold for that agent. The `unlinked` line in
+            the log names its program. Give it a run: add /r/NAME to its base URL, or send x-turnstop-run.
+
       - alert: TurnstopProviderErrors
         # http_4xx is left out: it is the client's own bad key or request. Each try counts, so one call can give two
         # errors, and the summary gives their number instead of a share.

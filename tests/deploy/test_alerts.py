@@ -10,7 +10,9 @@ each_alert = pytest.mark.parametrize("alert", alert_rules(), ids=lambda alert: a
 
 
 def test_the_prometheus_settings_and_rules_are_valid():
-    assert "5 rules found" in output_of(system_tool("promtool"), "check", "config", FOLDER / "prometheus.yaml")
+    assert f"{len(alert_rules())} rules found" in output_of(
+        system_tool("promtool"), "check", "config", FOLDER / "prometheus.yaml"
+    )
 
 
 def test_each_alert_fires_and_stays_quiet_when_it_should():

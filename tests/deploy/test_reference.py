@@ -11,11 +11,14 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.deploy.parts import TURNSTOP, serving
 from tests.support.needs import ROOT
 from tests.support.provider import Provider
-from turnstop.events import Event
+from turnstop.events import BudgetEvent, Event
 
 PAGE = (ROOT / "docs/metrics.md").read_text()
-OPEN_ENDED = {"le", "model", "run", "version"}
-EVENTS = {event.__struct_config__.tag: event for event in Event.__subclasses__()}
+OPEN_ENDED = {"le", "model", "run", "team", "version"}
+EVENTS = {
+    event.__struct_config__.tag: event
+    for event in {*Event.__subclasses__(), *BudgetEvent.__subclasses__()} - {BudgetEvent}
+}
 
 
 def section(heading):
@@ -49,7 +52,7 @@ async def test_the_page_has_every_metric_with_its_type_labels_and_their_values(t
         if name.startswith("turnstop_")
     }
     listed = {name.strip("`"): (kind, names(labels)) for name, kind, labels, _ in rows(section("Metrics"))}
-    assert listed == real
+    assert listed == real | {"turnstop_team_budget_used_ratio": ("gauge", {"team", "limit"})}
     assert families.keys() - real.keys() == names(section("The process"))
 
     samples = [sample for family in families.values() for sample in family.samples]
@@ -57,7 +60,7 @@ async def test_the_page_has_every_metric_with_its_type_labels_and_their_values(t
     assert values <= names(section("Labels") + section("Outcomes") + section("Provider errors"))
 
 
-@pytest.mark.parametrize("tag", EVENTS)
+@pytest.mark.parametrize("tag", sorted(EVENTS))
 def test_the_page_has_every_event_with_its_fields(tag):
     own = {field.name for field in msgspec.structs.fields(EVENTS[tag])} - set(Event.__struct_fields__)
     assert {name for fields, _ in rows(section(f"`{tag}`")) for name in names(fields)} == own
