@@ -1,0 +1,137 @@
+"""Posts the events that a person should hear of, signed as Standard Webhooks does."""
+
+import asyncio
+import base64
+import hmac
+import logging
+import re
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from html import escape
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from turnstop import __version__
+from turnstop.digest import printable
+from turnstop.events import BudgetEvent, Event, StopEvent, UnlinkedEvent
+from turnstop.network import proxy_for
+from turnstop.settings.signing import signing_key
+
+Target = tuple[str, str | None]  # a URL, and the secret to sign with
+Announced = BudgetEvent | StopEvent | UnlinkedEvent
+
+MOST_WAITING = 1000  # for each receiver
+DELAYS = (0, 1, 2, 5, 15, 60, 300, 900)  # before each try
+ANSWER_SECONDS = 10
+GIVE_UP_SECONDS = 1800
+CLOSE_SECONDS = 1.5
+_TEXT_LENGTH = 2000
+_LINK_OR_MENTION = re.compile(r"(?<=:)(?=//)|(?<=@)")
+_LOGGER = logging.getLogger("turnstop")
+
+
+@dataclass
+class _Receiver:
+    url: URL = field(repr=False)
+    posting: asyncio.Lock = field(default_factory=asyncio.Lock)  # one request at a time, in the order of the events
+    waiting: int = 0
+    failing: bool = False
+
+
+class Webhooks:
+    """A sink. Each delivery is a task of its own, so one that keeps failing holds up no other."""
+
+    def __init__(self, targets: Callable[[Event], Sequence[Target]]) -> None:
+        self.on_failure: Callable[[], None] = lambda: None
+        self._targets = targets
+        self._receivers: dict[str, _Receiver] = {}
+        self._deliveries: set[asyncio.Task[None]] = set()
+        self._session: aiohttp.ClientSession | None = None
+
+    def __call__(self, event: Event) -> None:
+        if not isinstance(event, Announced) or not (targets := self._targets(event)):
+            return
+        message_id, body = f"msg_{secrets.token_hex(16)}", _body(event)
+        for url, secret in dict(targets).items():  # a team may name the top level's URL
+            receiver = self._receivers.setdefault(url, _Receiver(URL(url, encoded=True)))
+            if receiver.waiting >= MOST_WAITING:
+                self._report(receiver, f"{MOST_WAITING} are waiting, so new ones are dropped")
+                continue
+            receiver.waiting += 1
+            delivery = asyncio.create_task(self._deliver(receiver, secret, message_id, body))
+            self._deliveries.add(delivery)
+            delivery.add_done_callback(self._deliveries.discard)
+
+    async def _deliver(self, receiver: _Receiver, secret: str | None, message_id: str, body: bytes) -> None:
+        try:
+            async with asyncio.timeout(GIVE_UP_SECONDS):
+                for delay in DELAYS:
+                    await asyncio.sleep(delay)
+                    async with receiver.posting:
+                        fault = await self._post(receiver.url, secret, message_id, body)
+                    if not fault:
+                        receiver.failing = False
+                        return
+                    self._report(receiver, fault)
+        except TimeoutError:
+            self._report(receiver, "it waited too long")
+        finally:
+            receiver.waiting -= 1
+
+    async def _post(self, url: URL, secret: str | None, message_id: str, body: bytes) -> str | None:
+        """Returns what went wrong. That is never an error's own text, which may hold the URL."""
+        self._session = self._session or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(total=ANSWER_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"Content-Type": "application/json", "User-Agent": f"turnstop/{__version__}"},
+        )
+        try:
+            headers = _headers(secret, message_id, body)
+            async with self._session.post(
+                url, data=body, headers=headers, proxy=proxy_for(url), allow_redirects=False
+            ) as reply:
+                return None if 200 <= reply.status < 300 else f"the receiver answered {reply.status}"
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            return type(error).__name__
+
+    def _report(self, receiver: _Receiver, fault: str) -> None:
+        self.on_failure()
+        if not receiver.failing:
+            receiver.failing = True
+            _LOGGER.warning("turnstop: a webhook failed (%s)", fault)
+
+    async def close(self) -> None:
+        if self._deliveries:
+            _, late = await asyncio.wait(self._deliveries, timeout=CLOSE_SECONDS)
+            if late:
+                _LOGGER.warning("turnstop: the proxy exits with webhooks that were never delivered: %d", len(late))
+            for delivery in late:
+                delivery.cancel()
+            await asyncio.gather(*late, return_exceptions=True)
+        if self._session:
+            await self._session.close()
+
+
+def _body(event: Announced) -> bytes:
+    return msgspec.json.encode({"time": datetime.now(UTC), **msgspec.to_builtins(event), "text": _text(event)})
+
+
+def _text(event: Announced) -> str:
+    """One line in which a name that a client chose can neither mention anyone nor become a link."""
+    line = printable(event.message or f"turnstop: {type(event).__struct_config__.tag}", _TEXT_LENGTH)
+    return _LINK_OR_MENTION.sub("\N{ZERO WIDTH SPACE}", escape(line, quote=False))
+
+
+def _headers(secret: str | None, message_id: str, body: bytes) -> dict[str, str]:
+    sent = int(time.time())  # of this try, since receivers refuse an old one
+    headers = {"webhook-id": message_id, "webhook-timestamp": str(sent)}
+    if secret:
+        signature = hmac.digest(signing_key(secret), f"{message_id}.{sent}.".encode() + body, "sha256")
+        headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+    return headers
