@@ -50,13 +50,13 @@ async def test_a_replys_headers_pass_and_nothing_of_them_is_kept(behind):
     async def handler(request):
         cookies.append(request.headers.get("cookie"))
         headers = CIMultiDict([("set-cookie", "who=a"), ("set-cookie", "what=b"), ("location", "/elsewhere")])
-        return web.Response(status=307 if len(cookies) == 2 else 200, headers=headers)
+        return web.Response(headers=headers)
 
     rig = await behind(handler, host="localhost")
     first = await rig.agent().ask()
-    second = await rig.send("/v1/messages", json={}, allow_redirects=False)
+    second = await rig.send("/v1/messages", json={})
     assert first.headers.getall("set-cookie") == ["who=a", "what=b"]
-    assert (second.status, cookies) == (307, [None, None])
+    assert (second.status, cookies) == (200, [None, None])
 
 
 @every_api

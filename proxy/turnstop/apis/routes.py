@@ -1,26 +1,33 @@
 """Classify a request by its method and the end of its path, since prefixes vary by host and gateway."""
 
 import re
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from turnstop.apis import lenient_json
 from turnstop.apis.base import Api
 from turnstop.apis.chat import Chat
 from turnstop.apis.gemini import Gemini
 from turnstop.apis.messages import Messages
+from turnstop.apis.other import Other
 from turnstop.apis.responses import Responses
 
 CHAT, RESPONSES, MESSAGES, GEMINI = APIS = (Chat(), Responses(), Messages(), Gemini())
+OTHER = Other()
 
 
-class Purpose(Enum):
+class Purpose(IntEnum):
+    """Where a path can be read in several ways, the first of these wins."""
+
     TURN = auto()
+    UNMETERED = auto()  # generates text that cannot be counted, or starts work that does
+    SESSION_EVENTS = auto()  # of an agent that the provider runs; unmetered, unless the body only interrupts it
     FETCH = auto()  # a stored response, which may bring the usage of a background turn
-    UNMETERED = auto()  # generates text that cannot be counted
     SUPPORT = auto()  # token counts, embeddings and model lists; a held key is added to these too
-    OTHER = auto()
+    PASS = auto()
+    UNKNOWN = auto()  # a POST, which is treated as a turn if its body names a model
 
 
 class Route(NamedTuple):
@@ -40,10 +47,26 @@ _UNMETERED = re.compile(
     r"/model/.+/(converse|invoke)(-stream|-with-response-stream|-with-bidirectional-stream)?$"  # Bedrock
     r"|/(model-invocation-job|async-invoke|retrieveandgenerate(stream)?)$|/agentaliases/.+/text$"
     r"|/(batches|batch/jobs|batchpredictionjobs)$|^/batch(/|$)"
-    r"|/(threads(/[^/]+)?|evals/[^/]+)/runs$|/submit_tool_outputs$|/sessions/[^/]+/events$"  # agents that a host runs
+    r"|/(threads(/[^/]+)?|evals/[^/]+)/runs$|/submit_tool_outputs$"  # agents that a host runs
+    r"|(^|/v\d[^/]*|/agents|/live)/sessions$|/live/sessions/[^/]+/(accept|fork)$"
+    r"|(^|/v\d[^/]*)/(deployments(/[^/]+/(run|unpause))?|triggers(/[^/]+/executions)?|dreams|decisions)$"
+    r"|/agents/automations(/[^/]+/(invocations|resume))?$|/graders/run$"
     r"|/realtime(/|$)|/interactions$|endpoints/[^/]+/invocations(-response-stream)?$"  # Databricks, SageMaker
     r"|:((stream|batch|bidi)?generate(?!content$)\w+|(batch|bidi)generatecontent|(stream|serverstreaming)?(raw)?predict)$"
     r"|/(complete|completion|infill|chat|generate|generate_stream)$"  # legacy Anthropic, llama.cpp, Ollama, Cohere, TGI
+)
+_ENDS_WORK = re.compile(r"[/:](cancel|hangup|reject|refer|pause|stop|archive)$|/uploads/[^/]+/complete$")
+_SESSION_EVENTS = re.compile(r"/sessions/[^/]+/events$")
+_INTERRUPTS = ("user.interrupt", "agent.session.input.cancel")  # Anthropic, OpenAI
+# Routes that generate no text, though their bodies may name a model.
+_PASSES = re.compile(
+    r"/(embed|embeddings|rerank|reranking|moderations|tokenize|detokenize|api/(show|pull|push|create|delete))$"
+    r"|/(images|audio|videos)(/|$)|:(computetokens|asyncbatchembedcontent|predictlongrunning|fetchpredictoperation)$"
+    r"|/(cachedcontents|tuningjobs(:\w+)?)$|/(chat/completions|sessions|agents|deployments)/[^/]+$"
+    r"|(^|/v\d[^/]*|/openai)/(agents(/(automations|environments|history_stores|memory_stores)/.+)?"
+    r"|(assistants|auth_tokens|chatkit|compliance|containers|content_provenance_checks|credentials|environments|evals"
+    r"|files|filesearchstores|fine[_-]tuning|memory_stores|organizations?|skills|threads|tunedmodels|tunnels|uploads?"
+    r"|user_profiles|vaults|vector_stores|voices|webhook_endpoints|webhooks)([/:].*)?)$"
 )
 _COUNTS_OR_EMBEDS = re.compile(
     r"/(count[_-]tokens|input_tokens|embeddings)$|:(counttokens|embedcontent|batchembedcontents)$"
@@ -54,6 +77,7 @@ _STORED_DATA = re.compile(
     r"/(files|uploads?|fine[_-]tuning|tunedmodels|vector_stores|containers|batches|organizations?)(/|$)"
 )
 _FETCH = re.compile(r"/responses/([^/]+)(/cancel)?$", re.IGNORECASE)
+_PATH_END = re.compile(r";|%(?:00|23|3b|3f)", re.IGNORECASE)
 _PROVIDER_PATHS = {
     "gemini": r"^/(upload/|download/)?v1(alpha|beta)/|^/v1/(models|tunedmodels)/[^/]+:\w+$",
     "anthropic": r"^/v1/(messages|complete)(/|$)|^/api/hello$",
@@ -69,8 +93,18 @@ def plain_path(path: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def find_route(method: str, path: str) -> Route:
-    cased = plain_path(path)
+def find_route(method: str, path: str, sent_path: str = "") -> Route:
+    """`sent_path` is the path as the provider gets it, joined to that of its base URL."""
+    paths = (path, sent_path) if sent_path not in ("", path) else (path,)
+    routes = [_classify(method, plain_path(whole)) for whole in paths]
+    # A server may end the path at a `;`, or decode it before it looks for the query. That reading only adds checks.
+    if end := _PATH_END.search(paths[-1]):
+        shorter = _classify(method, plain_path(paths[-1][: end.start()]))
+        routes += [shorter] if shorter.purpose <= Purpose.SESSION_EVENTS else []
+    return min(routes, key=lambda route: route.purpose)._replace(provider=routes[0].provider)
+
+
+def _classify(method: str, cased: str) -> Route:
     plain = cased.lower()
     provider = next((name for name, pattern in _PROVIDER_PATHS.items() if re.search(pattern, plain)), None)
     writes = method not in ("GET", "HEAD", "OPTIONS", "DELETE")
@@ -83,4 +117,17 @@ def find_route(method: str, path: str) -> Route:
                 return Route(Purpose.TURN, api, provider)
     if (fetch := _FETCH.search(cased)) and method == ("POST" if fetch[2] else "GET") and not _STORED_DATA.search(plain):
         return Route(Purpose.FETCH, RESPONSES, provider, fetch[1])
-    return Route(Purpose.UNMETERED if writes and _UNMETERED.search(plain) else Purpose.OTHER, None, provider)
+    if not writes or _ENDS_WORK.search(plain):
+        return Route(Purpose.PASS, None, provider)
+    if _UNMETERED.search(plain):
+        return Route(Purpose.UNMETERED, None, provider)
+    if _SESSION_EVENTS.search(plain):
+        return Route(Purpose.SESSION_EVENTS, None, provider)
+    return Route(Purpose.UNKNOWN if method == "POST" and not _PASSES.search(plain) else Purpose.PASS, None, provider)
+
+
+def only_interrupts(body: bytes) -> bool:
+    """Whether these events for a hosted session do nothing but end its work."""
+    events = lenient_json.obj(lenient_json.parse(body)).get("events")
+    kinds = [lenient_json.obj(event).get("type") for event in events] if isinstance(events, list) else []
+    return bool(kinds) and all(kind in _INTERRUPTS for kind in kinds)

@@ -4,6 +4,7 @@ from aiohttp import web
 
 from turnstop.apis import routes
 from turnstop.apis.base import Api
+from turnstop.apis.other import names_a_model
 from turnstop.apis.routes import Purpose, Route
 from turnstop.events import UNMETERED, RefusalEvent, StopEvent
 from turnstop.limits.identity.request import read_hints
@@ -13,7 +14,8 @@ from turnstop.server.http.body import send_100_continue
 from turnstop.server.http.errors import ProxyError, limit_error, shutting_down
 from turnstop.server.http.exchange import Exchange
 from turnstop.server.http.headers import ENCODING, forwarded
-from turnstop.server.routing.providers import marked_providers
+from turnstop.server.routing.peek import Peeked, peek, whole_body
+from turnstop.server.routing.providers import Provider, marked_providers
 from turnstop.server.routing.url_prefix import UrlPrefix
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.pipeline import serve_turn
@@ -49,26 +51,40 @@ class RequestHandler:
             raise shutting_down()
         if "websocket" in request.headers.get("upgrade", "").lower():
             raise ProxyError(426, "websocket", "WebSocket turns cannot be counted; use HTTP")
-        if route.purpose is Purpose.UNMETERED:
+        if checked := route.purpose is Purpose.UNMETERED:  # it may be a route of no provider that is set up
             self._check_unmetered(config.settings, ids, _error_format(request, url, route))
         provider = config.providers.choose(url, route, request.headers)
-        headers = forwarded(request.headers, ENCODING if route.purpose is Purpose.TURN else ())
+        route, peeked = await _route_as_sent(request, url, provider)
+        if route.purpose is Purpose.UNMETERED and not checked:
+            self._check_unmetered(config.settings, ids, _error_format(request, url, route))
+
+        api = route.api or (routes.OTHER if peeked and names_a_model(peeked.json) else None)
+        is_turn = route.purpose is Purpose.TURN or api is routes.OTHER
+        headers = forwarded(request.headers, ENCODING if is_turn else ())
         query = config.credentials.apply(provider.name, route, headers, url.query)
         upstream = UpstreamRequest(provider, request.method, url.path, query, headers)
-        turn = route.api and Turn(
-            config, route.api, ids, read_hints(request.headers, request.remote or "", url.query), upstream
-        )
-        if turn and route.purpose is Purpose.TURN:
+        turn = api and Turn(config, api, ids, read_hints(request.headers, request.remote or "", url.query), upstream)
+        if turn and is_turn:
             headers["Accept-Encoding"] = "identity"
+            upstream.body, peeked = peeked.read if peeked else None, None  # so that it is freed once it is sent
             return await serve_turn(runtime, turn, http)
-        await send_100_continue(request)
+        if not peeked:
+            await send_100_continue(request)
         if turn and route.purpose is Purpose.FETCH:
             upstream.body = await request.read() or None
-            if (response := await serve_fetch(runtime, turn, http, route.response_id)) is not None:
+            if (response := await self._fetch(turn, http, route.response_id)) is not None:
                 return response
-        stream = request.content if request.body_exists and not upstream.body else None
+        stream = whole_body(request, peeked) if request.body_exists and upstream.body is None else None
         http.take_head(await runtime.client.send(upstream, config.settings.upstream_retries, stream=stream, raw=True))
         return await http.relay_rest()
+
+    async def _fetch(self, turn: Turn, http: Exchange, response_id: str) -> web.StreamResponse | None:
+        try:
+            return await serve_fetch(self._runtime, turn, http, response_id)
+        except ProxyError:
+            if turn.upstream.method == "POST":  # a cancellation passes even while the store is out of reach
+                return None
+            raise
 
     def _check_unmetered(self, settings: Settings, ids: ExplicitIds, api: Api) -> None:
         emit, run, session = self._runtime.emit, ids.run_id, ids.session
@@ -80,6 +96,17 @@ class RequestHandler:
         emit(RefusalEvent(run=run or None, session=session or None, reason=UNMETERED))
         message = "this route generates text that cannot be counted. The setting `unmetered: pass` lets it through."
         raise limit_error(settings, api, UNMETERED, message, run, session)
+
+
+async def _route_as_sent(request: web.BaseRequest, url: UrlPrefix, provider: Provider) -> tuple[Route, Peeked | None]:
+    """The route of the URL that the provider would get, and the body's start if the URL does not tell enough."""
+    route = routes.find_route(request.method, url.path, provider.path(url.path))
+    if route.purpose not in (Purpose.SESSION_EVENTS, Purpose.UNKNOWN):
+        return route, None
+    peeked = await peek(request)
+    if route.purpose is Purpose.SESSION_EVENTS and not routes.only_interrupts(peeked.json):
+        route = route._replace(purpose=Purpose.UNMETERED)
+    return route, peeked
 
 
 def _error_format(request: web.BaseRequest, url: UrlPrefix, route: Route) -> Api:

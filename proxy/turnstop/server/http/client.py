@@ -1,8 +1,13 @@
 """The connection to providers, with every aiohttp default that would harm a proxy turned off."""
 
+import socket
+from collections.abc import AsyncIterable
+
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
+from yarl import URL
 
+from turnstop.digest import printable
 from turnstop.events import UpstreamErrorEvent
 from turnstop.server.http.errors import ProxyError
 from turnstop.server.turn.state import UpstreamRequest
@@ -10,6 +15,10 @@ from turnstop.telemetry.dispatch import Sink
 
 HEADER_BYTES = 1 << 20
 _CONNECT_SECONDS = 30
+_MAX_REDIRECTS = 5
+_REDIRECTS, _REDIRECTS_WITH_BODY = (301, 302, 303, 307, 308), (307, 308)
+# The values that Anthropic's SDK sets. macOS calls the first option TCP_KEEPALIVE.
+_KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
 # When its buffer is full aiohttp stops parsing, and loses the unparsed rest if TLS ends just then. So the buffer is
 # too large to fill, and `Exchange.write` applies back-pressure at the socket.
 _READ_BUFFER_BYTES = 128 << 20
@@ -42,7 +51,7 @@ class UpstreamClient:
     def __init__(self, emit: Sink) -> None:
         self._emit = emit
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=_keepalive_socket),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
@@ -56,19 +65,37 @@ class UpstreamClient:
         retries: int,
         run: str = "",
         *,
-        stream: aiohttp.StreamReader | None = None,
+        stream: AsyncIterable[bytes] | None = None,
         raw: bool = False,
     ) -> aiohttp.ClientResponse:
-        """Raises ProxyError if no answer comes, and tries again only while no byte of one has.
+        """Raises ProxyError if no answer comes.
 
-        `stream` is a body that has not been read. `raw` leaves the reply compressed.
+        `stream` is a body that has not been read. `raw` gives the reply as it is, even if compressed or a redirect.
+        Otherwise no redirect is given, since a client that followed it would leave the proxy.
         """
+        url = request.provider.url(request.path, request.query)
+        for _ in range(_MAX_REDIRECTS + 1):
+            reply = await self._send_to(url, request, retries, run, stream, raw)
+            if raw or reply.status not in _REDIRECTS:
+                return reply
+            reply.close()
+            request.sent = False
+            url = _redirect_target(url, reply, request.provider.name)
+        raise _lasting_error(request.provider.name, f"redirects more than {_MAX_REDIRECTS} times")
+
+    async def _send_to(
+        self, url: URL, request: UpstreamRequest, retries: int, run: str, stream: AsyncIterable[bytes] | None, raw: bool
+    ) -> aiohttp.ClientResponse:
+        """Tries again only while no byte of an answer has come."""
         provider = request.provider
+        if provider.proxy and not provider.proxy.lower().startswith(("http://", "https://")):
+            cause = "is behind a proxy that is not HTTP; name an HTTP one in HTTPS_PROXY, or the host in NO_PROXY"
+            raise _lasting_error(provider.name, cause)
         while True:
             try:
                 return await self._session.request(
                     request.method,
-                    provider.url(request.path, request.query),
+                    url,
                     headers=request.headers,
                     data=stream if request.body is None else _Body(request),
                     proxy=provider.proxy,
@@ -99,6 +126,39 @@ class UpstreamClient:
 
     async def close(self) -> None:
         await self._session.close()
+
+
+def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A model may be silent for many minutes, and a NAT drops a connection that seems idle."""
+    family, kind, protocol, *_ = address
+    sock = socket.socket(family, kind, protocol)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        if hasattr(socket, name):
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return sock
+
+
+def _redirect_target(url: URL, reply: aiohttp.ClientResponse, provider: str) -> URL:
+    """Raises ProxyError unless the same request can go to the same origin. A query may hold a key, so none is named."""
+    try:
+        target = url.join(URL(reply.headers["location"], encoded=True)).with_user(None)
+        same_origin = _origin(target) == _origin(url)
+    except (KeyError, ValueError):
+        raise _lasting_error(provider, f"redirects ({reply.status}) with no valid Location") from None
+    if same_origin and reply.status in _REDIRECTS_WITH_BODY:
+        return target
+    where = printable(str(target.with_query(None).with_fragment(None)))
+    cause = f"redirects ({reply.status}) to {where}, where turns would not be counted; give turnstop its final URL"
+    raise _lasting_error(provider, cause)
+
+
+def _origin(url: URL) -> tuple[str, str, int | None]:
+    return url.scheme, (url.host or "").lower(), url.port
+
+
+def _lasting_error(provider: str, cause: str) -> ProxyError:
+    return ProxyError(502, "provider_unreachable", f"the provider '{provider}' {cause}", {"x-should-retry": "false"})
 
 
 def _unanswered(error: Exception) -> bool:

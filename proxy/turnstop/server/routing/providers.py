@@ -4,6 +4,7 @@ import re
 import urllib.request
 from collections.abc import Mapping
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from yarl import URL
 
@@ -25,25 +26,31 @@ _OTHER_HOSTS_KEYS = ("sk-or-", "gsk_", "xai-", "pplx-", "hf_", "nvapi-")
 class Provider(NamedTuple):
     name: str
     base: str
+    base_path: str
     query: str
     proxy: str | None
 
     @classmethod
     def at(cls, name: str, url: str) -> "Provider":
-        base, _, query = url.partition("?")
-        if find_route("POST", URL(base).raw_path).purpose is Purpose.TURN:  # turns to it would pass as unknown routes
+        base, _, query = url.removesuffix("#").partition("?")
+        if find_route("POST", URL(base).raw_path).purpose is Purpose.TURN:
             raise SetupError(f"the URL of the provider '{name}' must be a base URL, without the route at its end")
         parsed, proxies = URL(base), urllib.request.getproxies_environment()
         bypassed = urllib.request.proxy_bypass(f"{parsed.host}:{parsed.port}")
-        proxy = None if bypassed else proxies.get(parsed.scheme)
-        return cls(name, base.rstrip("/"), query, proxy if not proxy or "://" in proxy else f"http://{proxy}")
+        proxy = None if bypassed else proxies.get(parsed.scheme) or proxies.get("all")
+        proxy = proxy if not proxy or "://" in proxy else f"http://{proxy}"
+        return cls(name, base.rstrip("/"), urlsplit(base).path.rstrip("/"), query, proxy)
+
+    def path(self, path: str) -> str:
+        """The base URL's path joined with a request's. A version that both have stands once."""
+        version = _VERSION.search(self.base_path)
+        repeated = version[0] if version and (path + "/").startswith(version[0] + "/") else ""
+        return self.base_path + path.removeprefix(repeated)
 
     def url(self, path: str, query: str) -> URL:
-        version = _VERSION.search(self.base, self.base.index("//") + 2)
-        if version and (path + "/").startswith(version[0] + "/"):
-            path = path.removeprefix(version[0])
+        address = self.base.removesuffix(self.base_path) + self.path(path)
         query = f"{self.query}&{query}" if self.query and query else self.query or query
-        return URL(f"{self.base}{path}?{query}" if query else self.base + path, encoded=True)
+        return URL(f"{address}?{query}" if query else address, encoded=True)
 
 
 class Providers:

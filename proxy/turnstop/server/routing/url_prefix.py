@@ -22,7 +22,7 @@ class UrlPrefix(Struct, frozen=True):
 
     @classmethod
     def parse(cls, target: str) -> "UrlPrefix":
-        path, _, query = target.partition("?")
+        path, _, query = target.partition("#")[0].partition("?")  # a fragment is never sent on
         prefix: dict[str, str] = {}
         while (match := _PREFIX.match(path)) and match[1] not in prefix:
             prefix[match[1]], path = match[2], path[match.end() :]
@@ -32,7 +32,7 @@ class UrlPrefix(Struct, frozen=True):
     def check(self) -> None:
         if _DOT_DOT.search(unquote(self.path)):
             raise ProxyError(400, "invalid_path", "a path must not contain `..`")
-        if not (self.path + self.query).isascii():
+        if not ((target := self.path + self.query).isascii() and target.isprintable()):
             raise ProxyError(400, "invalid_path", "a path must be percent-encoded ASCII")
 
     def ids(self, headers: Mapping[str, str], forced: ExplicitIds) -> ExplicitIds:
