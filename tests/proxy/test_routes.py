@@ -101,6 +101,14 @@ async def test_an_unknown_route_that_reports_usage_is_a_turn(behind, reply):
     assert await rig.metric("turns_total", api="other") == 2
 
 
+async def test_an_unknown_routes_impossible_counts_are_estimated(behind):
+    reply = {"choices": [{"text": "x" * 400}], "usage": {"input_tokens": -5, "output_tokens": 10**15}}
+    rig = await behind(answering(json.dumps(reply).encode()))
+    await rig.send(NOVEL, data=ASKS)
+    assert [event["estimated"] for event in rig.logged("turn")] == [True]
+    assert 100 < (await rig.run("job"))["tokens"]["total"] < 200
+
+
 async def test_an_unknown_route_without_usage_uses_no_turn_but_obeys_a_stop(behind):
     rig = await behind(answering(b'{"usage": {"pages": 3}, "input_tokens": 5}'), max_turns=1)
     assert [(await rig.send(NOVEL, data=ASKS)).status for _ in range(3)] == [200] * 3

@@ -7,8 +7,9 @@ from turnstop.apis.base import EventKind, Reader, sse_event
 from turnstop.apis.document import Document, Layout
 from turnstop.apis.estimate import estimate_tokens
 from turnstop.apis.framing import Frame, Framer, JsonArray, ServerSentEvents, WholeBody
-from turnstop.apis.lenient_json import Object, number, obj, text
+from turnstop.apis.lenient_json import Object, number, objects, text
 from turnstop.apis.openai import OpenAiApi
+from turnstop.apis.usage import UNKNOWN, count, reported_cost
 from turnstop.model import ModelRequest, Reply, Usage
 
 _OUTPUT_CAPS = ("max_tokens", "max_output_tokens", "max_completion_tokens")
@@ -19,6 +20,7 @@ _OUTPUT = ("completiontokens", "outputtokens", "candidatestokencount", "outputto
 _TOTAL = ("totaltokens", "totaltokencount")
 _CACHE_READ, _CACHE_WRITE = "cachereadinputtokens", "cachecreationinputtokens"  # not part of the prompt's count
 _COUNTS = frozenset((*_PROMPT, *_OUTPUT, *_TOTAL, _CACHE_READ, _CACHE_WRITE))
+_TEXT_FIELDS = ("text", "content", "delta", "output", "completion", "response")  # for an estimate
 _MAX_DEPTH = 4
 
 
@@ -96,6 +98,7 @@ class OtherReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._counts: dict[str, int] = {}
+        self._cost: float | None = None
 
     def event(self, event: Object) -> EventKind:
         self._find_counts(event, _MAX_DEPTH, in_usage=False)
@@ -103,12 +106,17 @@ class OtherReader(Reader):
 
     def _find_counts(self, fields: Object, depth: int, *, in_usage: bool) -> None:
         self.model = self.model or text(fields.get("model"))
+        if in_usage and (cost := reported_cost(fields)) is not None:
+            self._cost = max(cost, self._cost or 0)
         for key, value in fields.items():
             name = key.replace("_", "").lower()
-            if in_usage and name in _COUNTS and (count := number(value)) is not None:
-                self._counts[name] = max(count, self._counts.get(name, 0))
-            elif depth and obj(value):
-                self._find_counts(value, depth - 1, in_usage=in_usage or name in _USAGE_FIELDS)
+            if in_usage and name in _COUNTS and value is not None:
+                self._counts[name] = max(count(fields, key), self._counts.get(name, UNKNOWN))
+            elif name in _TEXT_FIELDS and isinstance(value, str):
+                self.characters += len(value)
+            elif depth:
+                for part in objects(value if isinstance(value, list) else [value]):
+                    self._find_counts(part, depth - 1, in_usage=in_usage or name in _USAGE_FIELDS)
 
     def read_body(self, body: Object) -> None:
         self.event(body)
@@ -122,10 +130,13 @@ class OtherReader(Reader):
     def usage(self) -> Sequence[Usage]:
         if not (counts := self._counts):
             return ()
-        prompt, output, total = (max(counts.get(name, 0) for name in names) for names in (_PROMPT, _OUTPUT, _TOTAL))
-        read, written = counts.get(_CACHE_READ, 0), counts.get(_CACHE_WRITE, 0)
-        prompt = (prompt + read + written) or max(0, total - output)
-        return [Usage(prompt, max(output, total - prompt), read, written)]
+        prompt, output, total = (
+            max(counts.get(name, UNKNOWN) for name in names) for names in (_PROMPT, _OUTPUT, _TOTAL)
+        )
+        read, written = (max(0, counts.get(name, 0)) for name in (_CACHE_READ, _CACHE_WRITE))
+        prompt = max(UNKNOWN, total - max(0, output)) if prompt == UNKNOWN else prompt + read + written
+        output = output if total == UNKNOWN else max(output, total - prompt)
+        return [Usage(prompt, output, read, written, reported_cost=self._cost)]
 
     def reply(self, prompt_estimate: int) -> Reply:
         """Nothing is estimated for a reply without usage, since the route may generate no text at all."""

@@ -51,19 +51,20 @@ class RequestHandler:
             raise shutting_down()
         if "websocket" in request.headers.get("upgrade", "").lower():
             raise ProxyError(426, "websocket", "WebSocket turns cannot be counted; use HTTP")
+        hints = read_hints(request.headers, request.remote or "", url.query)
         if checked := route.purpose is Purpose.UNMETERED:  # it may be a route of no provider that is set up
-            self._check_unmetered(config.settings, ids, _error_format(request, url, route))
+            self._check_unmetered(config.settings, ids, hints.client, _error_format(request, url, route))
         provider = config.providers.choose(url, route, request.headers)
         route, peeked = await _route_as_sent(request, url, provider)
         if route.purpose is Purpose.UNMETERED and not checked:
-            self._check_unmetered(config.settings, ids, _error_format(request, url, route))
+            self._check_unmetered(config.settings, ids, hints.client, _error_format(request, url, route))
 
         api = route.api or (routes.OTHER if peeked and names_a_model(peeked.json) else None)
         is_turn = route.purpose is Purpose.TURN or api is routes.OTHER
         headers = forwarded(request.headers, ENCODING if is_turn else ())
         query = config.credentials.apply(provider.name, route, headers, url.query)
         upstream = UpstreamRequest(provider, request.method, url.path, query, headers)
-        turn = api and Turn(config, api, ids, read_hints(request.headers, request.remote or "", url.query), upstream)
+        turn = api and Turn(config, api, ids, hints, upstream)
         if turn and is_turn:
             headers["Accept-Encoding"] = "identity"
             upstream.body, peeked = peeked.read if peeked else None, None  # so that it is freed once it is sent
@@ -86,7 +87,7 @@ class RequestHandler:
                 return None
             raise
 
-    def _check_unmetered(self, settings: Settings, ids: ExplicitIds, api: Api) -> None:
+    def _check_unmetered(self, settings: Settings, ids: ExplicitIds, client: str, api: Api) -> None:
         emit, run, session = self._runtime.emit, ids.run_id, ids.session
         if settings.unmetered == "pass":
             return
@@ -95,7 +96,7 @@ class RequestHandler:
             return
         emit(RefusalEvent(run=run or None, session=session or None, reason=UNMETERED))
         message = "this route generates text that cannot be counted. The setting `unmetered: pass` lets it through."
-        raise limit_error(settings, api, UNMETERED, message, run, session)
+        raise limit_error(settings, api, UNMETERED, message, run, session, client)
 
 
 async def _route_as_sent(request: web.BaseRequest, url: UrlPrefix, provider: Provider) -> tuple[Route, Peeked | None]:
