@@ -68,14 +68,17 @@ class Reader(ABC):
         """Called when reading ends for any reason but a provider fault."""
 
     def add_text(self, text: str) -> None:
+        if not text:
+            return
         self.characters += len(text)
         self.text_end = (self.text_end + text[-_MAX_TEXT_END:])[-_MAX_TEXT_END:]
         if len(self.text) < _MAX_TEXT:
             self.text += text[: _MAX_TEXT - len(self.text)]
 
     def add_reasoning(self, text: str) -> None:
-        self.characters += len(text)
-        self.keep_reasoning(text)
+        if text:
+            self.characters += len(text)
+            self.keep_reasoning(text)
 
     def keep_reasoning(self, text: str) -> None:
         if len(self.reasoning) < _MAX_TEXT:

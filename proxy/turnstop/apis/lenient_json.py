@@ -95,6 +95,8 @@ def text(value: object) -> str:
 
 
 def number(value: object) -> int | None:
+    if value is None or (type(value) is int and 0 <= value <= MAX_TOKENS):  # nearly all, so they go first
+        return value
     if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
         return None
     return int(min(value, MAX_TOKENS))

@@ -268,13 +268,13 @@ class MessagesReader(Reader):
     def usage(self) -> Sequence[Usage]:
         report = self._usage
         # The top-level usage leaves out compactions and advisors; `iterations` includes them.
-        parts = [self._part(part) for part in objects(report.get("iterations")) or [report]]
-        last = parts.pop()
+        *parts, last = map(self._part, objects(report.get("iterations")) or [report])
         # A stream opens with an output count of about 1. That is no count of what came after it.
         is_stale = self.complete and self.characters > self._counted_at and last.output <= self.characters // 4
         searched = searches(report.get("server_tool_use"), "web_search_requests")
-        output = UNKNOWN if is_stale else last.output
-        return [*parts, last._replace(output=output, searches=searched, reported_cost=reported_cost(report))]
+        if (cost := reported_cost(report)) is not None or searched or is_stale:
+            last = last._replace(output=UNKNOWN if is_stale else last.output, searches=searched, reported_cost=cost)
+        return [*parts, last]
 
     def _part(self, part: Object) -> Usage:
         model = text(part.get("model"))

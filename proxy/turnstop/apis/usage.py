@@ -45,8 +45,8 @@ def label(value: object) -> str:
 
 def merged(earlier: Object, later: Object, depth: int = 2) -> Object:
     """A stream's usage so far. Each field takes its latest value, but one that is empty or negative erases nothing."""
-    if not earlier:
-        return later
+    if not earlier or not later:
+        return earlier or later
     result = dict(earlier)
     for key, value in later.items():
         if depth and isinstance(value, dict):
