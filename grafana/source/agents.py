@@ -57,6 +57,13 @@ def _near_a_limit() -> list[Panel]:
             "percentunit",
             {"{{limit}}": f"max by (limit) ({select('turnstop_window_budget_used_ratio')})"},
         ).axis_soft_max(1),
+        graph(
+            "Unlinked turns per minute",
+            "Turns whose history continued nothing known. Each got a fresh budget, so name that agent's runs. The "
+            "`unlinked` line in the log says which program it is.",
+            "short",
+            {"unlinked turns": per_minute("turnstop_unlinked_turns_total")},
+        ).axis_soft_max(1),
     ]
 
 

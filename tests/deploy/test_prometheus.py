@@ -2,6 +2,7 @@
 
 import math
 import re
+import secrets
 import subprocess
 import sys
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -9,7 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from aiohttp import ClientConnectionError, ClientSession
 from ruamel.yaml import YAML
 
-from tests.deploy.parts import DASHBOARDS, TURNSTOP, alert_rules, panels, serving, started, system_tool, until
+from tests.deploy.parts import DASHBOARDS, TURN, TURNSTOP, alert_rules, panels, serving, started, system_tool, until
 from tests.support.agents import loopback_only
 from tests.support.needs import ROOT
 from turnstop.demo.scripts import MISHAPS, SCRIPTS
@@ -63,6 +64,17 @@ def demo_traffic(proxies):
     return started(*command, *flags, stderr=subprocess.PIPE, env={})
 
 
+async def send_unlinked_turn(proxy):
+    """The demo's agents have none."""
+    call = {"id": secrets.token_hex(), "type": "function", "function": {"name": secrets.token_hex(), "arguments": "{}"}}
+    result = {"role": "tool", "tool_call_id": call["id"], "content": secrets.token_hex()}
+    history = [{"role": "user", "content": "fixer"}, {"role": "assistant", "tool_calls": [call]}, result]
+    async with ClientSession() as http:
+        body = TURN | {"model": "demo-small", "messages": history, "stream": True}
+        async with http.post(f"{proxy.url}/v1/chat/completions", json=body) as reply:
+            await reply.read()
+
+
 def panel_queries():
     """Each with the labels that its legend shows."""
     targets = [target for board in DASHBOARDS.values() for panel in panels(board) for target in panel["targets"]]
@@ -87,6 +99,8 @@ async def test_alerts_have_series_before_any_traffic_and_every_panel_has_data_af
         waiting = panel_queries() | variable_queries() | alert_selectors()
 
         async def all_alive():
+            if any("unlinked" in query for query in waiting):
+                await send_unlinked_turn(proxies[0])
             for query, legend in list(waiting.items()):
                 found = await series(query)
                 assert all(labels.keys() >= set(legend) for labels, _ in found), query
