@@ -1,11 +1,12 @@
 # Dashboards, manifests and the image. Their tools live apart from the proxy's own environment.
 DEPLOY := .tools/deploy
 COMPOSE := .tools/compose/bin/docker-compose
+CLUSTER := .tools/cluster/bin/helm
 ROOTFS := .tools/rootfs.tar
 
 .PHONY: deploy-tools dashboards image-test lint-dashboards lock-deploy
 
-deploy-tools: $(DEPLOY)/.installed $(COMPOSE) ## What tests/deploy needs beside Prometheus; uses micromamba
+deploy-tools: $(DEPLOY)/.installed $(COMPOSE) $(CLUSTER) ## What tests/deploy needs beside Prometheus; uses micromamba
 
 dashboards: $(DEPLOY)/.installed ## Write grafana/dashboards/*.json
 	$(DEPLOY)/bin/python -m grafana.source grafana/dashboards
@@ -28,6 +29,10 @@ $(DEPLOY)/.installed: requirements/deploy.txt | $(UV)
 
 $(COMPOSE):
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/compose --channel conda-forge docker-compose=5.5.1
+
+$(CLUSTER):
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/cluster --channel conda-forge \
+		kubernetes-helm=4.2.0 kubernetes-server=1.34.3 etcd=3.4.16 jaeger-all-in-one=1.31.0
 
 # A base image that needs no container registry.
 $(ROOTFS):

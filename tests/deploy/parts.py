@@ -38,7 +38,7 @@ def panels(dashboard):
 
 def tool(name):
     """From `make deploy-tools`."""
-    found = shutil.which(name, path=f"{ROOT}/.tools/deploy/bin:{ROOT}/.tools/compose/bin")
+    found = shutil.which(name, path=":".join(f"{ROOT}/.tools/{part}/bin" for part in ("deploy", "compose", "cluster")))
     need(found, f"{name}: run `make deploy-tools`")
     return found
 

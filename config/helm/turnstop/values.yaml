@@ -1,0 +1,57 @@
+# No image is published: name the one that you built and pushed. The tag is the chart's appVersion unless given.
+image:
+  repository: registry.example/turnstop
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+
+# The store that the replicas share. A password comes from secretEnv: redis://:$(VALKEY_PASSWORD)@valkey:6379/0
+valkeyUrl: redis://valkey:6379/0
+
+# turnstop's settings file, which goes into a ConfigMap. The pods reload it when it changes.
+settings: {}
+# In place of `settings`: a Secret whose key turnstop.yaml is that file. For teams' webhooks, which are secrets.
+settingsSecret: ""
+
+# Secrets whose keys become files in /etc/turnstop, for token_file and api_key_file. The pods reload these too.
+secretFiles: []
+# Variables from Secrets, read as a pod starts: {TURNSTOP_ADMIN_TOKEN: {name: turnstop, key: admin-token}}
+secretEnv: {}
+# Plain variables: {OTEL_EXPORTER_OTLP_ENDPOINT: "http://collector:4318"}
+env: {}
+
+service:
+  type: ClusterIP
+  port: 8787
+  annotations: {}
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# No CPU limit: throttling would delay every chunk of every stream. A paused request keeps its body in memory.
+resources:
+  requests: {cpu: 250m, memory: 256Mi}
+  limits: {memory: 1Gi}
+
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+
+# These two need the Prometheus Operator. Give them the labels that your Prometheus selects by.
+podMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for the sidecar of Grafana's chart, which looks for this label.
+dashboards:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
