@@ -26,10 +26,19 @@ export function countRepeats(turns) {
 const isRepeat = (call) => call.times > 1;
 
 /** The tools, the most repeated first and then the most called. */
-export function tools(turns) {
+function tools(turns) {
   return [...Map.groupBy(turns.flatMap((turn) => turn.calls), (call) => call.tool)]
     .map(([name, calls]) => ({ name, calls: calls.length, repeats: calls.filter(isRepeat).length }))
     .sort((a, b) => b.repeats - a.repeats || b.calls - a.calls);
+}
+
+/** The first thing to know before a grant: is the run still doing new things? */
+export function repeatsSentence(turns) {
+  const [tool] = tools(turns);
+  if (!tool) return null;
+  if (!tool.repeats) return "No tool call came twice.";
+  const share = `${number(tool.repeats)} of its ${plural(tool.calls, "call")}`;
+  return [html("bdi", { class: "chip" }, tool.name), ` repeated an earlier call in ${share}.`];
 }
 
 export const callChips = (calls) =>

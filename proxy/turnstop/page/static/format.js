@@ -2,7 +2,7 @@
 
 const plain = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const relative = new Intl.RelativeTimeFormat("en");
+const relative = new Intl.RelativeTimeFormat("en", { style: "narrow" });
 const SPANS = [["day", 86400], ["hour", 3600], ["minute", 60], ["second", 1]];
 
 export const number = (value) => plain.format(value);
@@ -11,7 +11,7 @@ export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? 
 
 export function dollars(value) {
   if (value == null) return "no price";
-  const digits = value >= 100 || Number.isInteger(value) ? 0 : value < 0.01 ? 4 : 2;
+  const digits = value >= 100 || Number.isInteger(value) ? 0 : value < 0.01 ? 4 : value < 0.1 ? 3 : 2;
   return `$${value.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
 }
 

@@ -1,6 +1,6 @@
 // The first screen: what waits for a decision, then what is live, then the budgets and what has ended.
 
-import { countRepeats, smallChart } from "./chart.js";
+import { countRepeats, repeatsSentence, smallChart } from "./chart.js";
 import { grantForm, resumeButton, runControls, stopButton } from "./controls.js";
 import { html } from "./dom.js";
 import { duration, number, plural } from "./format.js";
@@ -9,13 +9,15 @@ import { badge, countdown, facts, message, meter, runAddress, runLink, runMeters
 import { MOST_CARDS, change, decisions, matches, state } from "./state.js";
 
 function card([run, ...others]) {
-  const turns = state.turns.get(run.id)?.turns ?? [];
+  const turns = countRepeats(state.turns.get(run.id)?.turns ?? []);
   return html("article", { class: "card", "data-key": keyOf(blocker(run)), "aria-label": run.id },
     html("header", {}, html("h2", {}, runLink(run)), countdown(run) || badge(run.state)),
     facts(run),
     html("p", { class: "why" }, `${why(run)}.`),
-    others.length > 0 && html("p", { class: "quiet" }, `The same grant frees ${plural(others.length, "other run")}.`),
-    turns.length > 0 && smallChart(countRepeats(turns)),
+    html("p", { class: "evidence" },
+      others.length > 0 ? `The same grant frees ${plural(others.length, "other run")}.` : repeatsSentence(turns),
+    ),
+    turns.length > 0 && smallChart(turns),
     runMeters(run),
     runControls(run),
   );
@@ -87,7 +89,7 @@ function headline(runs) {
       ),
       html("p", { class: "quiet" },
         paused
-          ? "Grant more, and the agent goes on where it was."
+          ? "Grant more, and the agent carries on."
           : `${live ? number(live) : "No"} ${live > 1 ? "runs are" : "run is"} live. One that pauses at a limit will show here.`,
       ),
     ),

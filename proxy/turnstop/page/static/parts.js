@@ -14,13 +14,14 @@ export const badge = (kind) => html("span", { class: `badge ${kind}` }, STATES[k
 
 /** `bdi` keeps a name that a client chose from reordering the text around it. */
 export function facts(run) {
-  const names = [run.team && `team ${run.team}`, run.client, run.models[0], `started ${ago(run.started_at)}`];
+  const team = run.team && !run.id.startsWith(`${run.team}~`) && `team ${run.team}`;
+  const names = [team, run.client, run.models[0], `started ${ago(run.started_at)}`];
   return html("p", { class: "facts" }, names.filter(Boolean).map((name) => html("bdi", {}, name)));
 }
 
 export function countdown(run) {
   const left = run.state === "paused" ? run.blocked.seconds_left : null;
-  return left != null && html("span", { class: "countdown" }, `Waits ${duration(Math.ceil(left))} more`);
+  return left != null && html("span", { class: "countdown" }, `${duration(Math.ceil(left))} to decide`);
 }
 
 export function meter(unit, used, allowed) {

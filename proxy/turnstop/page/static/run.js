@@ -1,6 +1,6 @@
 // One run: why it is held, what it has used, and its turns.
 
-import { callChips, chart, countRepeats, noteChips, tools } from "./chart.js";
+import { callChips, chart, countRepeats, noteChips, repeatsSentence } from "./chart.js";
 import { runControls } from "./controls.js";
 import { html } from "./dom.js";
 import { clock, dollars, duration, number, plural } from "./format.js";
@@ -11,14 +11,12 @@ import { state } from "./state.js";
 const back = () => html("a", { class: "back", href: "#" }, "← All runs");
 
 function standing(run, turns) {
-  const [tool] = tools(turns);
   const working = run.answered ? "It has given an answer, and may go on" : "It is at work";
   const sentence = run.blocked ? why(run) : run.state === "open" ? working : "It has ended";
   return html("div", { class: `card ${run.state}` },
     html("header", {}, html("p", { class: "why" }, `${sentence}.`), countdown(run)),
+    html("p", { class: "evidence" }, repeatsSentence(turns)),
     run.would_stop && html("p", {}, "It would have been stopped by ", html("code", {}, run.would_stop), "."),
-    tool?.repeats > 0 &&
-      html("p", {}, html("bdi", { class: "chip" }, tool.name), ` repeated an earlier call in ${number(tool.repeats)} of its ${plural(tool.calls, "call")}.`),
     run.stop_message && html("p", { class: "told" }, run.stop_message),
     runMeters(run),
     runControls(run),
