@@ -3,16 +3,22 @@
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.cost import targets
+from benchmarks.cost import scenarios, targets
 from benchmarks.cost.loads import Client
 from benchmarks.cost.programs import Programs
 from benchmarks.cost.scenarios import Cost, Scenario, side_by_side
-from benchmarks.cost.traffic import PACED, SHAPES
+from benchmarks.cost.traffic import LONE, PACED, SHAPES, SMALL, TEN_TIMES_LARGE
+
+# What a change that is always on may add to a turn.
+MOST_CPU_TIMES, MOST_ADDED_BYTES = 1.1, 1000
 
 # These use only settings that every release has.
 SCENARIOS = {
     **{name.capitalize(): Scenario(shape) for name, shape in SHAPES.items()},
     "Paced": Scenario(PACED),
+    "Unlinked, at ten times large": Scenario(TEN_TIMES_LARGE),
+    "Lone call": Scenario(LONE, scenarios.lone),
+    "Small that continues": replace(targets.CONTINUING, shape=SMALL),
     "Agent that continues": targets.CONTINUING,
     "Large with its own note": targets.OWN_NOTE,
     "Large with a stranger's note stored": targets.STRANGERS_NOTE,

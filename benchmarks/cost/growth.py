@@ -5,7 +5,7 @@ import statistics
 
 from benchmarks.cost.loads import Client, Series
 from benchmarks.cost.programs import Programs
-from benchmarks.cost.traffic import AGENT, LARGE, PACED, SMALL, Conversation
+from benchmarks.cost.traffic import AGENT, LARGE, PACED, SMALL, TEN_TIMES_LARGE, Conversation
 
 Rows = list[tuple[str, str, float, float]]  # what changes, the unit, and the figure without and with the change
 
@@ -38,13 +38,14 @@ async def additions(client: Client, programs: Programs) -> Rows:
 
 async def scaling(client: Client, programs: Programs) -> Rows:
     program = programs.turnstop()
-    shapes = (AGENT, AGENT._replace(size=LARGE.size), LARGE)
+    shapes = (AGENT, AGENT._replace(size=LARGE.size), LARGE, TEN_TIMES_LARGE)
     await client.in_turns(all_series := [Series.of(program, shape) for shape in shapes])
-    usual, larger, longer = (series.cpu for series in all_series)
+    usual, larger, longer, longest = (series.cpu for series in all_series)
     few, many = [(await client.streams(program, PACED, count))[1] for count in (20, 200)]
     return [
         ("Messages ten times as large", "CPU ms", usual, larger),
         ("Ten times as many messages", "CPU ms", usual, longer),
+        ("An unlinked request at ten times the large load", "CPU ms", longer, longest),
         ("200 paced streams in place of 20", "CPU s", few, many),
     ]
 

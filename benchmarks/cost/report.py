@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
+from benchmarks.cost.baseline import MOST_ADDED_BYTES, MOST_CPU_TIMES
 from benchmarks.cost.growth import Rows
 from benchmarks.cost.peers import Figures
 from benchmarks.cost.scenarios import Cost
@@ -57,11 +58,15 @@ def targets(results: Sequence[Result]) -> str:
 
 
 def baseline(costs: dict[str, list[Cost]]) -> str:
-    rows = [
-        [title, *map(_figure, (old.cpu_ms, new.cpu_ms, new.cpu_ms / old.cpu_ms, old.stored_bytes, new.stored_bytes))]
-        for title, (old, new) in costs.items()
-    ]
-    return _table(rows, ["Per turn", "Baseline CPU ms", "CPU ms", "Times", "Baseline bytes stored", "Bytes stored"])
+    rows = []
+    for title, (old, new) in costs.items():
+        times, added = new.cpu_ms / old.cpu_ms, new.stored_bytes - old.stored_bytes
+        cpu = [*map(_figure, (old.cpu_ms, new.cpu_ms, times)), _verdict(times <= MOST_CPU_TIMES)]
+        stored = [*map(_figure, (old.stored_bytes, new.stored_bytes, added)), _verdict(added <= MOST_ADDED_BYTES)]
+        rows.append([title, *cpu, *stored])
+    cpu = ["Baseline CPU ms", "CPU ms", "Times", f"At most {MOST_CPU_TIMES}"]
+    stored = ["Baseline bytes stored", "Bytes stored", "Added", f"At most {MOST_ADDED_BYTES:,}"]
+    return _table(rows, ["Per turn", *cpu, *stored])
 
 
 def changes(rows: Rows) -> str:

@@ -18,8 +18,13 @@ Traffic = Callable[[Client, Program, Shape], Awaitable[Series]]
 
 
 async def new(client: Client, program: Program, shape: Shape) -> Series:
-    """Each request is a new conversation."""
+    """Each request is a new conversation. It holds a history that continues nothing, so it is unlinked."""
     return Series.of(program, shape)
+
+
+async def lone(client: Client, program: Program, shape: Shape) -> Series:
+    """Each request is a call with no history."""
+    return Series(program, lambda: Conversation(shape).first())
 
 
 async def continuing(client: Client, program: Program, shape: Shape) -> Series:

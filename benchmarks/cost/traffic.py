@@ -30,6 +30,8 @@ SHAPES = {
 }
 SMALL, AGENT, LARGE = SHAPES.values()
 PACED = AGENT._replace(manner="paced")
+TEN_TIMES_LARGE = LARGE._replace(size=10 * LARGE.size, messages=10 * LARGE.messages)
+LONE = Shape(20_000, 4, 0, "burst")
 
 
 class Request(NamedTuple):
@@ -102,6 +104,12 @@ class Conversation:
         self._last = b"," + compact(_exchange(*self._call, order))[1:-1]
         self._call = following
         return Request(self._history + self._last + b"]}", following[0], self._manner)
+
+    def first(self) -> Request:
+        """The opening alone, with no call to answer."""
+        call_id, path = self._call
+        order = compact({"role": "user", "content": f"<order {self._manner} {call_id} {path}>"})
+        return Request(self._history + b"," + order + b"]}", call_id, self._manner)
 
     def pin(self) -> None:
         self._history += self._last
