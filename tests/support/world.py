@@ -1,0 +1,98 @@
+"""The rules on real request and reply bytes, with no sockets, for tests that need thousands of turns."""
+
+import itertools
+import json
+import re
+from dataclasses import dataclass
+
+from tests.support.agent import _READERS, Agent, Answer, path_of
+from tests.support.wire import reply_events, reply_json
+from turnstop.apis.document import Document
+from turnstop.apis.meter import Meter
+from turnstop.apis.routes import APIS
+from turnstop.limits.admit import AdmissionRequest, Admitted, Refused, admit
+from turnstop.limits.identity.quotations import RecentReplies
+from turnstop.limits.identity.request import RequestSummary, read_hints
+from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.limits.settle import TurnRecord, settle
+from turnstop.limits.state.records import Charge, Tokens
+from turnstop.limits.state.repository import Repository
+from turnstop.settings.schema import Settings
+from turnstop.stores.memory import MemoryStore
+
+FORMATS = {api.name: api for api in APIS}
+CALL_ID = re.compile(rb"(?:call|toolu)_[0-9a-f]{24}")
+
+
+def agent(api="chat", **options):
+    return Agent(None, "", api, **options)
+
+
+@dataclass
+class Turn:
+    agent: Agent
+    decision: Admitted | Refused
+    text: str = ""
+    calls: tuple = ()
+
+    @property
+    def ok(self):
+        return isinstance(self.decision, Admitted)
+
+    @property
+    def run(self):
+        return self.decision.turn.run if self.ok else self.decision.run
+
+    @property
+    def unlinked(self):
+        return self.ok and self.decision.unlinked
+
+
+class World:
+    """One proxy's rules, store and clock. `now` moves only when a test moves it."""
+
+    def __init__(self, **settings):
+        self.settings, self.store, self.now, self.events = Settings(**settings), MemoryStore(), 1.7e9, []
+        self._recent, self._numbers = RecentReplies(), itertools.count()
+
+    def _apply(self, rule, *arguments):
+        def work(transaction):
+            repo = Repository(transaction, self.settings, self.now)
+            result = rule(repo, *arguments)
+            self.events += repo.events
+            return result
+
+        return self.store.atomically(work, self.now, writes=True)
+
+    def ask(self, agent):
+        api = FORMATS[agent.api]
+        document = Document(json.dumps(agent.body()).encode(), api.layout)
+        prompt = api.prompt(document, path_of(agent.api, agent.stream, agent.model).partition("?")[0])
+        summary = RequestSummary(prompt, tuple(document.items), document.short_fields())
+        turn, hints = f"{next(self._numbers):021x}", read_hints(agent.headers)
+        request = AdmissionRequest(turn, "p", ExplicitIds(), hints, summary, agent.model, lambda _: 0, self._recent)
+        return Turn(agent, self._apply(admit, request))
+
+    def answer(self, turn, say, call_id=None):
+        """Settles the turn, and adds the reply to the agent's history. `call_id` replaces the host's unique ones."""
+        agent, meter = turn.agent, Meter(FORMATS[turn.agent.api])
+        body = (
+            b"".join(reply_events(agent.api, say)) if agent.stream else json.dumps(reply_json(agent.api, say)).encode()
+        )
+        body = body if call_id is None else CALL_ID.sub(call_id.encode(), body)
+        meter.feed(body)
+        meter.end()
+        reply = meter.reader.reply(0)
+        reply.opaque = meter.opaque.values()
+        record = TurnRecord(reply, Charge(Tokens.of(reply.usage), 0, False), trace=turn.decision.trace)
+        self._apply(settle, turn.decision.turn, record)
+        turn.text, turn.calls = _READERS[agent.api](Answer(200, {}, body).events)
+        if turn.calls:
+            agent._run(turn.text, turn.calls)
+        else:
+            agent.say(turn.text, "assistant")
+        return turn
+
+    def turn(self, agent, say, call_id=None):
+        turn = self.ask(agent)
+        return self.answer(turn, say, call_id) if turn.ok else turn
