@@ -1,7 +1,6 @@
 """A real agent, the proxy and a scripted provider, and what each of them saw."""
 
 import json
-import re
 import time
 
 from tests.real.serving import proxy_for
@@ -11,8 +10,6 @@ from turnstop.events import RefusalEvent, StopEvent
 
 # Gemini CLI asks for this before each prompt, and asks again until it parses. Any text does for opencode's title.
 SIDE_ANSWER = json.dumps({"complexity_reasoning": "Easy.", "complexity_score": 1})
-# opencode retries an error with one of these anywhere in its text, whatever its status.
-OPENCODE_RETRIES = re.compile("429|500|502|503|504|524")
 
 
 class Trial:
@@ -51,8 +48,7 @@ class Trial:
         [stop] = self.reported(StopEvent)
         assert stop.reason == setting
         assert self.result.status != 0, self.result.output
-        message = re.search(rf"turnstop: run {stop.run} is stopped: {setting} .*", self.result.output)
-        assert message, self.result.output
-        retries = 5 if self.name == "opencode" and OPENCODE_RETRIES.search(message[0]) else 0
-        assert len(self.reported(RefusalEvent)) <= requests * (1 + retries)
+        shown = self.result.output.replace("\N{WORD JOINER}", "")  # it breaks up numbers that opencode would retry
+        assert f"turnstop: run {stop.run} is stopped: {setting} " in shown, shown
+        assert len(self.reported(RefusalEvent)) <= requests
         assert self.result.ended - self.stopped < 20

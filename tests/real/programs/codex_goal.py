@@ -16,8 +16,13 @@ def call(method, **params):
 call("initialize", clientInfo={"name": "editor", "version": "1.0"})
 thread = call("thread/start")["thread"]["id"]
 call("thread/goal/set", threadId=thread, objective=sys.argv[1])
+status = "active"
 for message in messages:
-    if message.get("method") == "error":
-        print(message["params"]["error"]["message"], flush=True)
-    if message.get("method") == "thread/goal/updated" and (status := message["params"]["goal"]["status"]) != "active":
-        sys.exit(0 if status == "complete" else f"The goal is {status}.")
+    match message:
+        case {"method": "error", "params": {"error": error}}:
+            print(error["message"], flush=True)
+        case {"method": "thread/goal/updated", "params": {"goal": goal}}:
+            status = goal["status"]
+        case {"method": "turn/completed"} if status != "active":
+            break
+sys.exit(0 if status == "complete" else f"The goal is {status}.")
