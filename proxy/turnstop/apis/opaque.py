@@ -12,13 +12,16 @@ _MAX_DEPTH = 8
 _WRITTEN_OR_COMMON = frozenset(
     "text content delta thinking reasoning reasoning_content refusal summary arguments input partial_json output name"
     " namespace type object status role finish_reason stop_reason model modelVersion system_fingerprint obfuscation"
+    " file_id"
     .split()
 )  # fmt: skip
 _NOT_WALKED = frozenset(
-    "arguments input args partialArgs action actions operation usage usageMetadata logprobs tools metadata text"
+    "arguments input args partialArgs action actions operation usage usageMetadata logprobs tools text"
     " annotations citations instructions tool_choice error".split()
 )
-_OPAQUE = re.compile(r"(?=.{0,63}?(?:[0-9]|[a-z][A-Z]))(?!\d{4}-\d\d-\d\d[T ])[\w+/=.:-]{12}[\w+/=.:-]{0,52}", re.ASCII)
+_OPAQUE = re.compile(
+    r"(?=.{0,63}?(?:[0-9]|[a-z][A-Z]|[a-zA-Z]{16}))(?!\d{4}-\d\d-\d\d[T ])[\w+/=.:~|%-]{12,64}", re.ASCII
+)
 
 
 class OpaqueValues:

@@ -35,18 +35,20 @@ class ReplyEvidence:
         self._ref, self._keys = reply_index.keys_to_index(turn, reply)
         self._tokens = opaque_index.new_tokens(reply.opaque, trace.sample) if trace else []
         self._values = list(map(digest, self._tokens))
+        self._echoed = list(map(digest, opaque_index.echoed_tokens(reply.opaque, trace.sample))) if trace else []
         repo.prefetch(
             runs=[turn.run],
             session=turn.session,
             conversations=[turn.conversation],
             links=self._keys,
-            values=self._values,
+            values=self._values + self._echoed,
         )
 
     def index(self) -> None:
         repo, turn, trace = self._repo, self._turn, self._trace
         reply_index.add(repo, self._ref, self._keys)
         opaque_index.add(repo, turn, self._values)
+        opaque_index.withdraw(repo, self._echoed)
         if trace and (seconds := quotation_seconds(repo)):
             source = Source(turn.run, turn.conversation, repo.now, trace.one_shot, trace.linked_run)
             trace.recent.add(trace.caller, source, quotations_of(self._reply, self._tokens, trace.sample), seconds)

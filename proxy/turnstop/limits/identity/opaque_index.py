@@ -15,7 +15,8 @@ _MAX_SOUGHT = 64
 _ITEMS_AT_EACH_END = 3
 _MAX_REPLY_ITEMS = 8
 _TOKEN = re.compile(r"[\w-]{12,}", re.ASCII)
-_JSON_STRING = re.compile(r'"([\w+/=.:\\-]{12,192}+)(?:"(?!\s*:)|(?<=.{192}))', re.ASCII)
+_VALUE = re.compile(r"[\w+/=.:~|%-]{12,}", re.ASCII)
+_JSON_STRING = re.compile(r'"([\w+/=.:~|%\\-]{12,192}+)(?:"(?!\s*:)|(?<=.{192}))', re.ASCII)
 
 
 def token_of(value: str) -> str:
@@ -27,6 +28,17 @@ def new_tokens(values: Sequence[str], request_sample: bytes) -> list[str]:
     """Of a reply's values, those that its request did not hold. The first name the reply, the last its newest items."""
     tokens = [token for token in dict.fromkeys(map(token_of, values)) if token.encode() not in request_sample]
     return tokens if len(tokens) <= _MAX_INDEXED else [*tokens[:3], *tokens[3 - _MAX_INDEXED :]]
+
+
+def echoed_tokens(values: Sequence[str], request_sample: bytes) -> list[str]:
+    return [token for token in map(token_of, values) if token.encode() in request_sample][:_MAX_INDEXED]
+
+
+def withdraw(repo: Repository, keys: Sequence[str]) -> None:
+    """A value that a later reply gives again, such as a container's id, names no one reply."""
+    for key in keys:
+        if (earlier := repo.value_ref(key)) and earlier.conversation:
+            repo.save_value_ref(key, ValueRef("", ""))
 
 
 def add(repo: Repository, turn: AdmittedTurn, keys: Sequence[str]) -> None:
@@ -52,7 +64,7 @@ def find(repo: Repository, summary: RequestSummary, fits: Callable[[Found], bool
 def _tokens_in(summary: RequestSummary) -> Iterator[str]:
     """From any field, and from the text of the model's turns. Text from a user or a tool can only quote."""
     prompt, depth = summary.prompt, len(summary.raw_items)
-    yield from _in_json(summary.raw_fields, "")
+    yield from _in_json(summary.raw_fields.replace(b'\\"', b'"'), "")  # a field's text may itself be JSON
     newest_reply = range(summary.tail_start - 1, -1, -1)[:_MAX_REPLY_ITEMS]
     edges = [*range(depth - 1, -1, -1)[:_ITEMS_AT_EACH_END], *range(depth)[:_ITEMS_AT_EACH_END]]
     for at in dict.fromkeys(
@@ -63,7 +75,9 @@ def _tokens_in(summary: RequestSummary) -> Iterator[str]:
         yield from _in_json(ends(memoryview(summary.raw_items[at]), 2048), written)
         if item.role == "model":
             text = written if len(written) <= 4096 else f"{written[:2048]} {written[-2048:]}"
-            yield from (token[:48] for token in reversed(_TOKEN.findall(text.replace("\\n", " "))))
+            values = _VALUE.findall(text.replace("\\n", " "))[::-1]
+            yield from map(token_of, values)
+            yield from (token[:48] for value in values for token in _TOKEN.findall(value))
             yield from map(token_of, filter(None, [item.reference]))
 
 

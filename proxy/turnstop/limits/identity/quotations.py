@@ -6,7 +6,7 @@ rules are given, and not in the store. Each change to that memory can be made tw
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import compress, count, islice
 
 from msgspec import Struct, field
 
@@ -54,7 +54,9 @@ class Source(Struct, eq=False, gc=False):
 class _Generation(Struct):
     started: float
     replies: int = 0
-    lengths: dict[int, tuple[int, ...]] = field(default_factory=dict)  # of quotations, by their first words
+    longest: set[int] = field(default_factory=set)  # each quotation's longest word, which few texts have by chance
+    # By that word and its neighbour: where the word stands, and the quotation's length.
+    places: dict[int, tuple[tuple[int, int], ...]] = field(default_factory=dict)
     sources: dict[int, tuple[Source, ...]] = field(default_factory=dict)  # by a whole quotation and its caller
 
 
@@ -69,9 +71,11 @@ class RecentReplies:
             newest = self._generations[0]
         newest.replies += 1
         for quotation in quotations:
-            start = hash(tuple(quotation[:3])) if len(quotation) >= 3 else hash(quotation[0])
-            if len(quotation) not in (lengths := newest.lengths.get(start, ())):
-                newest.lengths[start] = (*lengths, len(quotation))
+            at = quotation.index(max(quotation, key=len))
+            newest.longest.add(hash(quotation[at]))
+            pair = hash(tuple(quotation[at : at + 2]))
+            if (at, len(quotation)) not in (places := newest.places.get(pair, ())):
+                newest.places[pair] = (*places, (at, len(quotation)))
             key = hash((caller, *quotation))
             others = [each for each in newest.sources.get(key, ()) if each.conversation != source.conversation]
             newest.sources[key] = (*others[1 - _MAX_SAME_TEXT :], source)
@@ -85,23 +89,26 @@ class RecentReplies:
         return [fresh for sources in found if (fresh := [source for source in sources if source.at >= since])]
 
     def _candidates(self, caller: str, text: Words) -> Iterator[int]:
-        for starts in (list(map(hash, text)), list(map(hash, zip(text, text[1:], text[2:], strict=False)))):
-            for generation in self._generations:
-                hits = generation.lengths.keys() & starts
-                for at in [at for at, start in enumerate(starts) if start in hits][::-1] if hits else ():
-                    yield from (hash((caller, *text[at : at + length])) for length in generation.lengths[starts[at]])
+        hashes = list(map(hash, text))
+        for generation in self._generations:
+            if generation.longest.isdisjoint(hashes):
+                continue
+            for at in list(compress(count(), map(generation.longest.__contains__, hashes)))[::-1]:
+                for pair in (tuple(text[at : at + 2]), (text[at],)):
+                    for before, length in generation.places.get(hash(pair), ()):
+                        yield hash((caller, *text[at - before : at - before + length]))
 
 
 def choose(quoted: Sequence[Sequence[Source]], request: str, turn: str) -> Source | None:
     """The newest reply that is quoted and is no template. Of equal replies in several runs, one not yet quoted."""
-    chosen: list[Source] = []
+    chosen: list[tuple[bool, Source]] = []
     for sources in quoted:
-        if len({source.run for source in sources}) > 1:
+        if common := len({source.run for source in sources}) > 1:
             own = [each for each in sources if {(request, turn), (request, "")} & set(each.quoters)]
             sources = (own or [source for source in sources if not source.quoters])[:1]
-        chosen += sources[-1:]
-    newest_first = sorted(chosen, key=lambda source: -source.at)
-    return next((source for source in newest_first if source.claim(request, turn)), None)
+        chosen += [(common, source) for source in sources[-1:]]
+    chosen.sort(key=lambda each: (each[0], -each[1].at))  # a reply that only one run was given comes first
+    return next((source for _, source in chosen if source.claim(request, turn)), None)
 
 
 def quotations_of(reply: Reply, tokens: Sequence[str], request_sample: bytes) -> list[Words]:
@@ -118,8 +125,9 @@ def quotations_of(reply: Reply, tokens: Sequence[str], request_sample: bytes) ->
         elif len(start) >= _MIN_CHARACTERS:
             found.append(_words(start))
     found = [each for each in found if sum(map(len, each)) >= _MIN_CHARACTERS // 2]
-    # Reading the request's words takes a while, and is needless unless it has a quotation's longest one.
-    if any(max(each, key=len) in request_sample or not b"".join(each).isascii() for each in found):
+    # Reading the request's words takes a while, and is needless unless it has a quotation's longest ones.
+    longest = (sorted(filter(bytes.isascii, each), key=len, reverse=True)[:6] for each in found)
+    if any(all(word in request_sample for word in each) for each in longest):
         held = b" ".join(words(request_sample))
         found = [each for each in found if b" ".join(each) not in held]
     return [*found, *filter(None, map(_words, tokens))]

@@ -121,10 +121,12 @@ def _searches(repo: Repository, reply: ReplyFingerprint, first_prompt: str, fits
     by_id = repo.links(id_key) if reply.long_id else []
     if len(by_id) == 1 and (by_id[0].content == reply.content or by_id[0].context == reply.context):
         return [_Search(id_key, lambda ref: True, fits)]
+    place = (reply.context, reply.depth)
     return [
-        _Search(prompt_key, lambda ref: (ref.context, ref.depth) == (reply.context, reply.depth), fits),
+        _Search(prompt_key, lambda ref: (ref.context, ref.depth) == place, fits),
         _Search(prompt_key, lambda ref: ref.context == reply.context, fits),
-        _Search(prompt_key, lambda ref: True, at_head_by_prompt),
+        # A history that begins with the reply has no first prompt to tell its conversation from a stranger's.
+        _Search(prompt_key, lambda ref: reply.depth > 0, at_head_by_prompt),
         # Under another first prompt, what came before the reply must be the same, or have been trimmed away.
         _Search(content_key, lambda ref: reply.context in ("", ref.context), at_head),
     ]

@@ -20,11 +20,15 @@ def opening_of(caller: str, summary: RequestSummary) -> str:
         checksum = crc32(raw, checksum)
         if typed_text(prompt.entries[at]):
             break
-    return digest(caller, prompt.model, str(checksum), "" if summary.raw_items else summary.first_prompt_hash)
+    task = summary.typed if summary.has_history else ()  # after few-shot examples, the first message is not the task
+    return digest(caller, prompt.model, str(checksum), "" if summary.raw_items else summary.first_prompt_hash, *task)
 
 
 def add(repo: Repository, opening: str, run: Run) -> None:
     if run.id not in (runs := repo.runs_opened_with(opening)):
+        if len(runs) >= _MAX_RUNS:  # forget a stopped run first, since any other shows that this is a batch
+            stopped = [each for each in runs if not (other := repo.run(each)) or other.counters.stop]
+            runs = [each for each in runs if each not in stopped[:1]]
         repo.save_runs_opened_with(opening, [*runs, run.id][-_MAX_RUNS:])
 
 

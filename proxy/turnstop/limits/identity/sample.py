@@ -1,7 +1,9 @@
 """The parts of a request's bytes in which evidence of an earlier reply is sought. They are never stored."""
 
 import html
+import re
 from collections.abc import Iterable, Sequence
+from urllib.parse import unquote_to_bytes
 
 from msgspec import Raw
 
@@ -15,10 +17,13 @@ _SEPARATORS = bytes(
     byte if chr(byte) in "_-" or (byte < 0x80 and chr(byte).isalnum()) or 0x80 <= byte < 0xE0 else 0x20
     for byte in range(256)
 )
+_WIDE_PUNCTUATION = re.compile(rb"\xe2\x80.|\xc2[\xa0-\xbf]|\xe3\x80.")  # curly quotes, dashes and the like
 
 
 def words(raw: bytes) -> list[bytes]:
     """The words of a text, which are the same however it has been escaped, indented or wrapped."""
+    if b"%" in raw and (b"%20" in raw or b"%E" in raw):
+        raw = unquote_to_bytes(raw)
     if b"\\u" in raw or b"&" in raw:
         text = raw.replace(b"\\\\", b"\\").replace(b"\\\\", b"\\").decode(errors="ignore")
         text = text.encode("raw_unicode_escape").decode("raw_unicode_escape", "ignore")
@@ -26,7 +31,9 @@ def words(raw: bytes) -> list[bytes]:
         raw = html.unescape(text).encode(errors="ignore")
     for escape in (b"\\n", b"\\t", b"\\r"):
         raw = raw.replace(escape, b" ")
-    return raw.translate(_SEPARATORS).split()
+    if 0xE2 in raw or 0xC2 in raw or 0xE3 in raw:
+        raw = _WIDE_PUNCTUATION.sub(b" ", raw)
+    return (b" %b " % raw.translate(_SEPARATORS)).replace(b" _", b" ").replace(b"_ ", b" ").split()
 
 
 def ends(raw: bytes | memoryview, size: int = END_BYTES // 2) -> bytes:

@@ -50,11 +50,13 @@ class WeakLinks:
         return restarts.opening_of(self._origin.hints.caller, self._origin.summary)
 
     def opening_to_index(self, run: Run, conversation: Conversation) -> str:
-        """A run that begins with a history is indexed at its second turn, since few of those have one."""
+        """A run that begins with tool results is indexed at its second turn, since few of those have one."""
         if not self._origin.summary.depth:  # all requests in an unknown format would look alike
             return ""
-        due = conversation.id == run.main and run.counters.turns == int(conversation.joined_midway)
-        return self._opening() if due and (conversation.joined_midway or not self._origin.summary.has_history) else ""
+        summary = self._origin.summary
+        if conversation.id != run.main or run.counters.turns > int(conversation.joined_midway):
+            return ""
+        return self._opening() if run.counters.turns or summary.typed or not summary.has_history else ""
 
     def trace(self) -> RequestTrace:
         source, one_shot = self.quoted, self._origin.one_shot
