@@ -1,6 +1,7 @@
 """Requests that no exact link finds: each is linked by a general rule, kept apart from strangers, or reported."""
 
 import asyncio
+import base64
 import json
 import uuid
 
@@ -37,9 +38,23 @@ def with_field(provider, value):
     provider.script = script
 
 
+def state_token():
+    return f"st/{uuid.uuid4().hex}=="
+
+
+def web_token():
+    """All of these start alike."""
+    claims = {"iss": "https://models.example.com/" + "tenant/" * 20, "jti": str(uuid.uuid4())}
+    parts = [b'{"alg":"HS256","typ":"JWT"}', json.dumps(claims).encode(), uuid.uuid4().bytes * 2]
+    return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
+
+
+@pytest.mark.parametrize("token", [state_token, web_token])
 @pytest.mark.parametrize("place", ["field", "item", "text"])
-async def test_an_opaque_value_from_an_unknown_field_continues_its_conversation(start, provider, shared_store, place):
-    with_field(provider, lambda: f"st/{uuid.uuid4().hex}==")
+async def test_an_opaque_value_from_an_unknown_field_continues_its_conversation(
+    start, provider, shared_store, place, token
+):
+    with_field(provider, token)
     rigs, value, reasons = [await start(store=shared_store, max_turns=3) for _ in range(2)], None, []
     for number in range(5):
         agent = rigs[number % 2].agent(tools=False, prompt=f"Part {number}")

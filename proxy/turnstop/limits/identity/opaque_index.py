@@ -16,11 +16,13 @@ _ITEMS_AT_EACH_END = 3
 _MAX_REPLY_ITEMS = 8
 _TOKEN = re.compile(r"[\w-]{12,}", re.ASCII)
 _VALUE = re.compile(r"[\w+/=.:~|%-]{12,}", re.ASCII)
-_JSON_STRING = re.compile(r'"([\w+/=.:~|%\\-]{12,192}+)(?:"(?!\s*:)|(?<=.{192}))', re.ASCII)
+_JSON_STRING = re.compile(r'"([\w+/=.:~|%\\-]{12,}+)(?:"(?!\s*:)|(?<=.{192}))', re.ASCII)
 
 
 def token_of(value: str) -> str:
     """The part of a value that stands for it: one that survives escaping, and is whole inside any text."""
+    if value.startswith("eyJ"):  # JSON in base64, such as a JWT, starts alike each time
+        value = value[-48:]
     return max(_TOKEN.findall(value, 0, 128), key=len, default=value)[:48]
 
 
