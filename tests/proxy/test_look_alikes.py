@@ -167,6 +167,15 @@ async def test_a_batch_that_shares_a_file_stays_apart(start, provider, made_by_a
         await lone(rig, [document, {"type": "text", "text": f"Check page {number}."}], "messages").turns(1)
 
 
+async def test_twins_on_hosts_with_and_without_call_ids_do_not_take_each_others_runs(start, provider):
+    provider.script = lambda seen: Say(calls=[("ls", {})])
+    rig = await start(max_turns=2)
+    with_ids, without = rig.agent("chat"), rig.agent("gemini")
+    for twin in (with_ids, without, without, with_ids):
+        await twin.turns(1)
+    assert await turns_of_runs(rig) == [2, 2]
+
+
 async def test_the_store_holds_no_text_and_no_opaque_value(start, provider, sqlite):
     provider.script = lambda seen: Say(f"secretreply {CANNED}", calls=[("ls", {"secretkey": f"secretvalue {CANNED}"})])
     rig = await start(store=sqlite, max_turns=2)

@@ -112,7 +112,7 @@ def interleave(world, members, chance, choose_rewrite, most_turns):
 @pytest.mark.parametrize(
     ("seed", "count", "apis", "ids"),
     [
-        (0, 500, ["chat"], ["fixed long"]),
+        *[(seed, count, APIS, list(CALL_IDS)) for seed, count in enumerate((1, 2, 5, 20, 60, 500))],
         *[(seed, 80, ["chat"], [ids]) for seed, ids in enumerate(CALL_IDS)],
     ],
 )
@@ -131,7 +131,7 @@ def test_each_agent_gets_exactly_its_own_budget(seed, count, apis, ids):
 @pytest.mark.parametrize("seed", range(3))
 def test_an_agent_that_leaves_no_evidence_is_reported_and_joins_no_stranger(seed):
     chance, world = random.Random(seed), World(max_turns=LIMIT)
-    members = [Member(f"agent-{number}", chance, APIS[seed : seed + 1], ["unique"]) for number in range(60)]
+    members = [Member(f"agent-{number}", chance, APIS, list(CALL_IDS)) for number in range(60)]
     forgetful, others = members[:20], members[20:]
 
     def choose_rewrite(member):

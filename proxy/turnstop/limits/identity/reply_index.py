@@ -35,7 +35,11 @@ _Accept = Callable[[Found], bool]
 
 def _keys(fingerprint: ReplyFingerprint, first_prompt: str) -> tuple[str, str, str]:
     """A reply's three keys. The last two share a prefix, so that a store keeps them side by side."""
-    return fingerprint.call_id, f"{fingerprint.content}:{first_prompt}", fingerprint.content
+    prompt_key = f"{fingerprint.content}:{first_prompt}"
+    # A short or missing id means nothing alone, but tells the reply from a twin's that has another id.
+    needs_content = fingerprint.has_call and not fingerprint.long_id
+    id_key = f"{prompt_key}:id:{fingerprint.call_id}" if needs_content else fingerprint.call_id
+    return id_key, prompt_key, fingerprint.content
 
 
 def _request_key(first_prompt: str, context: str, depth: int) -> str:
@@ -121,9 +125,15 @@ def _searches(repo: Repository, reply: ReplyFingerprint, first_prompt: str, fits
     by_id = repo.links(id_key) if reply.long_id else []
     if len(by_id) == 1 and (by_id[0].content == reply.content or by_id[0].context == reply.context):
         return [_Search(id_key, lambda ref: True, fits)]
-    place = (reply.context, reply.depth)
+    whole = (reply.content, first_prompt, reply.context, reply.depth)
+
+    def identical(ref: ReplyRef) -> bool:
+        return (ref.content, ref.first_prompt_hash, ref.context, ref.depth) == whole
+
     return [
-        _Search(prompt_key, lambda ref: (ref.context, ref.depth) == place, fits),
+        # The same id comes first, or a twin would take the conversation that another finds by its unique id.
+        *([_Search(id_key, identical, fits)] if id_key else []),
+        _Search(prompt_key, identical, fits),
         _Search(prompt_key, lambda ref: ref.context == reply.context, fits),
         # A history that begins with the reply has no first prompt to tell its conversation from a stranger's.
         _Search(prompt_key, lambda ref: reply.depth > 0, at_head_by_prompt),

@@ -73,6 +73,7 @@ class ReplyFingerprint(Struct, frozen=True):
     distinctive: bool  # unlikely to occur in another conversation
     context: str = ""  # a digest of the message or result that the reply answered
     depth: int = 0
+    has_call: bool = False
     long_id: bool = False  # the call's id may be unique
 
 
@@ -80,7 +81,11 @@ def fingerprint_of(text: str, calls: Sequence[ToolCall]) -> ReplyFingerprint | N
     if calls:
         last = calls[-1]
         return ReplyFingerprint(
-            signature(last), digest(last.id, last.name) if last.id else "", True, long_id=len(last.id) >= 12
+            signature(last),
+            digest(last.id, last.name) if last.id else "",
+            True,
+            has_call=True,
+            long_id=len(last.id) >= 12,
         )
     compact = "".join(text[: 8 * _SAMPLE].split())[:_SAMPLE]
     return ReplyFingerprint(digest(compact), "", len(compact) >= _DISTINCTIVE_TEXT) if compact else None
