@@ -16,7 +16,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from tabulate import tabulate
 
-from turnstop.limits.admit import AdmissionRequest, Admitted, admit
+from turnstop.limits.admit import admit
+from turnstop.limits.decisions import AdmissionRequest, Admitted
 from turnstop.limits.identity.request import ClientHints, RequestSummary
 from turnstop.limits.identity.resolve import ExplicitIds
 from turnstop.limits.settle import TurnRecord, settle

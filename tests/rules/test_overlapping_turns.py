@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turnstop.limits import views
-from turnstop.limits.admit import AdmissionRequest, Admitted, Refused, admit
+from turnstop.limits.admit import admit
+from turnstop.limits.decisions import AdmissionRequest, Admitted, Refused
 from turnstop.limits.identity.request import ClientHints, RequestSummary
 from turnstop.limits.identity.resolve import ExplicitIds
 from turnstop.limits.settle import TurnRecord, settle

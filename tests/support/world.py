@@ -10,7 +10,8 @@ from tests.support.wire import reply_events, reply_json
 from turnstop.apis.document import Document
 from turnstop.apis.meter import Meter
 from turnstop.apis.routes import APIS
-from turnstop.limits.admit import AdmissionRequest, Admitted, Refused, admit
+from turnstop.limits.admit import admit
+from turnstop.limits.decisions import AdmissionRequest, Admitted, Refused
 from turnstop.limits.identity.quotations import RecentReplies
 from turnstop.limits.identity.request import RequestSummary, read_hints
 from turnstop.limits.identity.resolve import ExplicitIds

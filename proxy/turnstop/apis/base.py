@@ -183,6 +183,10 @@ class Api(ABC):
         fields = lenient_json.split_object(body) if _ABOUT_THE_CAP.search(error) else {}
         return lenient_json.join_object(fields) if self.replace_cap(fields, error) else None
 
+    def takes_keep_alives(self, document: Document, path: str, query: str) -> bool:
+        """Whether the reply is a stream of server-sent events."""
+        return document.get("stream") is True or "alt=sse" in query.split("&")
+
     def count_request(self, document: Document, path: str) -> tuple[str, bytes] | None:
         """The path and body of a free request for the prompt's tokens, if the API has one for this request."""
         return None
@@ -216,7 +220,7 @@ class Api(ABC):
 def drop_fallbacks(document: Document) -> None:
     """Keep Anthropic, or a gateway, from handing the request to another model."""
     if document.has("fallbacks"):
-        document.set("fallbacks", None)
+        document.remove("fallbacks")
 
 
 def only_fields(document: Document, keys: str) -> bytes:

@@ -99,6 +99,10 @@ class Document:
         self._all_fields()[key] = lenient_json.encode(value)
         self._edited = True
 
+    def remove(self, key: str) -> None:
+        self._all_fields().pop(key, None)
+        self._edited = True
+
     def item(self, index: int) -> Any:
         return lenient_json.parse(self.items[index])
 

@@ -48,9 +48,9 @@ def _runs(settings: Settings) -> list[views.View]:
 
     def read_all(transaction: Transaction) -> list[views.View]:
         repo = Repository(transaction, settings, time.time())
-        runs, cursor = views.list_runs(repo, None, None, None, 1000)
+        runs, cursor = views.list_runs(repo, views.RunFilter(), None, 1000)
         while cursor:
-            more, cursor = views.list_runs(repo, None, None, cursor, 1000)
+            more, cursor = views.list_runs(repo, views.RunFilter(), cursor, 1000)
             runs += more
         return runs
 

@@ -2,133 +2,108 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct, field
-
-from turnstop.events import UNPRICED
-from turnstop.limits import messages, views
-from turnstop.limits.budgets import reservations, windows
-from turnstop.limits.budgets.scopes import alert_turns_in_flight
-from turnstop.limits.budgets.usage import LimitUsage, blocked_by_reservations, reached, tightest
+from turnstop.limits.budgets import ceiling, reservations, windows
+from turnstop.limits.budgets.ceiling import Fit
+from turnstop.limits.budgets.scopes import end_pause
+from turnstop.limits.budgets.usage import LimitUsage, tightest
+from turnstop.limits.decisions import (
+    AddNote,
+    AdmissionRequest,
+    Admitted,
+    CapOutput,
+    Deadline,
+    Decision,
+    Edit,
+    ForbidTools,
+)
+from turnstop.limits.enforce import enforce, save_request
 from turnstop.limits.identity.boundaries import begin_turn
-from turnstop.limits.identity.evidence import RequestTrace
-from turnstop.limits.identity.quotations import RecentReplies
-from turnstop.limits.identity.request import ClientHints, RequestSummary
-from turnstop.limits.identity.resolve import ExplicitIds, Identity, identify, index_request
+from turnstop.limits.identity.request import RequestSummary
+from turnstop.limits.identity.resolve import Identity, identify
 from turnstop.limits.identity.unlinked import note_unlinked
-from turnstop.limits.loops.rules import STALE, judge_results
-from turnstop.limits.notes.compose import Price, add_notes, report_steers
-from turnstop.limits.state.records import AdmittedTurn, Conversation, LoopState, Reservation, Stop
+from turnstop.limits.loops.rules import LoopDecision, judge_results
+from turnstop.limits.notes.compose import add_notes, report_steers
+from turnstop.limits.state.records import AdmittedTurn, Conversation, Reservation
 from turnstop.limits.state.repository import Repository
 from turnstop.model import Usage
 from turnstop.settings.schema import Settings
 
 DEFAULT_OUTPUT_CAP = 8192
+_ABSURD_OUTPUT_CAP = 1_000_000  # no model writes so much, so such a cap stands for none
 
 
-class AdmissionRequest(Struct, frozen=True):
-    turn: str  # an id that nothing else has
-    proxy: str
-    ids: ExplicitIds
-    hints: ClientHints
-    summary: RequestSummary
-    model: str
-    price: Price
-    recent: RecentReplies = field(default_factory=RecentReplies)
-
-
-class AddNote(Struct, frozen=True):
-    after: int  # the position of a history item
-    text: str
-
-
-class ForbidTools(Struct, frozen=True):
-    pass
-
-
-Edit = AddNote | ForbidTools
-
-
-class Deadline(Struct, frozen=True):
-    seconds: float
-    stop: Stop
-
-
-class Admitted(Struct, frozen=True):
-    turn: AdmittedTurn
-    limits: Settings
-    loops: LoopState
-    edits: Sequence[Edit] = ()  # to be made in this order
-    usages: Sequence[LimitUsage] = ()  # before this turn
-    deadline: Deadline | None = None
-    control_version: int = 0
-    trace: RequestTrace | None = None
-    unlinked: bool = False
-
-
-class Refused(Struct, frozen=True):
-    run: str
-    session: str
-    reason: str
-    message: str
-
-
-class Wait(Struct, frozen=True):
-    queue_key: str  # requests with the same key wait for the same reservations
-
-
-def admit(repo: Repository, request: AdmissionRequest) -> Admitted | Refused | Wait:
-    summary = request.summary
-    identity = identify(repo, request.ids, request.hints, summary, request.turn, request.recent)
+def admit(repo: Repository, request: AdmissionRequest) -> Decision:
+    repo.team, repo.proxy, summary = request.team, request.proxy, request.summary
+    repo.expect(windows=windows.current_keys(repo, request.team))
+    retry_of = request.conversation or _take_retry(repo, request)
+    identity = identify(repo, request.ids, request.hints, summary, request.turn, request.recent, retry_of)
     scopes, conversation = identity.scopes, identity.conversation
-    scopes.windows = windows.current_windows(repo)
-    limits, usages = repo.limits(scopes.run), scopes.usages()
+    scopes.record_limits(pinned=request.private)
+    limits, usages = scopes.limits, scopes.usages()
 
     loops = judge_results(conversation.loops, summary.results, limits)
-    worst_case = Usage(_prompt_estimate(conversation, summary), summary.prompt.output_cap or DEFAULT_OUTPUT_CAP)
-    cost = request.price(worst_case) if tightest(usages, "cost") else 0
-    spent = reached(usages)
-    breach = scopes.stop or (spent and spent.stop()) or loops.stop or (Stop(UNPRICED) if cost is None else None)
-    if decision := enforce(identity, request, breach, usages):
+    hard = [usage for usage in usages if request.bounds and _is_hard(usage, limits)]
+    size = _bound(identity, request, hard, loops) if hard else _estimate(identity, request, usages)
+    if decision := enforce(identity, request, usages, loops.stop, size):
         return decision
 
-    amounts = reservations.at_least_average(scopes.run.counters, worst_case.prompt + worst_case.output, cost or 0)
-    turn = _reserve(identity, request, worst_case.prompt, Reservation(*amounts, request.proxy, repo.now))
+    end_pause(scopes.run, repo.now)
+    turn = _reserve(identity, request, size or Fit(summary.prompt.size, 0, 0), hard=bool(hard))
     conversation.loops = loops.state
     report_steers(scopes, loops.steers)
     notes = add_notes(identity, summary, turn, usages, loops.steers, request.price)
     edits: list[Edit] = [AddNote(*note) for note in reversed(notes)]
-    if turn.last and summary.prompt.has_tools:
-        edits.append(ForbidTools())
+    edits += [ForbidTools()] if turn.last and summary.prompt.has_tools else []
+    edits += [CapOutput(size.cap)] if size and size.cap else []
 
     begin_turn(scopes.run, conversation)
     scopes.touch(conversation)
     conversation.in_flight, conversation.last_request_hash = turn.id, summary.last_request_hash
-    _save(identity, summary)
+    save_request(identity, summary)
     unlinked = identity.unlinked and note_unlinked(scopes, request.hints, summary)
     cut, version = deadline(usages, limits), scopes.control.version
     return Admitted(turn, limits, conversation.loops, edits, usages, cut, version, identity.trace, unlinked)
 
 
-def enforce(
-    identity: Identity, request: AdmissionRequest, breach: Stop | None, usages: Sequence[LimitUsage]
-) -> Refused | Wait | None:
-    """What the mode makes of a breach, or of a limit that turns in flight may yet reach. None allows the turn."""
-    scopes = identity.scopes
-    limits = scopes.repo.limits(scopes.run)
-    if not limits.enforcing:
-        if breach:
-            scopes.apply_stop(breach)
-        return None
-    if breach:
-        return _refuse(identity, request, breach, usages)
-    blocked = blocked_by_reservations(usages, last_goes_alone=limits.final_answer)
-    return Wait(f"{blocked.scope}:{blocked.scope_id}") if blocked else None
-
-
 def deadline(usages: Sequence[LimitUsage], limits: Settings) -> Deadline | None:
-    """When a turn in flight is to be cut."""
-    time = tightest(usages, "time") if limits.cut_in_flight and limits.enforcing else None
-    return Deadline(time.left, time.stop(time.allowed)) if time else None
+    """When a turn in flight is to be cut. At `max_duration` it gets as long to finish as a pause would last."""
+    if not (limits.cut_in_flight and limits.enforcing):
+        return None
+    grace = {"run": limits.pause_for or 0, "session": 0}
+    cuts = [Deadline(each.left + grace[each.scope], each.stop(each.allowed)) for each in usages if each.unit == "time"]
+    return min(cuts, key=lambda cut: cut.seconds, default=None)
+
+
+def _take_retry(repo: Repository, request: AdmissionRequest) -> str:
+    """The conversation of the paused or capped request that this one takes the place of."""
+    if not (request.bounds or repo.team_settings(request.team).pause_for):
+        return ""
+    if conversations := repo.awaiting_retry(key := request.retry_key()):
+        repo.save_awaiting_retry(key, conversations[1:])
+    return conversations[0] if conversations else ""
+
+
+def _is_hard(usage: LimitUsage, limits: Settings) -> bool:
+    own = usage.of.limits
+    return usage.unit in ("tokens", "cost") and own.enforcing and (own.hard_limits or limits.hard_limits)
+
+
+def _bound(
+    identity: Identity, request: AdmissionRequest, hard: Sequence[LimitUsage], loops: LoopDecision
+) -> Fit | None:
+    conversation, limits = identity.conversation, identity.scopes.limits
+    assert request.bounds
+    gains_note = bool(loops.steers or loops.state.steer or limits.warn_at or limits.final_answer)
+    prompt = ceiling.prompt_bound(conversation, request.summary, request.bounds, gains_note=gains_note)
+    return ceiling.fit(hard, request.summary, request.bounds, prompt, takes_all=conversation.capped)
+
+
+def _estimate(identity: Identity, request: AdmissionRequest, usages: Sequence[LimitUsage]) -> Fit | None:
+    """None if a dollar limit applies and the model has no price."""
+    prompt, cap = _prompt_estimate(identity.conversation, request.summary), request.summary.prompt.output_cap
+    output = cap if cap and cap < _ABSURD_OUTPUT_CAP else DEFAULT_OUTPUT_CAP
+    cost = request.price(Usage(prompt, output)) if tightest(usages, "cost") else 0
+    return None if cost is None else Fit(prompt, output, cost)
 
 
 def _prompt_estimate(conversation: Conversation, summary: RequestSummary) -> int:
@@ -141,62 +116,36 @@ def _prompt_estimate(conversation: Conversation, summary: RequestSummary) -> int
     return size
 
 
-def _reserve(identity: Identity, request: AdmissionRequest, prompt_estimate: int, wanted: Reservation) -> AdmittedTurn:
+def _reserve(identity: Identity, request: AdmissionRequest, size: Fit, *, hard: bool) -> AdmittedTurn:
     scopes, summary = identity.scopes, request.summary
+    amounts = size.prompt + size.output, size.cost
+    amounts = amounts if hard else reservations.at_least_average(scopes.run.counters, *amounts)
+    wanted = Reservation(*amounts, request.proxy, scopes.repo.now, hard=hard)
     for scope in scopes.all():
         reservations.reserve(scope.counters, request.turn, wanted)
     if request.turn not in scopes.run.counters.reservations:
-        scopes.repo.save_in_group(request.turn, reservations.group_of(request.turn, request.proxy))
+        scopes.repo.save_in_group(request.turn, reservations.group_of(request.turn, request.proxy, hard))
     return AdmittedTurn(
         id=request.turn,
         run=scopes.run.id,
         session=scopes.session.id,
         conversation=identity.conversation.id,
-        windows=" ".join([window.id for window in scopes.windows]),
+        team=request.team,
+        windows=" ".join(scopes.window_keys or ()),
         reservation=wanted,
         first_prompt_hash=summary.first_prompt_hash,
         context=summary.context,
         depth=summary.depth,
         size=summary.prompt.size,
-        prompt_estimate=prompt_estimate,
+        prompt_estimate=size.prompt,
+        output_reserved=size.output,
+        output_bounded=hard and bool(size.cap or summary.prompt.output_cap),
         provider_conversation=summary.prompt.conversation,
         background=summary.prompt.background,
         may_compact=identity.may_compact,
+        counted=(summary.prompt.model[:128], summary.depth, request.bounds.body_bytes)
+        if request.bounds
+        else ("", 0, 0),
+        retry_key=request.retry_key() if size.cap else "",
+        at_cap=None if scopes.limits.pause_for else size.final,
     )
-
-
-def _refuse(identity: Identity, request: AdmissionRequest, stop: Stop, usages: Sequence[LimitUsage]) -> Refused:
-    scopes, conversation = identity.scopes, identity.conversation
-    repo, run, session = scopes.repo, scopes.run, scopes.session
-    stops_now = False
-    if identity.trace and identity.trace.quoted:
-        identity.trace.quoted.expect_retry(request.turn)
-    if stop.reason == UNPRICED and (dollars := tightest(usages, "cost")):
-        message = messages.unpriced_message(run.id, request.model, dollars.key)
-    elif stop.scope == "window":
-        message = messages.window_message(stop, run.id, windows.seconds_left(scopes.windows[0], repo.now))
-    else:
-        message = messages.stop_message(stop, run.id, session.id, restarted=identity.restarted)
-        stops_now = not scopes.stop and scopes.apply_stop(stop)
-        # Text that came after the stop stays new, so that a person can send it again once `prompt_gap` has passed.
-        if stops_now or not conversation.has_tools:
-            conversation.last_request_hash = request.summary.last_request_hash
-    if stops_now and stop.reason == STALE:
-        alert_turns_in_flight(repo)
-    # A new run is stored only if it can be resumed or was named. Otherwise each retry would leave one behind.
-    if run.named or run.counters.stop or repo.run(run.id):
-        if stops_now:
-            views.report_end(scopes)
-        _save(identity, request.summary)
-    elif stops_now:
-        repo.save_session(session)
-    return Refused(run.id, session.id, stop.reason, message)
-
-
-def _save(identity: Identity, summary: RequestSummary) -> None:
-    repo, conversation = identity.scopes.repo, identity.conversation
-    conversation.continued = True
-    conversation.depth, conversation.had_history = summary.depth, summary.has_history
-    repo.save_conversation(conversation)
-    index_request(repo, identity, summary)
-    identity.scopes.save()

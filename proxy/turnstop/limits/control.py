@@ -1,84 +1,128 @@
-"""What an operator can do to a run, a session or everything, and how that reaches turns in flight."""
+"""What an operator can do to a run, a session, a team or everything, and how that reaches requests under way."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from turnstop.limits import views
-from turnstop.limits.admit import Deadline, deadline
+from turnstop.limits.admit import deadline
+from turnstop.limits.budgets import pauses, windows
+from turnstop.limits.budgets.announce import report_stop
 from turnstop.limits.budgets.scopes import (
-    OPERATOR,
     Scopes,
     alert_turns_in_flight,
+    end_pause,
+    lift_stop,
     new_run,
     open_session,
-    report_stop,
     reset_allowance,
+    scope_of,
 )
-from turnstop.limits.loops.rules import IDENTICAL, STALE
-from turnstop.limits.state.records import Control, Run, ScopeKind, Session, Stop
+from turnstop.limits.budgets.usage import LIMITS, Scope, Unit, in_units, measure
+from turnstop.limits.decisions import Deadline
+from turnstop.limits.state.records import OPERATOR, Grant, Run, Session, Stop
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.views import View
 
-# The stops that cut turns in flight. A budget that is spent lets the turns that it admitted finish.
-_CUTTING = (OPERATOR, IDENTICAL, STALE)
+Target = Literal["run", "session", "team", "all"]
 
 
 def set_limits(repo: Repository, run_id: str, limits: Mapping[str, Any]) -> View | None:
     """Keys that are left out keep their values. A run that does not exist yet is created."""
     if not (run := repo.run(run_id)):
+        repo.team = run_id.rpartition("~")[0]
         run = new_run(repo, run_id)
         run.named = True
     run.limits |= limits
+    run.counters.grants = {key: grant for key, grant in run.counters.grants.items() if key not in limits}
     return _save(repo, run)
 
 
-def stop(kind: ScopeKind, repo: Repository, name: str) -> View | None:
-    if not (target := _load(repo, kind, name)):
+def stop(target: Target, repo: Repository, name: str) -> View | None:
+    """None if there is no such run, session or team."""
+    if target in ("team", "all"):
+        return _set_wide_stop(repo, name, stopped=True)
+    if not (owner := _load(repo, target, name)):
         return None
-    state = target if isinstance(target, Control) else target.counters
     # This replaces a limit's stop, which a new prompt would lift.
-    earlier, state.stop = state.stop, Stop(OPERATOR, kind)
-    if not earlier and isinstance(target, Run):
-        report_stop(repo, state.stop, name, target.session)
-        views.report_end(Scopes.around(repo, target))
+    stop = Stop(OPERATOR, "run" if isinstance(owner, Run) else "session")
+    earlier, owner.counters.stop = owner.counters.stop, stop
+    if not earlier and isinstance(owner, Run):
+        end_pause(owner, repo.now)
+        owner.stopped_at = repo.now
+        report_stop(repo, stop, owner)
+        views.report_end(Scopes.around(repo, owner))
     elif not earlier:
-        report_stop(repo, state.stop, None, name)
-    return _save(repo, target)
+        report_stop(repo, stop, None, session=name, team=owner.team or None)
+    return _save(repo, owner)
 
 
-def resume(kind: ScopeKind, repo: Repository, name: str) -> View | None:
-    """A window's budget is no stop, and is left as it is."""
-    if not (target := _load(repo, kind, name)):
+def resume(target: Target, repo: Repository, name: str, amounts: Mapping[Unit, float] | None = None) -> View | None:
+    """Lift a stop or a pause. `amounts` allow that much more; without them a run or a session starts afresh."""
+    if target in ("team", "all"):
+        return _resume_wide(repo, name, amounts)
+    if not (owner := _load(repo, target, name)):
         return None
-    if isinstance(target, Control):
-        target.stop, target.resumes = None, target.resumes + 1
+    earlier = owner.counters.stop
+    # A count of resumes that goes up clears what the loop rules remember.
+    owner.counters.resumes += not amounts or (isinstance(owner, Run) and bool(earlier and earlier.reason not in LIMITS))
+    if amounts:
+        lift_stop(owner, repo.now)
+        _grant(scope_of(repo, owner), amounts, repo.now)
     else:
-        reset_allowance(target.counters, repo.now)
-        target.counters.resumes += 1
-    if isinstance(target, Run):
-        target.warned = False
-    return _save(repo, target)
+        reset_allowance(owner, repo.now)
+    return _save(repo, owner)
 
 
-def _load(repo: Repository, kind: ScopeKind, name: str) -> Run | Session | Control | None:
-    if kind == "run":
+def _grant(scope: Scope, amounts: Mapping[Unit, float], now: float) -> None:
+    """A unit that has no limit gains none. A window keeps what it had left."""
+    for usage in measure([scope], now):
+        if usage.unit in amounts:
+            base = max(usage.used, usage.allowed) if scope.kind == "window" else usage.used
+            limit = in_units(getattr(scope.limits, usage.key), usage.unit)
+            scope.counters.grants[usage.key] = Grant(limit, base + in_units(amounts[usage.unit], usage.unit))
+
+
+def _load(repo: Repository, target: Target, name: str) -> Run | Session | None:
+    if target == "run":
         return Scopes.around(repo, run).run if (run := repo.run(name)) else None
-    if kind == "session":
-        return open_session(repo, name) if repo.session(name) else None
-    return repo.control()
+    return open_session(repo, name) if repo.session(name) else None
 
 
-def _save(repo: Repository, target: Run | Session | Control) -> View | None:
-    if isinstance(target, Run):
-        Scopes.around(repo, target).save()
-    elif isinstance(target, Session):
-        repo.save_session(target)
-    else:
-        repo.save_control(target)
+def _save(repo: Repository, owner: Run | Session) -> View | None:
     alert_turns_in_flight(repo)
-    if isinstance(target, Control):
-        return {"state": "stopped" if target.stop else "open"}
-    return (views.show_run if isinstance(target, Run) else views.show_session)(repo, target.id)
+    if isinstance(owner, Run):
+        Scopes.around(repo, owner).save()
+        return views.show_run(repo, owner.id)
+    repo.save_session(owner)
+    return views.show_session(repo, owner.id)
+
+
+def _resume_wide(repo: Repository, team: str, amounts: Mapping[Unit, float] | None) -> View | None:
+    """Only a grant refills a window."""
+    if amounts and (not team or team in repo.settings.teams):
+        _grant(window := windows.open_window(repo, windows.current_key(repo, team)), amounts, repo.now)
+        windows.save_window(repo, window)
+    elif not team:
+        control = repo.control()
+        control.resumes += 1
+        repo.save_control(control)
+    return _set_wide_stop(repo, team, stopped=False)
+
+
+def _set_wide_stop(repo: Repository, team: str, *, stopped: bool) -> View | None:
+    """For one team, or with no team for everything."""
+    if team and team not in repo.settings.teams:
+        return None
+    control = repo.control()
+    if stopped and not (team in control.stopped_teams if team else control.stop):
+        report_stop(repo, Stop(OPERATOR, "window" if team else "all", team=team), None)
+    if team:
+        control.stopped_teams = [*(other for other in control.stopped_teams if other != team), *[team] * stopped]
+    else:
+        control.stop = Stop(OPERATOR, "all") if stopped else None
+    repo.save_control(control)
+    alert_turns_in_flight(repo)
+    return views.show_window(repo, team) if team else {"state": "stopped" if stopped else "open"}
 
 
 def version(repo: Repository) -> int:
@@ -86,11 +130,16 @@ def version(repo: Repository) -> int:
 
 
 def deadlines(repo: Repository, run_ids: Sequence[str]) -> dict[str, Deadline | None]:
-    """When the turns in flight of each of these runs are now to be cut."""
+    """When the turns in flight of each of these runs are now to be cut. A spent budget lets its turns finish."""
     found: dict[str, Deadline | None] = {}
+    repo.prefetch(runs=run_ids)
     for run in filter(None, map(repo.run, run_ids)):
-        scopes, limits = Scopes.around(repo, run), repo.limits(run)
-        stops = (run.counters.stop, scopes.session.counters.stop, scopes.control.stop)
-        cut = next((stop for stop in stops if stop and stop.reason in _CUTTING and limits.enforcing), None)
-        found[run.id] = Deadline(0, cut) if cut else deadline(scopes.usages(), limits)
+        scopes = Scopes.around(repo, run)
+        cut = next((stop for stop in scopes.stops if stop.reason not in LIMITS and scopes.enforces(stop)), None)
+        found[run.id] = Deadline(0, cut) if cut else deadline(scopes.usages(), scopes.limits)
     return found
+
+
+def still_paused(repo: Repository, run_ids: Sequence[str]) -> set[str]:
+    repo.prefetch(runs=run_ids)
+    return {run.id for run in map(repo.run, run_ids) if run and pauses.is_paused(Scopes.around(repo, run))}

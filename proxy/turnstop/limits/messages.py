@@ -1,14 +1,16 @@
 """What turnstop says: to the model in a note, and to a person in a refusal."""
 
+import math
 import re
 from collections.abc import Sequence
 
-from turnstop.limits.budgets.scopes import OPERATOR
+from turnstop.events import UNPRICED
 from turnstop.limits.budgets.usage import LIMITS, LimitUsage, Unit
 from turnstop.limits.loops.rules import IDENTICAL, STALE
-from turnstop.limits.state.records import Steer, Stop
+from turnstop.limits.state.records import OPERATOR, Steer, Stop
 from turnstop.settings.values import show_duration
 
+_GRANT_FLAGS = {"turns": "--turns", "tokens": "--tokens", "cost": "--cost-usd", "time": "--duration"}
 _NAME_RUNS = "To name a run, add /r/NAME to the base URL or send the header x-turnstop-run."
 
 
@@ -49,27 +51,80 @@ def final_note(stop: Stop) -> str:
 
 def cause(stop: Stop) -> str:
     if stop.reason == OPERATOR:
-        return "an operator stopped " + {"run": "it", "session": "its session"}.get(stop.scope, "all runs")
+        return "an operator stopped " + {"run": "it", "session": "its session", "team": f"team {stop.team}"}.get(
+            stop.kind, "all runs"
+        )
     used, allowed = stop.used or 0, stop.allowed or 0
     if stop.reason == IDENTICAL:
         calls = f"identical calls of `{stop.tool}`" if stop.tool else "identical calls"
         return f"{IDENTICAL} reached again after a warning ({used:.0f} of {allowed:.0f} {calls} in a row)"
     if stop.reason == STALE:
         return f"{STALE} reached twice over ({used:.0f} turns in a row with nothing new, {allowed:.0f} allowed)"
+    if stop.reason == UNPRICED:
+        return "a model has no known price"
     unit = LIMITS[stop.reason][1]
-    suffix = f" {unit}" if unit in ("turns", "tokens") else ""
+    if stop.needed is not None:
+        left = _with_unit(max(0, allowed - used), unit)
+        needs = f"the next turn may need {_with_unit(stop.needed, unit)}, and {left} of {amount(allowed, unit)} is left"
+        return f"{_limit(stop)} would be passed ({needs})"
     reached = "reached" if used >= allowed else "nearly reached, and the final answer given"
-    return f"{stop.reason} {reached} ({amount(used, unit)} of {amount(allowed, unit)}{suffix} used)"
+    return f"{_limit(stop)} {'reached, and a reply cut short' if stop.capped else reached} ({_used(stop)})"
+
+
+def _limit(stop: Stop) -> str:
+    return f"{stop.reason} of team {stop.team}" if stop.team else stop.reason
+
+
+def _with_unit(value: float, unit: Unit) -> str:
+    return f"{amount(value, unit)} {unit}" if unit in ("turns", "tokens") else amount(value, unit)
+
+
+def _used(stop: Stop) -> str:
+    unit = LIMITS[stop.reason][1]
+    return f"{amount(stop.used or 0, unit)} of {_with_unit(stop.allowed or 0, unit)} used"
+
+
+def _resume_command(stop: Stop, run: str, session: str, *, grant: bool) -> str:
+    """With `grant` it allows half the limit again. Nothing else refills a window."""
+    target = {"run": run, "session": f"--session {session}", "team": f"--team {stop.team}"}.get(stop.kind, "--all")
+    if stop.reason not in LIMITS or not (grant or stop.scope == "window"):
+        return f"turnstop resume {target}"
+    unit = LIMITS[stop.reason][1]
+    more = max((stop.allowed or 0) / 2, stop.needed or 0)
+    more = math.ceil(100 * more) / 100 or 1 if unit == "cost" else math.ceil(more) or 1
+    return f"turnstop resume {target} {_GRANT_FLAGS[unit]} {amount(more, unit).removeprefix('$')}"
 
 
 def stop_message(stop: Stop, run: str, session: str, *, restarted: bool = False) -> str:
-    target = {"run": run, "session": f"--session {session}"}.get(stop.scope, "--all")
     why = f" This request opens as that run did, so it is taken for a restart. {_NAME_RUNS}" if restarted else ""
-    return f"turnstop: run {run} is stopped: {cause(stop)}.{why} To go on: turnstop resume {target}"
+    command = _resume_command(stop, run, session, grant=False)
+    return f"turnstop: run {run} is stopped: {cause(stop)}.{why} To go on: {command}"
 
 
 def window_message(stop: Stop, run: str, seconds_left: float) -> str:
     return f"turnstop: run {run} is refused: {cause(stop)}. The next window starts in {amount(seconds_left, 'time')}."
+
+
+def stop_announcement(stop: Stop, run: str, session: str, mode: str) -> str:
+    subject = f"run {run}" if run else f"session {session}" if session else "traffic"
+    if mode == "observe":
+        return f"turnstop: {subject} would be stopped: {cause(stop)}."
+    return f"turnstop: {subject} is stopped: {cause(stop)}. To go on: {_resume_command(stop, run, session, grant=True)}"
+
+
+def pause_message(stop: Stop, run: str, session: str, seconds: float) -> str:
+    command = _resume_command(stop, run, session, grant=True)
+    return f"turnstop: run {run} is paused for {amount(seconds, 'time')}: {cause(stop)}. To go on: {command}"
+
+
+def too_many_paused_message(stop: Stop, run: str, session: str) -> str:
+    command = _resume_command(stop, run, session, grant=True)
+    return f"turnstop: run {run} is refused, as too many requests are paused: {cause(stop)}. To go on: {command}"
+
+
+def warning_message(stop: Stop, run: str, session: str) -> str:
+    command = _resume_command(stop, run, session, grant=True)
+    return f"turnstop: run {run} is near {_limit(stop)} ({_used(stop)}). To allow more: {command}"
 
 
 def unpriced_message(run: str, model: str, limit: str) -> str:

@@ -1,15 +1,16 @@
 """The end of a turn, however it ended: release its reservation, charge it, check its calls, and index its reply."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from turnstop.digest import digest, printable
 from turnstop.events import Outcome
-from turnstop.limits import views
-from turnstop.limits.admit import Admitted
+from turnstop.limits import timeline, totals, views
 from turnstop.limits.budgets import reservations
+from turnstop.limits.budgets.announce import report_warnings
 from turnstop.limits.budgets.scopes import Scopes, alert_turns_in_flight
-from turnstop.limits.budgets.usage import LIMITS, tightest
-from turnstop.limits.budgets.windows import open_window
+from turnstop.limits.budgets.usage import LIMITS, tightest, usage_behind
+from turnstop.limits.decisions import Admitted
 from turnstop.limits.identity.boundaries import end_turn
 from turnstop.limits.identity.evidence import ReplyEvidence, RequestTrace
 from turnstop.limits.loops.rules import judge_calls
@@ -30,6 +31,7 @@ class TurnRecord(Struct, frozen=True):
     cut: Stop | None = None
     blocked: bool = False  # a call was seen to stop the run before the reply was complete
     trace: RequestTrace | None = None
+    capped: bool = False  # the reply hit the cap that turnstop set
 
 
 class Settlement(Struct, frozen=True):
@@ -39,6 +41,8 @@ class Settlement(Struct, frozen=True):
 
 def settle(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Settlement:
     """Doing this twice is harmless, so it can be tried again when a store's answer is lost."""
+    repo.team, repo.proxy = turn.team, turn.reservation.proxy if turn.reservation else ""
+    repo.expect(windows=turn.windows.split(), totals=totals.key_for(repo, turn.team))
     evidence = ReplyEvidence(repo, turn, record.reply, record.trace)
     if not (run := repo.run(turn.run)) or not turn.reservation:
         return Settlement()
@@ -55,12 +59,17 @@ def settle(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Settleme
         record.trace.quoted.expect_retry(turn.id)
     stop = None
     if record.charge:
-        _add_to_totals(scopes, record.charge, 1)
+        _add_to_totals(scopes, record.reply.model, record.charge, 1)
+        timeline.add(repo, run, turn, record.reply, record.charge, record.outcome)
         scopes.touch(conversation)
         if record.outcome == "queued":
             repo.save_background(digest(record.reply.id), Background(turn, record.charge, record.reply.model))
-        evidence.index()
-        stop = _take_reply(scopes, conversation, turn, record)
+        conversation.capped = record.capped
+        if record.capped:
+            stop = _hit_cap(scopes, conversation, turn)
+        else:
+            evidence.index()
+            stop = _take_reply(scopes, conversation, turn, record)
     if record.cut and not scopes.stop and record.cut.reason in LIMITS:
         _stop(scopes, record.cut)
     _observe_time(scopes)
@@ -83,8 +92,9 @@ def collect(repo: Repository, response_id: str, record: TurnRecord) -> Settlemen
         return Settlement()
     turn = background.turn
     scopes, conversation = _open(repo, run, turn)
-    for charge, sign in ((background.charge, -1), (record.charge, 1)):
-        _add_to_totals(scopes, charge, sign)
+    repo.team = turn.team
+    for model, charge, sign in ((background.model, background.charge, -1), (record.reply.model, record.charge, 1)):
+        _add_to_totals(scopes, model, charge, sign)
         for scope in scopes.all():
             reservations.spend(scope.counters, charge, sign)
     background.collected = True
@@ -96,17 +106,20 @@ def collect(repo: Repository, response_id: str, record: TurnRecord) -> Settlemen
 def _open(repo: Repository, run: Run, turn: AdmittedTurn) -> tuple[Scopes, Conversation]:
     """A turn belongs to the windows that admitted it."""
     scopes = Scopes.around(repo, run)
-    scopes.windows = [open_window(repo, key) for key in turn.windows.split()]
+    scopes.window_keys = turn.windows.split()
     return scopes, repo.conversation(turn.conversation) or Conversation(turn.conversation)
 
 
 def _save(scopes: Scopes, conversation: Conversation, stop: Stop | None) -> Settlement:
     scopes.repo.save_conversation(conversation)
+    report_warnings(scopes.repo, scopes.run, usages := scopes.usages())
     scopes.save()
-    return Settlement(stop, views.run_status(scopes))
+    scopes.save_windows()
+    return Settlement(stop, views.run_status(scopes, usages))
 
 
-def _add_to_totals(scopes: Scopes, charge: Charge, sign: int) -> None:
+def _add_to_totals(scopes: Scopes, model: str, charge: Charge, sign: int) -> None:
+    totals.add(scopes.repo, scopes.run.team, model, sign, sign * charge.tokens.total, sign * (charge.cost or 0))
     scopes.run.tokens.add(charge.tokens, sign)
     scopes.session.tokens.add(charge.tokens, sign)
     scopes.run.unpriced_turns += sign * (charge.cost is None)
@@ -116,6 +129,24 @@ def _stop(scopes: Scopes, stop: Stop) -> bool:
     if is_new := scopes.apply_stop(stop):
         views.report_end(scopes)
     return is_new
+
+
+def _hit_cap(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn) -> Stop | None:
+    """The stop, if the cap was all that a limit had left. Otherwise the client is to send the request again."""
+    if not (turn.at_cap and (usage := usage_behind(turn.at_cap, scopes.usages()))):
+        if turn.retry_key:
+            expect_retry(scopes.repo, turn.retry_key, conversation.id)
+        return None
+    stop = replace(usage.stop(), capped=True)
+    if usage.scope != "window":
+        _stop(scopes, stop)
+    return stop
+
+
+def expect_retry(repo: Repository, retry_key: str, conversation: str) -> Settlement:
+    """Let the retry of a request that was capped, or that gave up while paused, take its place."""
+    repo.save_awaiting_retry(retry_key, list(dict.fromkeys([*repo.awaiting_retry(retry_key), conversation])))
+    return Settlement()
 
 
 def _take_reply(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn, record: TurnRecord) -> Stop | None:
@@ -130,6 +161,8 @@ def _take_reply(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn, 
     if loops.stop and _stop(scopes, loops.stop):
         alert_turns_in_flight(scopes.repo)
     if loops.stop and limits.enforcing:
+        if run.last_turn:
+            run.last_turn.outcome = "blocked"
         return loops.stop
     conversation.loops = loops.state
     report_steers(scopes, loops.steers)
@@ -144,8 +177,8 @@ def _take_reply(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn, 
 
 def _still_last(scopes: Scopes, last: Stop) -> Stop | None:
     """The stop that follows a final answer; None if its limit was raised, lifted or reset during the turn."""
-    now = next((usage.stop() for usage in scopes.usages() if usage.key == last.reason), None)
-    return now if now and (now.allowed or 0) <= (last.allowed or 0) and (now.used or 0) >= (last.used or 0) else None
+    usage = usage_behind(last, scopes.usages())
+    return usage.stop() if usage and usage.shown(usage.used) >= (last.used or 0) else None
 
 
 def _advance(conversation: Conversation, turn: AdmittedTurn, reply: Reply) -> None:
@@ -155,6 +188,7 @@ def _advance(conversation: Conversation, turn: AdmittedTurn, reply: Reply) -> No
     if reply.usage and not reply.estimated:
         conversation.size = turn.size
         conversation.prompt_tokens, conversation.output_tokens = reply.usage[-1][:2]
+        conversation.counted = turn.counted
 
 
 def _observe_time(scopes: Scopes) -> None:

@@ -1,21 +1,25 @@
-"""Runs and sessions as people see them: in the control API, the log and the metrics."""
+"""Runs, sessions and windows as people see them: in the control API, the log and the metrics."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
 from turnstop.events import RunEndEvent
 from turnstop.limits import messages
-from turnstop.limits.budgets.scopes import Scopes, open_session
-from turnstop.limits.budgets.usage import LIMITS, LimitUsage, measure, used
-from turnstop.limits.budgets.windows import current_windows
-from turnstop.limits.state.records import NANO, Counters, Run, Stop
+from turnstop.limits.budgets import pauses, windows
+from turnstop.limits.budgets.scopes import Scopes, open_session, scope_of, wide_stop
+from turnstop.limits.budgets.usage import KEYS, LIMITS, LimitUsage, Scope, measure, used
+from turnstop.limits.state.records import NANO, Run, Stop
 from turnstop.limits.state.repository import Repository
-from turnstop.settings.schema import RunLimits
+from turnstop.settings.schema import RunLimits, TeamLimits
+from turnstop.settings.values import show_duration
 
 View = dict[str, Any]
-STATES = ("open", "closed", "stopped")
+STATES = ("open", "paused", "closed", "stopped")
 _EXAMINED_AT_ONCE = 250
+_OVERVIEW_PAUSED, _OVERVIEW_OTHERS = 200, 50
+_TEAM_KEYS = [key for key in TeamLimits.model_fields if not key.startswith("webhook_")]
 
 
 class RunStatus(NamedTuple):
@@ -32,56 +36,79 @@ def stop_of(scopes: Scopes) -> Stop | None:
 
 
 def state(scopes: Scopes) -> str:
+    """As the rules see it: a run that a pause or a spent window keeps out is still open."""
     return "stopped" if stop_of(scopes) else "closed" if scopes.run.closed or scopes.idle else "open"
 
 
-def _cost(run: Run) -> float | None:
-    """Unknown, not free, when no turn had a price."""
-    return None if run.unpriced_turns and not run.counters.cost else run.counters.cost / NANO
+def _shown_state(scopes: Scopes) -> tuple[str, Stop | None]:
+    """The state, and what keeps the run from going on."""
+    if not stop_of(scopes) and (block := pauses.block_of(scopes)):
+        return "paused" if scopes.repo.now < block.until else "stopped", block.stop
+    return state(scopes), stop_of(scopes)
 
 
 def _summary(scopes: Scopes) -> View:
-    run, stop = scopes.run, stop_of(scopes)
+    run, (shown, stop) = scopes.run, _shown_state(scopes)
+    counters = run.counters
     return {
         "session": run.session or None,
-        "state": state(scopes),
-        "stop_reason": stop and stop.reason,
-        "would_stop": run.counters.would_stop,
-        "turns": run.counters.turns,
-        "estimated_turns": run.counters.estimated_turns,
+        "team": run.team or None,
+        "state": shown,
+        "stop_reason": stop.reason if stop and shown == "stopped" else None,
+        "would_stop": counters.would_stop,
+        "turns": counters.turns,
+        "estimated_turns": counters.estimated_turns,
         "tool_calls": run.tool_calls,
         "steers": run.steers,
         "tokens": asdict(run.tokens),
-        "cost_usd": _cost(run),
-        "seconds": round(run.last_at - (run.started_at or run.last_at), 3),
+        "cost_usd": None if run.unpriced_turns and not counters.cost else counters.cost / NANO,  # unknown, not free
+        "seconds": round(min(run.last_at, scopes.repo.now) - run.started_at, 3) if run.started_at else 0,
         "models": list(run.models),
     }
 
 
-def _used(counters: Counters, now: float, keys: list[str]) -> View:
-    """Against each limit, since the last resume."""
-    amounts = {key: used(counters, LIMITS[key][1], now) for key in keys}
-    return {key: amount / NANO if LIMITS[key][1] == "cost" else round(amount, 3) for key, amount in amounts.items()}
-
-
-def _keys(scope: str) -> list[str]:
-    return [key for key, (own, _) in LIMITS.items() if own == scope]
+def _budget(scope: Scope, keys: Iterable[str], at: float) -> View:
+    """The limits in force with their grants, what counts against each, and those that are used up."""
+    usages = measure([scope], at)
+    amounts = {key: used(scope.counters, LIMITS[key][1], at) for key in KEYS[scope.kind]}
+    return {
+        "limits": {key: getattr(scope.limits, key) for key in keys}
+        | {usage.key: usage.shown(usage.allowed) for usage in usages if usage.key in scope.counters.grants},
+        "used": {key: each / NANO if LIMITS[key][1] == "cost" else round(each, 3) for key, each in amounts.items()},
+        "spent": [usage.key for usage in usages if not usage.left],
+    }
 
 
 def run_view(scopes: Scopes) -> View:
-    run, repo, stop = scopes.run, scopes.repo, stop_of(scopes)
-    summary, limits = _summary(scopes), repo.limits(run)
+    run, repo, (shown, stop) = scopes.run, scopes.repo, _shown_state(scopes)
+    at = repo.now if shown in ("open", "paused") else run.stopped_at or run.last_at
+    left = round(run.block.until - repo.now, 3) if run.block and shown == "paused" else None
+    budget = _budget(scope_of(repo, run), RunLimits.model_fields, at)
+    budget["spent"] += [usage.key for usage in measure(scopes.all()[1:], repo.now) if not usage.left]
     return {
         "id": run.id,
-        **summary,
+        **_summary(scopes),
+        "client": run.client or None,
         "unpriced_turns": run.unpriced_turns,
         "answered": run.answered,
         "one_shot": run.one_shot,
         "started_at": run.started_at or run.created_at,
-        "stop_message": stop and messages.stop_message(stop, run.id, run.session),
-        "limits": {key: getattr(limits, key) for key in RunLimits.model_fields},
-        "used": _used(run.counters, repo.now if summary["state"] == "open" else run.last_at, _keys("run")),
+        "stop_message": stop and _message(stop, run, left),
+        "blocked": stop and _blocked(stop, run, left),
+        **budget,
     }
+
+
+def _message(stop: Stop, run: Run, seconds_left: float | None) -> str:
+    if seconds_left is None:
+        return messages.stop_message(stop, run.id, run.session)
+    return messages.pause_message(stop, run.id, run.session, seconds_left)
+
+
+def _blocked(stop: Stop, run: Run, seconds_left: float | None) -> View:
+    name = {"session": run.session, "team": stop.team}.get(stop.kind)
+    amounts = {"used": stop.used, "allowed": stop.allowed, "seconds_left": seconds_left}
+    return {"reason": stop.reason, "scope": stop.kind, "id": name, **amounts}
 
 
 def report_end(scopes: Scopes) -> None:
@@ -92,9 +119,8 @@ def report_end(scopes: Scopes) -> None:
         scopes.repo.events.append(RunEndEvent(run=run.id, **_summary(scopes)))
 
 
-def run_status(scopes: Scopes) -> RunStatus:
-    live = state(scopes) == "open"
-    return RunStatus(scopes.run.id, live, scopes.usages() if live else [])
+def run_status(scopes: Scopes, usages: list[LimitUsage]) -> RunStatus:
+    return RunStatus(scopes.run.id, state(scopes) == "open", usages)
 
 
 def show_run(repo: Repository, run_id: str) -> View | None:
@@ -102,32 +128,59 @@ def show_run(repo: Repository, run_id: str) -> View | None:
     return run_view(Scopes.around(repo, run)) if run else None
 
 
-def list_runs(
-    repo: Repository, state: str | None, session: str | None, cursor: str | None, most: int
-) -> tuple[list[View], str | None]:
+class RunFilter(NamedTuple):
+    state: str | None = None
+    session: str | None = None
+    team: str | None = None
+    prefix: str | None = None  # of the id
+
+    def takes(self, repo: Repository, run: Run) -> bool:
+        if self.session not in (None, run.session) or self.team not in (None, run.team):
+            return False
+        named = run.id.startswith(self.prefix or "")
+        return named and (not self.state or self.state == _shown_state(Scopes.around(repo, run))[0])
+
+
+def list_runs(repo: Repository, wanted: RunFilter, cursor: str | None, most: int) -> tuple[list[View], str | None]:
     """Up to `most` matches among the next few hundred runs, newest first, and the cursor if there may be more."""
-    examined = _EXAMINED_AT_ONCE if state or session else min(most + 1, _EXAMINED_AT_ONCE)
+    examined = _EXAMINED_AT_ONCE if any(wanted) else min(most + 1, _EXAMINED_AT_ONCE)
     page = repo.runs(cursor, examined)
     found: list[View] = []
     for rank, run in page:
-        if session in (None, run.session):
-            view = run_view(Scopes.around(repo, run))
-            if state in (None, view["state"]):
-                if len(found) == most:
-                    return found, cursor
-                found.append(view)
+        if wanted.takes(repo, run):
+            if len(found) == most:
+                return found, cursor
+            found.append(run_view(Scopes.around(repo, run)))
         cursor = rank
     return found, cursor if len(page) == examined else None
+
+
+def overview(repo: Repository, live: list[str]) -> View:
+    """What a person who must decide looks at first. Its cost does not depend on how many runs are stored."""
+    paused = [run for run, until in repo.paused_runs().items() if until > repo.now][-_OVERVIEW_PAUSED:]
+    named = [*paused, *live[-2 * _OVERVIEW_OTHERS :], *repo.stopped_runs()]
+    repo.prefetch(runs=named)
+    runs = {
+        run.id: run for run in [*map(repo.run, named), *(run for _, run in repo.runs(None, _OVERVIEW_OTHERS))] if run
+    }
+    return {
+        "runs": [run_view(Scopes.around(repo, run)) for run in sorted(runs.values(), key=lambda run: -run.created_at)],
+        "state": "stopped" if repo.control().stop else "open",
+        "mode": repo.settings.mode,
+        "window": show_window(repo, "") if windows.current_keys(repo, "") else None,
+        "teams": list_teams(repo),
+    }
 
 
 def show_session(repo: Repository, session_id: str) -> View | None:
     if not repo.session(session_id):
         return None
     session = open_session(repo, session_id)
-    counters, keys = session.counters, _keys("session")
-    stop = counters.stop or repo.control().stop
+    counters = session.counters
+    stop = counters.stop or wide_stop(repo.control(), session.team)
     return {
         "id": session.id,
+        "team": session.team or None,
         "state": "stopped" if stop else "open",
         "stop_reason": stop and stop.reason,
         "run": session.run or None,
@@ -136,13 +189,33 @@ def show_session(repo: Repository, session_id: str) -> View | None:
         "tokens": asdict(session.tokens),
         "cost_usd": counters.cost / NANO,
         "started_at": session.started_at,
-        "limits": {key: getattr(repo.settings, key) for key in keys},
-        "used": _used(counters, repo.now, keys),
+        **_budget(scope_of(repo, session), KEYS["session"], repo.now),
     }
 
 
+def show_window(repo: Repository, team: str) -> View | None:
+    """A team's current window, or with no team the top-level one."""
+    if team and team not in repo.settings.teams:
+        return None
+    window = windows.open_window(repo, windows.current_key(repo, team))
+    length, stop = window.limits.window, wide_stop(repo.control(), team)
+    return {
+        "id": team or None,
+        "state": "stopped" if stop else "open",
+        "window": length if isinstance(length, str) else show_duration(length),
+        "seconds_left": round(windows.seconds_left(window, repo.now), 3),
+        **_budget(window, _TEAM_KEYS, repo.now),
+    }
+
+
+def list_teams(repo: Repository) -> list[View]:
+    repo.prefetch(windows=[windows.current_key(repo, team) for team in repo.settings.teams])
+    return [view for team in repo.settings.teams if (view := show_window(repo, team))]
+
+
 def window_usages(repo: Repository) -> list[LimitUsage]:
-    return measure(current_windows(repo), repo.now)
+    repo.prefetch(windows=(keys := [windows.current_key(repo, team) for team in ("", *repo.settings.teams)]))
+    return measure([windows.open_window(repo, key) for key in keys], repo.now)
 
 
 def report_ended_runs(repo: Repository, run_ids: list[str], *, only_idle: bool) -> list[RunStatus]:
@@ -155,5 +228,5 @@ def report_ended_runs(repo: Repository, run_ids: list[str], *, only_idle: bool) 
             report_end(scopes)
             if run.closed:  # so that no other replica reports it again
                 repo.save_run(run)
-        statuses.append(run_status(scopes))
+        statuses.append(run_status(scopes, scopes.usages()))
     return statuses

@@ -79,10 +79,6 @@ class Prices:
         tariff = quotes[0].at(prompt_tokens)
         return Rates(tariff.input, tariff.output)
 
-    def cost(self, usage: Sequence[Usage], models: tuple[str, ...], url: str, now: float) -> int | None:
-        priced = self.charge(usage, models[0], models[-1], url, now)
-        return priced and priced.cost
-
     def _find_quotes(
         self, served: str, asked: str, url: str, tier: str, speed: str, region: str, minute: int, _dated: float
     ) -> list[Quote]:

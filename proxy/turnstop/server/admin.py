@@ -16,7 +16,6 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from turnstop.digest import printable
 from turnstop.errors import SetupError, StoreError
 from turnstop.limits import control, views
-from turnstop.limits.state.records import ScopeKind
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.views import View
 from turnstop.server.routing.credentials import is_token
@@ -28,7 +27,7 @@ from turnstop.telemetry.metrics import Metrics
 
 PAGE, LARGEST_PAGE = 100, 1000
 _OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
-_SCOPES: dict[ScopeKind, str] = {"run": "/runs/{run}", "session": "/sessions/{session}", "all": ""}
+_SCOPES: dict[control.Target, str] = {"run": "/runs/{run}", "session": "/sessions/{session}", "all": ""}
 _RUN_ID = re.compile(f"{ID.pattern}(:{ID.pattern})?")
 _CURSOR = re.compile(rf"[0-9.]{{17}}:{_RUN_ID.pattern}")
 
@@ -88,7 +87,7 @@ class Admin:
         return web.Response(text="ready\n")
 
     async def _scrape(self, request: web.Request) -> web.Response:
-        window = []
+        window = None
         with contextlib.suppress(StoreError, TimeoutError):  # the other metrics matter most when the store is down
             async with asyncio.timeout(0.5):
                 window = await self._transactions.run(views.window_usages, writes=False)
@@ -101,7 +100,7 @@ class Admin:
             if view is None:
                 return _error(404, f"there is no {kind} {name}")
             if writes:
-                await self._runtime.in_flight.apply_control_changes()
+                await self._runtime.apply_control_changes()
             return _json(dated(view) | ({"mode": self._runtime.config.settings.mode} if writes else {}))
 
         return handle
@@ -128,7 +127,9 @@ class Admin:
             raise SetupError("cursor: expected the `next` of an earlier page")
         runs: list[View] = []
         while True:  # in short transactions, so that a long search holds up no turn
-            page = partial(views.list_runs, state=state, session=session, cursor=cursor, most=int(limit) - len(runs))
+            page = partial(
+                views.list_runs, wanted=views.RunFilter(state, session), cursor=cursor, most=int(limit) - len(runs)
+            )
             found, cursor = await self._transactions.run(page, writes=False)
             runs += found
             if cursor is None or len(runs) == int(limit):

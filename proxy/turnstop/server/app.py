@@ -17,6 +17,7 @@ from turnstop.errors import SetupError
 from turnstop.events import Event, StoreErrorEvent, UnlinkedEvent
 from turnstop.limits import views
 from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.prices import keep_prices_fresh
 from turnstop.server.admin import Admin
 from turnstop.server.config import Config
 from turnstop.server.handler import RequestHandler
@@ -29,6 +30,8 @@ from turnstop.settings.values import ListenAddress
 from turnstop.stores.opening import open_store
 from turnstop.telemetry.dispatch import Dispatcher, Sink
 from turnstop.telemetry.metrics import Metrics
+from turnstop.telemetry.traces import open_traces
+from turnstop.telemetry.webhooks import Webhooks
 
 DRAIN_SECONDS = 21.0  # with what follows it, the exit comes within 25 s
 
@@ -76,10 +79,19 @@ class App:
 
     async def _start(self, stack: contextlib.AsyncExitStack) -> None:
         settings = self.config.settings
+        webhooks = Webhooks(lambda event: self.runtime.config.webhooks_of(event.team))
+        self._emit.sinks.append(webhooks)
+        stack.push_async_callback(webhooks.close)  # after the runtime, which emits to the last
+        if spans := open_traces():
+            self._emit.sinks.append(spans)
+            stack.push_async_callback(spans.close)
+        if settings.prices_url:
+            stack.callback(asyncio.create_task(keep_prices_fresh(settings.prices_url)).cancel)
         self.runtime = runtime = Runtime(
             self.config, open_store(state.store_location(settings)), self._clock, self._emit
         )
         stack.push_async_callback(runtime.close)
+        runtime.private = not self._has_admin
         self._handler = RequestHandler(runtime)
         limits: dict[str, Any] = {"max_field_size": HEADER_BYTES, "max_line_size": 1 << 16}
         server = web.Server(
@@ -90,7 +102,15 @@ class App:
         self.url = await _listen(self._runner, "listen", settings.listen)
         if self._has_admin:
             apis = [api.name for api in (*APIS, Other)]
-            metrics = Metrics(apis, self.config.providers.names, runtime.live, runtime.in_flight.__len__)
+            metrics = Metrics(
+                apis,
+                self.config.providers.names,
+                runtime.live,
+                runtime.in_flight.__len__,
+                paused=runtime.paused.runs,
+                clock=self._clock,
+            )
+            webhooks.on_failure = metrics.count_webhook_failure
             self._emit.sinks.append(metrics)
             admin = Admin(runtime, metrics, state.admin_token(settings, generate=True))
             runner = web.AppRunner(admin.application(), shutdown_timeout=0.1, **_OPTIONS)
@@ -104,6 +124,7 @@ class App:
     async def _drain(self) -> None:
         runtime, unsettled = self.runtime, self.runtime.reservations.unsettled
         runtime.closing = True
+        runtime.paused.wake_all()
         for site in self._runner.sites:
             await site.stop()
         # `drain_seconds` is read again and again, since a second Ctrl-C shortens it.

@@ -42,15 +42,17 @@ async def serve_fetch(runtime: Runtime, turn: Turn, http: Exchange, response_id:
 
 
 async def _collect(runtime: Runtime, turn: Turn, response_id: str, record: TurnRecord) -> Stop | None:
-    if not record.charge or record.charge.estimated:
+    if not record.charge or record.reply.estimated:
         return None
     settlement, events = await runtime.reservations.release(
         response_id, lambda repo: collect(repo, response_id, record), turn.config.settings
     )
     if not settlement or settlement.status:
         tokens, cost, model = asdict(record.charge.tokens), record.charge.dollars, record.reply.model
-        api, run, session = turn.api.name, turn.run, turn.session
-        runtime.emit(UsageEvent(run=run, session=session, api=api, model=model, tokens=tokens, cost_usd=cost))
+        api, run, session, team = turn.api.name, turn.run, turn.session, turn.admitted and turn.admitted.turn.team
+        runtime.emit(
+            UsageEvent(run=run, session=session, team=team or None, api=api, model=model, tokens=tokens, cost_usd=cost)
+        )
     for event in events:
         runtime.emit(event)
     return settlement.stop if settlement else turn.predict_stop()

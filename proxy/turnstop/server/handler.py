@@ -6,6 +6,7 @@ from turnstop.apis import routes
 from turnstop.apis.base import Api
 from turnstop.apis.other import names_a_model
 from turnstop.apis.routes import Purpose, Route
+from turnstop.digest import printable
 from turnstop.events import UNMETERED, RefusalEvent, StopEvent
 from turnstop.limits.identity.request import read_hints
 from turnstop.limits.identity.resolve import ExplicitIds
@@ -64,7 +65,9 @@ class RequestHandler:
         headers = forwarded(request.headers, ENCODING if is_turn else ())
         query = config.credentials.apply(provider.name, route, headers, url.query)
         upstream = UpstreamRequest(provider, request.method, url.path, query, headers)
-        turn = api and Turn(config, api, ids, hints, upstream)
+        turn = api and Turn(
+            config, api, ids, hints, upstream, traceparent=printable(request.headers.get("traceparent", "")) or None
+        )
         if turn and is_turn:
             headers["Accept-Encoding"] = "identity"
             upstream.body, peeked = peeked.read if peeked else None, None  # so that it is freed once it is sent

@@ -11,6 +11,7 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     field_validator,
+    model_validator,
 )
 
 from turnstop import clients
@@ -19,9 +20,13 @@ from turnstop.settings.values import ListenAddress, optional, or_off, show_durat
 
 Count = Annotated[int, BeforeValidator(values.count)]
 CountLimit = Annotated[int | None, BeforeValidator(or_off(values.count))]
-Duration = Annotated[float, BeforeValidator(values.duration), PlainSerializer(show_duration, when_used="json")]
 TimeLimit = Annotated[
     float | None, BeforeValidator(or_off(values.duration)), PlainSerializer(show_duration, when_used="json-unless-none")
+]
+Window = Annotated[
+    float | str,
+    PlainValidator(values.window),
+    PlainSerializer(lambda value: value if isinstance(value, str) else show_duration(value), when_used="json"),
 ]
 Dollars = Annotated[float, BeforeValidator(values.dollars)]
 DollarLimit = Annotated[float | None, BeforeValidator(or_off(values.dollars))]
@@ -97,7 +102,9 @@ class RunLimits(Strict):
     final_answer: bool = _setting(False, "Make the last turn allowed a summary, with tools forbidden.")
 
 
-class Settings(RunLimits):
+class TeamLimits(RunLimits):
+    """The settings that a team can be given for itself."""
+
     preset: Annotated[Literal["coding"] | None, BeforeValidator(optional(str))] = _setting(
         None, "A set of defaults: coding."
     )
@@ -108,19 +115,37 @@ class Settings(RunLimits):
     session_max_cost_usd: DollarLimit = _setting(None, "US dollars per session.")
     window_max_tokens: CountLimit = _setting(None, "Tokens per window, for everything that shares the store.")
     window_max_cost_usd: DollarLimit = _setting(None, "US dollars per window.")
-    window: Annotated[Duration, AfterValidator(values.above_zero)] = _setting(
-        "24h", "Length of a window, aligned to UTC."
-    )
+    window: Window = _setting("24h", "Length of a window, aligned to UTC; or day, week or month.")
     hard_limits: bool = _setting(False, "Never pass a token or dollar limit: cap each reply to what is left.")
     pause_for: TimeLimit = _setting(None, "At a budget, hold the request this long for a person to grant more.")
     webhook_url: Annotated[str | None, BeforeValidator(optional(values.url)), _masked] = _setting(
         None, "Post warn, pause, stop and unlinked events here."
     )
     webhook_secret: Secret = _setting(None, "Sign webhooks with this, as Standard Webhooks does.")
+    model: Word = _setting(None, "Send every turn to this model.")
+
+    @property
+    def enforcing(self) -> bool:
+        return self.mode == "enforce"
+
+
+class Team(TeamLimits):
+    token_env: Word = None
+    token_file: Annotated[str | None, BeforeValidator(optional(str))] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: object) -> object:
+        given = {} if given is None else given
+        return PRESETS.get(str(given.get("preset")), {}) | given if isinstance(given, dict) else given
+
+
+class Settings(TeamLimits):
+    teams: dict[str, Team] = _setting({}, "Teams and kinds of job, by name.")
+    team: Id = _setting(None, "The team of requests that name none.")
     force_session: Id = _setting(None, "Put all traffic in this session.")
     force_run: Id = _setting(None, "Put all traffic in this run.")
     prompt_gap: TimeLimit = _setting("1m", "Quiet time after which new user text is a new prompt.")
-    model: Word = _setting(None, "Send every turn to this model.")
     listen: Listener = _setting("127.0.0.1:8787", "Where agents connect.")
     admin_listen: Listener = _setting("127.0.0.1:9787", "Where health, metrics and control are served.")
     upstream: Annotated[str | None, BeforeValidator(optional(values.url)), _masked_url] = _setting(
@@ -150,7 +175,7 @@ class Settings(RunLimits):
     admin_token: Secret = _setting(None, "Bearer token for control; by default generated into the state folder.")
     client_token: Secret = _setting(None, "Token that agents must send as their API key.")
 
-    @field_validator("prices", mode="before")
+    @field_validator("prices", "teams", mode="before")
     @classmethod
     def _empty_is_no_entries(cls, given: object) -> object:
         return optional(lambda entries: entries)(given) or {}
@@ -167,9 +192,5 @@ class Settings(RunLimits):
             merged[values.identifier(name)] = public | entry if isinstance(entry, dict) else entry
         return merged
 
-    @property
-    def enforcing(self) -> bool:
-        return self.mode == "enforce"
 
-
-FILE_ONLY = ("providers", "prices")
+FILE_ONLY = ("providers", "prices", "teams")

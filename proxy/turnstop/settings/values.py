@@ -94,6 +94,16 @@ def above_zero(seconds: float | None) -> float | None:
     return seconds
 
 
+def window(value: object) -> float | str:
+    if (word := _word(value)) in ("day", "week", "month"):
+        return word
+    try:
+        seconds = duration(value)
+    except ValueError as error:
+        raise ValueError(f"{error}; or day, week or month") from None
+    return above_zero(seconds) or 0
+
+
 def error_status(value: object) -> int:
     if not re.fullmatch("[45][0-9][0-9]", _word(value)):
         raise ValueError("expected an HTTP status from 400 to 599")

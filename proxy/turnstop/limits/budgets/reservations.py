@@ -15,13 +15,13 @@ LEASE_SECONDS = 10.0
 _MAX_SINGLES = 8
 
 
-def group_of(turn: str, proxy: str) -> str:
+def group_of(turn: str, proxy: str, hard: bool) -> str:
     """A group is one proxy's turns of about one minute, since a turn's id starts with the time."""
-    return f"{proxy}/{turn[:7]}"
+    return f"{proxy}/{turn[:7]}{'!' * hard}"
 
 
 def reserve(counters: Counters, turn: str, wanted: Reservation) -> None:
-    key = turn if len(counters.reservations) < _MAX_SINGLES else group_of(turn, wanted.proxy)
+    key = turn if len(counters.reservations) < _MAX_SINGLES else group_of(turn, wanted.proxy, wanted.hard)
     group = counters.reservations.get(key)
     if group and not group.expired:
         _add(group, wanted, 1)
@@ -34,7 +34,7 @@ def reserve(counters: Counters, turn: str, wanted: Reservation) -> None:
 
 def release(counters: Counters, turn: str, reserved: Reservation, charge: Charge | None) -> None:
     """End a reservation, and count its turn unless the provider never took it on."""
-    key = turn if turn in counters.reservations else group_of(turn, reserved.proxy)
+    key = turn if turn in counters.reservations else group_of(turn, reserved.proxy, reserved.hard)
     if stored := counters.reservations.get(key):
         _add(stored, reserved, -1)
         if stored.turns <= 0:
@@ -61,7 +61,7 @@ def spend(counters: Counters, charge: Charge, sign: int = 1) -> None:
 
 
 def expire(repo: Repository, counters: Counters) -> None:
-    """Count the turns of a proxy that died, since the provider has most likely taken them on. Their usage is lost."""
+    """Count the turns of a proxy that died, since the provider has most likely taken them on."""
     for key, reservation in list(counters.reservations.items()):
         age = repo.now - reservation.at
         if reservation.expired and age > DAY:
@@ -74,10 +74,14 @@ def expire(repo: Repository, counters: Counters) -> None:
 def _count_lost(counters: Counters, lost: Reservation, sign: int) -> None:
     counters.turns += sign * lost.turns
     counters.estimated_turns += sign * lost.turns
+    if lost.hard:
+        counters.tokens += sign * lost.tokens
+        counters.cost += sign * lost.cost
 
 
 def renew_lease(repo: Repository, proxy: str, turns: Iterable[str]) -> None:
-    repo.save_lease(proxy, {key for turn in turns for key in (turn, group_of(turn, proxy))}, LEASE_SECONDS)
+    keys = {key for turn in turns for key in (turn, group_of(turn, proxy, False), group_of(turn, proxy, True))}
+    repo.save_lease(proxy, keys, LEASE_SECONDS)
 
 
 def at_least_average(run: Counters, tokens: int, cost: int) -> tuple[int, int]:

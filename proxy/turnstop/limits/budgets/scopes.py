@@ -1,45 +1,84 @@
-"""A run with the scopes around it, and their stops and resumes."""
+"""A run with the scopes around it, brought up to date: their stops, their resumes and their raised limits."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from turnstop.events import StopEvent
+from turnstop.limits.budgets import windows
+from turnstop.limits.budgets.announce import report_stop
 from turnstop.limits.budgets.reservations import expire
-from turnstop.limits.budgets.usage import LimitUsage, Scope, measure
+from turnstop.limits.budgets.usage import KEYS, LIMITS, LimitUsage, Scope, measure, usage_behind
+from turnstop.limits.state.records import OPERATOR as OPERATOR
 from turnstop.limits.state.records import Control, Conversation, Counters, Run, Session, Stop
 from turnstop.limits.state.repository import Repository
+from turnstop.settings.schema import Settings
+from turnstop.settings.teams import lineage
 
 IDLE_SECONDS = 3600
-OPERATOR = "operator"
 
 
 def new_run(repo: Repository, run_id: str) -> Run:
-    return Run(run_id, repo.now, repo.now, repo.now)
+    return Run(run_id, repo.now, repo.now, repo.now, team=repo.team)
 
 
 def open_session(repo: Repository, session_id: str) -> Session:
-    control = repo.control()
-    session = repo.session(session_id) or Session(session_id, repo.now, Counters(wider_resumes=control.resumes))
-    _bring_up_to_date(repo, session.counters, control.resumes)
+    resumes = repo.control().resumes
+    session = repo.session(session_id) or Session(session_id, repo.now, Counters(wider_resumes=resumes), team=repo.team)
+    _bring_up_to_date(repo, session, resumes)
     return session
 
 
-def reset_allowance(counters: Counters, now: float) -> None:
-    counters.stop = counters.would_stop = None
+def scope_of(repo: Repository, owner: Run | Session) -> Scope:
+    return Scope("run" if isinstance(owner, Run) else "session", owner.id, owner.counters, repo.limits(owner))
+
+
+def reset_allowance(owner: Run | Session, now: float) -> None:
+    lift_stop(owner, now)
+    counters = owner.counters
+    counters.would_stop, counters.grants = None, {}
     counters.baseline = (counters.turns, counters.tokens, counters.cost)
     counters.clock_started = now if counters.in_flight else None
 
 
-def _bring_up_to_date(repo: Repository, counters: Counters, wider_resumes: int) -> bool:
-    """Returns whether a wider scope has been resumed. A resume is applied on reading, so it writes one record."""
+def lift_stop(owner: Run | Session, now: float) -> None:
+    """Also ends a pause. A run's clock leaves out the time that it was stopped or paused; a session's runs on."""
+    counters = owner.counters
+    if isinstance(owner, Run):
+        end_pause(owner, now)
+        if counters.stop and owner.stopped_at and counters.clock_started is not None:
+            counters.clock_started += now - owner.stopped_at
+        owner.warned, owner.stopped_at = False, None
+    counters.stop, counters.announced = None, []
+
+
+def end_pause(run: Run, now: float) -> None:
+    counters = run.counters
+    if counters.clock_paused:
+        since, until = counters.clock_paused
+        counters.clock_started = counters.clock_started and counters.clock_started + min(now, until) - since
+        run.worked_at = run.last_at = min(now, until)
+    run.block = counters.clock_paused = None
+
+
+def _bring_up_to_date(repo: Repository, owner: Run | Session, wider_resumes: int) -> None:
+    """A wide resume and a raised limit reach each record as it is read, so they cost the same for any number."""
+    counters = owner.counters
     if counters.reservations:
         expire(repo, counters)
-    behind = counters.wider_resumes < wider_resumes
-    if behind:
-        reset_allowance(counters, repo.now)
+    if counters.wider_resumes < wider_resumes:
+        reset_allowance(owner, repo.now)
         counters.wider_resumes = wider_resumes
-    return behind
+    lift_if_raised(repo, owner)
+
+
+def lift_if_raised(repo: Repository, owner: Run | Session) -> None:
+    if (stop := owner.counters.stop) and stop.reason in LIMITS:
+        at = owner.stopped_at if isinstance(owner, Run) else None
+        if not usage_behind(stop, measure([scope_of(repo, owner)], at or repo.now)):
+            lift_stop(owner, repo.now)
+
+
+def wide_stop(control: Control, team: str) -> Stop | None:
+    stopped = [name for name in lineage(team) if name in control.stopped_teams]
+    return control.stop or (Stop(OPERATOR, "window", team=stopped[-1]) if stopped else None)
 
 
 @dataclass
@@ -48,31 +87,54 @@ class Scopes:
     run: Run
     session: Session
     control: Control
-    windows: Sequence[Scope] = ()  # opened only where a turn is admitted or settled
+    window_keys: list[str] | None = None  # None for the current ones
 
     @classmethod
     def around(cls, repo: Repository, run: Run, session: Session | None = None) -> "Scopes":
         session = session or open_session(repo, run.session)
         resumes = session.counters.resumes + session.counters.wider_resumes
-        if not run.session:
-            run.counters.wider_resumes = resumes
-            run.session = session.id
-        elif _bring_up_to_date(repo, run.counters, resumes):
-            run.warned = False
+        if run.session:
+            _bring_up_to_date(repo, run, resumes)
+        else:
+            run.counters.wider_resumes, run.session = resumes, session.id
         return cls(repo, run, session, repo.control())
+
+    def record_limits(self, *, pinned: bool) -> None:
+        """Store the limits in force, for a reader with other settings. `pinned` makes every reader go by them."""
+        settings = self.repo.team_settings(self.run.team)
+        for owner, keys in ((self.run, KEYS["run"]), (self.session, KEYS["session"])):
+            owner.counters.limits = {key: limit for key in keys if (limit := getattr(settings, key)) is not None}
+            owner.counters.limits_pinned = pinned
+            lift_if_raised(self.repo, owner)
+
+    @property
+    def limits(self) -> Settings:
+        return self.repo.limits(self.run)
+
+    def windows(self) -> list[Scope]:
+        if self.window_keys is None:
+            self.window_keys = windows.current_keys(self.repo, self.run.team)
+        return [windows.open_window(self.repo, key) for key in self.window_keys]
 
     def all(self) -> list[Scope]:
         """Narrowest first."""
-        run, session, limits = self.run, self.session, self.repo.limits(self.run)
-        own = Scope("run", run.id, run.counters, limits), Scope("session", session.id, session.counters, limits)
-        return [*own, *self.windows]
+        return [scope_of(self.repo, self.run), scope_of(self.repo, self.session), *self.windows()]
 
     def usages(self) -> list[LimitUsage]:
         return measure(self.all(), self.repo.now)
 
     @property
+    def stops(self) -> list[Stop]:
+        own = self.run.counters.stop, self.session.counters.stop
+        return [stop for stop in (*own, wide_stop(self.control, self.run.team)) if stop]
+
+    @property
     def stop(self) -> Stop | None:
-        return self.run.counters.stop or self.session.counters.stop or self.control.stop
+        return next(iter(self.stops), None)
+
+    def enforces(self, stop: Stop) -> bool:
+        """A team that only observes is still bound by an operator's stop."""
+        return self.limits.enforcing or (stop.reason == OPERATOR and self.repo.settings.enforcing)
 
     @property
     def idle(self) -> bool:
@@ -84,42 +146,42 @@ class Scopes:
         return f"{self.run.id}/{self.run.counters.resumes + self.run.counters.wider_resumes}"
 
     def apply_stop(self, stop: Stop) -> bool:
-        """Returns whether this is a new stop. In observe mode a stop is only recorded."""
-        if self.repo.settings.enforcing:
-            counters = self.run.counters if stop.scope == "run" else self.session.counters
-            if counters.stop:
-                return False
-            counters.stop = stop
-            self.run.closed, self.run.stopped_at = False, self.repo.now
-            report_stop(self.repo, stop, self.run.id, self.session.id)
-            return True
+        """Stop the run or its session. Returns whether this is a new stop. Observe mode only records it."""
+        if not self.limits.enforcing:
+            self.record_would_stop(stop)
+            return False
+        counters = self.run.counters if stop.scope == "run" else self.session.counters
+        if counters.stop:
+            return False
+        end_pause(self.run, self.repo.now)
+        counters.stop = stop
+        self.run.closed, self.run.stopped_at = False, self.repo.now
+        report_stop(self.repo, stop, self.run)
+        return True
+
+    def record_would_stop(self, stop: Stop) -> None:
         if not self.run.counters.would_stop:
             self.run.counters.would_stop = stop.reason
-            report_stop(self.repo, stop, self.run.id, self.session.id)
-        return False
+            report_stop(self.repo, stop, self.run, mode="observe")
 
     def touch(self, conversation: Conversation) -> None:
         self.run.started_at = self.run.started_at or self.repo.now
-        self.run.last_at = self.repo.now
+        self.run.last_at = max(self.run.last_at, self.repo.now)
         if not conversation.side:
-            self.run.worked_at = self.repo.now
+            self.run.worked_at = max(self.run.worked_at, self.repo.now)
 
     def save(self) -> None:
         self.repo.save_run(self.run)
         if self.session.id:
             self.repo.save_session(self.session, self.run)
-        for window in self.windows:
-            self.repo.save_window(window.id, window.counters, window.limits.window)
 
-
-def report_stop(repo: Repository, stop: Stop, run: str | None, session: str | None) -> None:
-    amounts: dict[str, Any] = {"used": stop.used, "allowed": stop.allowed}
-    mode, session = repo.settings.mode, session or None
-    repo.events.append(StopEvent(run=run, session=session, reason=stop.reason, scope=stop.scope, mode=mode, **amounts))
+    def save_windows(self) -> None:
+        for window in self.windows():
+            windows.save_window(self.repo, window)
 
 
 def alert_turns_in_flight(repo: Repository) -> None:
-    """Make every proxy work out again when its turns in flight are to be cut."""
+    """Make every proxy look again at its turns in flight and its paused requests."""
     control = repo.control()
     control.version += 1
     repo.save_control(control)

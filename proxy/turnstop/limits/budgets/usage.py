@@ -10,7 +10,7 @@ from turnstop.settings.schema import Settings
 
 Unit = Literal["turns", "tokens", "cost", "time"]
 
-# In the order in which they are checked.
+# In the order in which they are checked. A team's window has the keys of the top-level one.
 LIMITS: dict[str, tuple[ScopeKind, Unit]] = {
     "max_turns": ("run", "turns"),
     "session_max_turns": ("session", "turns"),
@@ -23,6 +23,7 @@ LIMITS: dict[str, tuple[ScopeKind, Unit]] = {
     "window_max_tokens": ("window", "tokens"),
     "window_max_cost_usd": ("window", "cost"),
 }
+KEYS = {kind: [key for key in LIMITS if LIMITS[key][0] == kind] for kind, _ in LIMITS.values()}
 
 
 class Scope(Struct, frozen=True):
@@ -32,14 +33,14 @@ class Scope(Struct, frozen=True):
     id: str
     counters: Counters
     limits: Settings
+    team: str = ""  # whose window this is
 
 
 class LimitUsage(Struct, frozen=True):
     """One limit of one scope. Cost is in billionths of a dollar."""
 
     key: str
-    scope: ScopeKind
-    scope_id: str
+    of: Scope
     unit: Unit
     used: float
     reserved: int
@@ -49,7 +50,16 @@ class LimitUsage(Struct, frozen=True):
         return amount / NANO if self.unit == "cost" else round(amount, 3)
 
     def stop(self, used: float | None = None) -> Stop:
-        return Stop(self.key, self.scope, self.shown(self.used if used is None else used), self.shown(self.allowed))
+        used = self.shown(self.used if used is None else used)
+        return Stop(self.key, self.scope, used, self.shown(self.allowed), team=self.team)
+
+    @property
+    def scope(self) -> ScopeKind:
+        return self.of.kind
+
+    @property
+    def team(self) -> str:
+        return self.of.team
 
     @property
     def left(self) -> float:
@@ -68,7 +78,21 @@ def used(counters: Counters, unit: Unit, now: float) -> float:
         return counters.tokens - counters.baseline[1]
     if unit == "cost":
         return counters.cost - counters.baseline[2]
-    return 0.0 if counters.clock_started is None else max(0.0, now - counters.clock_started)
+    if counters.clock_started is None:
+        return 0.0
+    since, until = counters.clock_paused or (now, now)
+    return max(0.0, now - counters.clock_started - max(0, min(now, until) - since))
+
+
+def in_units(amount: float, unit: Unit) -> float:
+    return round(amount * NANO) if unit == "cost" else amount
+
+
+def _allowed(scope: Scope, key: str, limit: float) -> float:
+    """A grant takes the place of the limit that it was made under. A limit that has since been lowered beats it."""
+    if not (grant := scope.counters.grants.get(key)):
+        return limit
+    return grant.allowed if limit == grant.limit else limit if limit < grant.limit else max(limit, grant.allowed)
 
 
 def _reserved(counters: Counters, unit: Unit) -> int:
@@ -82,15 +106,20 @@ def measure(scopes: Sequence[Scope], now: float) -> list[LimitUsage]:
     found = []
     for key, (kind, unit) in LIMITS.items():
         for scope in scopes:
-            if scope.kind == kind and (allowed := getattr(scope.limits, key)) is not None:
-                amounts = used(scope.counters, unit, now), _reserved(scope.counters, unit)
-                allowed = round(allowed * NANO) if unit == "cost" else allowed
-                found.append(LimitUsage(key, kind, scope.id, unit, *amounts, allowed))
+            if scope.kind == kind and (limit := getattr(scope.limits, key)) is not None:
+                counters, allowed = scope.counters, _allowed(scope, key, in_units(limit, unit))
+                found.append(
+                    LimitUsage(key, scope, unit, used(counters, unit, now), _reserved(counters, unit), allowed)
+                )
     return found
 
 
-def reached(usages: Sequence[LimitUsage]) -> LimitUsage | None:
-    return next((usage for usage in usages if usage.used >= usage.allowed), None)
+def usage_behind(stop: Stop, usages: Sequence[LimitUsage]) -> LimitUsage | None:
+    """The limit that caused a stop, unless it has since been lifted, or raised above what is used."""
+    for usage in usages:
+        if (usage.key, usage.team) == (stop.reason, stop.team):
+            return None if usage.shown(usage.allowed) > (stop.allowed or 0) and usage.left else usage
+    return None
 
 
 def blocked_by_reservations(usages: Sequence[LimitUsage], *, last_goes_alone: bool) -> LimitUsage | None:

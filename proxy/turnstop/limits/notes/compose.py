@@ -1,19 +1,18 @@
 """Which notes are due as a turn is admitted: a steer, a warning, or the request for a final answer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from turnstop.events import SteerEvent
 from turnstop.limits import messages
 from turnstop.limits.budgets.scopes import Scopes
 from turnstop.limits.budgets.usage import LimitUsage, last_allowed, tightest
+from turnstop.limits.decisions import Price
 from turnstop.limits.identity.request import RequestSummary
 from turnstop.limits.identity.resolve import Identity
 from turnstop.limits.loops.rules import STALE
 from turnstop.limits.notes import placement
 from turnstop.limits.state.records import AdmittedTurn, Steer
 from turnstop.model import Usage
-
-Price = Callable[[Usage], int | None]
 
 
 def report_steers(scopes: Scopes, steers: Sequence[Steer]) -> None:
@@ -23,7 +22,13 @@ def report_steers(scopes: Scopes, steers: Sequence[Steer]) -> None:
         noted = repo.limits(run).enforcing and repo.limits(run).notes
         repo.events.append(
             SteerEvent(
-                run=run.id, session=run.session, reason=steer.reason, tool=steer.tool, count=steer.count, noted=noted
+                run=run.id,
+                session=run.session,
+                team=run.team or None,
+                reason=steer.reason,
+                tool=steer.tool,
+                count=steer.count,
+                noted=noted,
             )
         )
 
@@ -39,7 +44,7 @@ def add_notes(
     """Returns all of the request's notes, old and new, by position. Sets `turn.last` if no turn may follow."""
     repo, run, conversation = identity.scopes.repo, identity.scopes.run, identity.conversation
     limits, loops = repo.limits(run), conversation.loops
-    new, warns = [], False
+    new, due, warns = [], [], False
     one_shot = run.one_shot and not run.counters.turns
     if limits.enforcing and not (conversation.side or identity.compacts or one_shot):
         if limits.final_answer:
@@ -58,6 +63,7 @@ def add_notes(
         placement.inherit(repo, conversation, summary)
     placement.locate(conversation, summary)
     delivered = bool(new and limits.notes) and placement.add(repo, conversation, summary, new)
+    turn.note = ("final_answer" if turn.last else "steer" if due else "warning") if delivered else None
     run.warned |= warns and delivered
     if delivered or not (limits.notes and limits.enforcing) or limits.allow_polling:
         loops.steer = None

@@ -17,6 +17,7 @@ from msgspec import Struct, field
 from turnstop.model import Usage
 
 NANO = 10**9
+OPERATOR = "operator"  # the reason of a stop that a person made
 ScopeKind = Literal["run", "session", "window", "all"]
 
 
@@ -53,6 +54,43 @@ class Stop(Record):
     used: float | None = None
     allowed: float | None = None
     tool: str | None = None  # the one that was repeated
+    team: str = ""  # whose window this is
+    needed: float | None = None  # by the turn that did not fit under `hard_limits`
+    capped: bool = False  # a reply was cut at the limit
+
+    @property
+    def kind(self) -> str:
+        return "team" if self.team else self.scope
+
+
+class Grant(Record, array_like=True):
+    limit: int | float  # that was in force when it was made
+    allowed: int | float
+
+
+class Block(Record):
+    """A budget that keeps a run out without stopping it."""
+
+    stop: Stop
+    scope_id: str
+    resumes: int  # of that scope, then
+    until: float  # the end of the pause
+
+
+class TurnEntry(Record, array_like=True):
+    n: int
+    at: float
+    conversation: str
+    model: str
+    outcome: str
+    tokens: Tokens
+    cost: int | None
+    seconds: float
+    calls: list[tuple[str, str]]  # each tool and signature
+    note: str | None = None
+
+
+Totals = tuple[int, int, int, int]  # turns, tokens, cost and stops
 
 
 class Reservation(Record, array_like=True):
@@ -64,6 +102,7 @@ class Reservation(Record, array_like=True):
     at: float
     expired: bool = False  # its proxy seems dead, so its turns have been counted and nothing is set aside any more
     turns: int = 1
+    hard: bool = False  # it is an upper bound, and is charged in full if it expires
 
 
 class Counters(Record):
@@ -80,6 +119,11 @@ class Counters(Record):
     would_stop: str | None = None
     resumes: int = 0  # of this scope itself
     wider_resumes: int = 0  # of the scopes around it, as far as they have been applied to it
+    clock_paused: tuple[float, float] | None = None  # since and until
+    grants: dict[str, Grant] = {}  # by limit
+    announced: list[str] = []  # the events that are not to be emitted again
+    limits: dict[str, int | float] | None = None  # as the proxy that last served it had them
+    limits_pinned: bool = False
 
     @property
     def in_flight(self) -> bool:
@@ -111,6 +155,9 @@ class Run(Record):
     warned: bool = False
     stopped_at: float | None = None
     client: str = ""
+    team: str = ""
+    block: Block | None = None
+    last_turn: TurnEntry | None = None
     reported_turns: int | None = None  # how many it had when its end was last reported
 
 
@@ -120,6 +167,7 @@ class Session(Record):
     counters: Counters = field(default_factory=Counters, name="account")
     tokens: Tokens = field(default_factory=Tokens)
     run: str = ""  # the one that unnamed requests join
+    team: str = ""
 
 
 class Steer(Record):
@@ -162,6 +210,8 @@ class Conversation(Record):
     size: int = 0  # that request's estimate from its bytes, and the tokens that it really took
     prompt_tokens: int = 0
     output_tokens: int = 0
+    counted: tuple[str, int, int] = ("", 0, 0)  # that request's model, depth and bytes, under `hard_limits`
+    capped: bool = False  # its newest reply hit a cap that was only a share
     loops: LoopState = field(default_factory=LoopState)
     loops_of: str = ""  # the run and resume that `loops` belongs to
     notes: dict[str, str] = {}  # by anchor
@@ -202,6 +252,7 @@ class Control(Record):
     resumes: int = 0
     version: int = field(default=0, name="changes")  # goes up whenever turns in flight must be looked at again
     has_unindexed_notes: bool = field(default=False, name="has_notes")  # release 0.1 stored no positions
+    stopped_teams: list[str] = []
     unindexed_notes_expire: float | None = None
 
 
@@ -213,16 +264,23 @@ class AdmittedTurn(Record, kw_only=True):
     session: str
     conversation: str
     windows: str = field(default="", name="window")  # their keys, with spaces between
+    team: str = ""
     reservation: Reservation | None = None
     first_prompt_hash: str = field(default="", name="opening")
     context: str = ""
     depth: int = 0
     size: int = 0
     prompt_estimate: int = 0
+    output_reserved: int = 0
+    output_bounded: bool = False  # the reply must not pass that
     provider_conversation: str = ""
     background: bool = False
     may_compact: bool = False  # an answer in text is a summary, and not the end of the run
     last: Stop | None = None  # the limit that makes this the turn of a final answer
+    note: str | None = None  # the kind of note that the request gained
+    counted: tuple[str, int, int] = ("", 0, 0)
+    retry_key: str = ""  # set if turnstop capped the output
+    at_cap: Stop | None = None  # the stop if the reply hits that cap; None if it is to be retried
 
 
 class Charge(Record):

@@ -15,15 +15,23 @@ from turnstop.limits.state.records import (
     ReplyRef,
     Run,
     Session,
+    Totals,
+    TurnEntry,
     ValueRef,
 )
 from turnstop.settings.schema import RunLimits, Settings
+from turnstop.settings.teams import settings_of
 
 T = TypeVar("T")
 
 DAY = 86400
 FOR_EVER = 100 * 365 * DAY
 NOTE_LIFETIME = 90 * DAY
+_RETRY_SECONDS = 600
+_RECORDED_LIMITS = {
+    Run: ("max_turns", "max_total_tokens", "max_cost_usd", "max_duration"),
+    Session: ("session_max_turns", "session_max_total_tokens", "session_max_cost_usd", "session_deadline"),
+}
 
 _encode = msgspec.json.Encoder().encode
 _RUN = msgspec.json.Decoder(Run)
@@ -38,6 +46,9 @@ _POSITIONS = msgspec.json.Decoder(list[int])
 _VALUE_REF = msgspec.json.Decoder(ValueRef)
 _CALLER = msgspec.json.Decoder(Caller)
 _IDS = msgspec.json.Decoder(list[str])
+_TURN_ENTRY = msgspec.json.Decoder(TurnEntry)
+_TOTALS = msgspec.json.Decoder(dict[str, dict[str, Totals]])
+_TIMES = msgspec.json.Decoder(dict[str, float])
 _TURNS = msgspec.json.Decoder(set[str])
 
 
@@ -53,9 +64,17 @@ class KeyValueTransaction(Protocol):
 class Repository:
     """A record that is read twice is the same object. A change to it lasts only if it is saved."""
 
-    def __init__(self, transaction: KeyValueTransaction, settings: Settings, now: float) -> None:
+    def __init__(
+        self, transaction: KeyValueTransaction, settings: Settings, now: float, *, offline: bool = False
+    ) -> None:
+        """`offline` says that these settings may not be those of the proxy that wrote the records."""
         self.settings = settings
         self.now = now
+        self.team = ""  # of the request at hand. No team finds another's conversations
+        self.proxy = ""
+        self._offline = offline
+        self._teams: dict[str, Settings] = {}
+        self._expected: list[str] = []
         self.events: list[Event] = []
         self._transaction = transaction
         self._loaded: dict[str, object] = {}
@@ -76,12 +95,27 @@ class Repository:
         """However short the retention, a record outlasts its turns in flight."""
         return self._retention + DAY if in_flight else self._retention
 
-    def limits(self, run: Run) -> Settings:
-        """The settings, with those that this run was given for itself."""
-        if not run.limits:
-            return self.settings
-        own = RunLimits.model_validate(run.limits)
-        return self.settings.model_copy(update={key: getattr(own, key) for key in run.limits})
+    def _own(self, key: str) -> str:
+        return f"{self.team}~{key}" if self.team else key
+
+    def team_settings(self, team: str) -> Settings:
+        if team and team not in self._teams:
+            self._teams[team] = settings_of(self.settings, team)
+        return self._teams[team] if team else self.settings
+
+    def limits(self, owner: Run | Session) -> Settings:
+        """The team's settings, with the limits that this run or session has of its own."""
+        settings, counters, update = self.team_settings(owner.team), owner.counters, {}
+        if counters.limits is not None and (counters.limits_pinned or self._offline):
+            update = {key: counters.limits.get(key) for key in _RECORDED_LIMITS[type(owner)]}
+        if isinstance(owner, Run) and owner.limits:
+            own = RunLimits.model_validate(owner.limits)
+            update |= {key: getattr(own, key) for key in owner.limits}
+        return settings.model_copy(update=update) if update else settings
+
+    def expect(self, *, windows: Iterable[str] = (), totals: str = "") -> None:
+        """Add these to the next prefetch."""
+        self._expected = [*[f"window:{key}" for key in windows], *[f"totals:{totals}"] * bool(totals)]
 
     def prefetch(
         self,
@@ -89,17 +123,18 @@ class Repository:
         runs: Iterable[str] = (),
         session: str = "",
         conversations: Iterable[str] = (),
+        windows: Iterable[str] = (),
         links: Iterable[str] = (),
         values: Iterable[str] = (),
         opening: str = "",
         caller: str = "",
     ) -> None:
         """Lets a store fetch these in one query."""
-        named = ("run", runs), ("talk", conversations), ("link", links), ("value", values)
-        single = ("session", [session]), ("opening", [opening]), ("caller", [caller])
-        self._transaction.prefetch(
-            ["control", *[f"{kind}:{key}" for kind, keys in named + single for key in keys if key]]
-        )
+        shared = ("run", runs), ("session", [session]), ("talk", conversations), ("window", windows)
+        own = ("link", links), ("value", values), ("opening", [opening]), ("caller", [caller])
+        keys, self._expected, team = ["control", *self._expected], [], self._own("")
+        keys += [f"{kind}:{key}" for kind, named in shared for key in named if key]
+        self._transaction.prefetch(keys + [f"{kind}:{team}{key}" for kind, named in own for key in named if key])
 
     def run(self, run_id: str) -> Run | None:
         return self._get(f"run:{run_id}", _RUN) if run_id else None
@@ -127,34 +162,34 @@ class Repository:
         self._put(f"talk:{conversation.id}", conversation, self._lifetime(conversation.in_flight))
 
     def links(self, key: str) -> list[ReplyRef]:
-        return self._get(f"link:{key}", _REPLY_REFS) or []
+        return self._get(f"link:{self._own(key)}", _REPLY_REFS) or []
 
     def save_links(self, key: str, links: list[ReplyRef]) -> None:
-        self._put(f"link:{key}", links, self._retention)
+        self._put(f"link:{self._own(key)}", links, self._retention)
 
     def value_ref(self, key: str) -> ValueRef | None:
-        return self._get(f"value:{key}", _VALUE_REF)
+        return self._get(f"value:{self._own(key)}", _VALUE_REF)
 
     def save_value_ref(self, key: str, ref: ValueRef) -> None:
-        self._put(f"value:{key}", ref, self._retention)
+        self._put(f"value:{self._own(key)}", ref, self._retention)
 
     def runs_opened_with(self, opening: str) -> list[str]:
-        return self._get(f"opening:{opening}", _IDS) or []
+        return self._get(f"opening:{self._own(opening)}", _IDS) or []
 
     def save_runs_opened_with(self, opening: str, runs: list[str]) -> None:
-        self._put(f"opening:{opening}", runs, min(self._retention, DAY))
+        self._put(f"opening:{self._own(opening)}", runs, min(self._retention, DAY))
 
     def caller(self, key: str) -> Caller:
-        return self._get(f"caller:{key}", _CALLER) or Caller()
+        return self._get(f"caller:{self._own(key)}", _CALLER) or Caller()
 
     def save_caller(self, key: str, caller: Caller, seconds: float) -> None:
-        self._put(f"caller:{key}", caller, seconds)
+        self._put(f"caller:{self._own(key)}", caller, seconds)
 
     def window(self, key: str) -> Counters:
         return self._get(f"window:{key}", _COUNTERS) or Counters()
 
-    def save_window(self, key: str, counters: Counters, length: float) -> None:
-        self._put(f"window:{key}", counters, min(length, FOR_EVER) + DAY, pinned=True)
+    def save_window(self, key: str, counters: Counters, seconds_left: float) -> None:
+        self._put(f"window:{key}", counters, min(seconds_left, FOR_EVER) + DAY, pinned=True)
 
     def control(self) -> Control:
         return self._get("control", _CONTROL) or Control()
@@ -171,10 +206,10 @@ class Repository:
 
     def note_positions(self, first_prompt_hash: str) -> list[int]:
         """Where in their histories the conversations with this first prompt have notes."""
-        return self._get(f"noted:{first_prompt_hash}", _POSITIONS) or []
+        return self._get(f"noted:{self._own(first_prompt_hash)}", _POSITIONS) or []
 
     def save_note_positions(self, first_prompt_hash: str, positions: list[int]) -> None:
-        self._put(f"noted:{first_prompt_hash}", positions, self.note_lifetime, pinned=True)
+        self._put(f"noted:{self._own(first_prompt_hash)}", positions, self.note_lifetime, pinned=True)
 
     def is_in_group(self, turn: str) -> bool:
         """Whether the turn is unsettled, and reserved only as part of a group."""
@@ -183,6 +218,44 @@ class Repository:
     def save_in_group(self, turn: str, group: str) -> None:
         """An empty group removes the record."""
         self._put(f"grouped:{turn}", group, DAY if group else 0)
+
+    def awaiting_retry(self, key: str) -> list[str]:
+        """The conversations whose request has this key, and is expected again."""
+        return self._get(f"retry:{key}", _IDS) or []
+
+    def save_awaiting_retry(self, key: str, conversations: list[str]) -> None:
+        self._put(f"retry:{key}", conversations[-256:], _RETRY_SECONDS if conversations else 0)
+
+    def paused_runs(self) -> dict[str, float]:
+        """Runs that have lately paused, each with the end of its pause."""
+        return self._get("paused", _TIMES) or {}
+
+    def save_paused_runs(self, runs: dict[str, float]) -> None:
+        self._put("paused", runs, FOR_EVER, pinned=True)
+
+    def stopped_runs(self) -> list[str]:
+        return self._get("stopped", _IDS) or []
+
+    def save_stopped_runs(self, runs: list[str]) -> None:
+        self._put("stopped", runs, self._retention)
+
+    def turn_entries(self, run: str, slots: Sequence[int]) -> list[TurnEntry | None]:
+        self._transaction.prefetch(keys := [f"turn:{run}:{slot}" for slot in slots])
+        return [self._get(key, _TURN_ENTRY) for key in keys]
+
+    def save_turn_entry(self, run: str, slot: int, entry: TurnEntry) -> None:
+        self._put(f"turn:{run}:{slot}", entry, self._retention + DAY)
+
+    def totals(self, key: str) -> dict[str, dict[str, Totals]]:
+        """By team and model."""
+        return self._get(f"totals:{key}", _TOTALS) or {}
+
+    def all_totals(self, keys: Sequence[str]) -> list[dict[str, dict[str, Totals]]]:
+        self._transaction.prefetch([f"totals:{key}" for key in keys])
+        return list(map(self.totals, keys))
+
+    def save_totals(self, key: str, totals: dict[str, dict[str, Totals]], seconds: float) -> None:
+        self._put(f"totals:{key}", totals, seconds, pinned=True)
 
     def background(self, key: str) -> Background | None:
         return self._get(f"background:{key}", _BACKGROUND)

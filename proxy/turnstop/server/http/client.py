@@ -1,5 +1,6 @@
 """The connection to providers, with every aiohttp default that would harm a proxy turned off."""
 
+import asyncio
 import socket
 from collections.abc import AsyncIterable
 
@@ -10,11 +11,12 @@ from yarl import URL
 from turnstop.digest import printable
 from turnstop.events import UpstreamErrorEvent
 from turnstop.server.http.errors import ProxyError
-from turnstop.server.turn.state import UpstreamRequest
+from turnstop.server.turn.state import Turn, UpstreamRequest
 from turnstop.telemetry.dispatch import Sink
 
 HEADER_BYTES = 1 << 20
 _CONNECT_SECONDS = 30
+_COUNT_SECONDS = 10
 _MAX_REDIRECTS = 5
 _REDIRECTS, _REDIRECTS_WITH_BODY = (301, 302, 303, 307, 308), (307, 308)
 # The values that Anthropic's SDK sets. macOS calls the first option TCP_KEEPALIVE.
@@ -113,6 +115,19 @@ class UpstreamClient:
                     message = f"the provider '{name}' is out of reach ({_cause(error)})"
                     raise ProxyError(502, "provider_unreachable", message) from None
                 retries -= 1
+
+    async def count_prompt(self, turn: Turn) -> int | None:
+        """The prompt's tokens by the provider's free count route. None if there is none, or it fails."""
+        upstream = turn.upstream
+        if not turn.document or not (route := turn.api.count_request(turn.document, upstream.path)):
+            return None
+        query = "&".join(field for field in upstream.query.split("&") if field != "alt=sse")
+        request = UpstreamRequest(upstream.provider, "POST", route[0], query, upstream.headers.copy(), route[1])
+        try:
+            async with asyncio.timeout(_COUNT_SECONDS), await self.send(request, retries=0) as reply:
+                return turn.api.read_count(await reply.read()) if reply.ok else None
+        except (ProxyError, aiohttp.ClientError, TimeoutError):
+            return None
 
     def report_status(self, request: UpstreamRequest, status: int, run: str) -> None:
         if status >= 400:

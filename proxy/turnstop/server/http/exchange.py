@@ -1,6 +1,7 @@
 """The two HTTP connections of one request, and the relay of a reply as it is."""
 
 import asyncio
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
@@ -35,9 +36,18 @@ class Exchange:
     def take_head(self, reply: ClientResponse, without: tuple[str, ...] = ()) -> None:
         """Make the provider's status and headers those of the response."""
         self.reply = reply
+        if self.response.prepared:  # by a keep-alive
+            return
         self.response.set_status(reply.status)
         self.response.headers.extend(forwarded(reply.headers, without))
         self.response.headers.update(self.own_headers)
+
+    async def keep_alive(self, data: bytes, headers: dict[str, str]) -> None:
+        """Begin an event stream, so that a client which is made to wait does not give up."""
+        if not self.response.prepared:
+            self.response.headers.update({"content-type": "text/event-stream", "cache-control": "no-cache", **headers})
+        with contextlib.suppress(ConnectionError):  # the handler is then cancelled
+            await self.write(data)
 
     def abort(self) -> web.StreamResponse:
         """Close the client's connection with the response unfinished, as the provider did."""

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from turnstop.errors import StoreError
 from turnstop.limits import control
-from turnstop.limits.admit import Deadline
+from turnstop.limits.decisions import Deadline
 from turnstop.limits.state.records import Stop
 from turnstop.server.runtime.transactions import Transactions
 from turnstop.server.turn.state import Cut, Turn

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 from turnstop.errors import StoreError
 from turnstop.events import Event
-from turnstop.limits.admit import AdmissionRequest, Admitted, Refused, Wait, admit
+from turnstop.limits.admit import admit
 from turnstop.limits.budgets.reservations import renew_lease
+from turnstop.limits.decisions import AdmissionRequest, Admitted, Decision
 from turnstop.limits.settle import Settlement, TurnRecord, settle
 from turnstop.limits.state.repository import Repository
 from turnstop.model import Reply
@@ -39,11 +40,11 @@ class Reservations:
         self._retry_queue: dict[str, tuple[Rule[Settlement], Settings]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    async def reserve(self, request: AdmissionRequest, settings: Settings) -> Admitted | Refused | Wait:
+    async def reserve(self, request: AdmissionRequest, settings: Settings) -> Decision:
         """Raises StoreError. If it raises or is cancelled, whatever it may have reserved is released."""
         admitted: list[Admitted] = []
 
-        def decide(repo: Repository) -> Admitted | Refused | Wait:
+        def decide(repo: Repository) -> Decision:
             decision = admit(repo, request)
             admitted[:] = [decision] if isinstance(decision, Admitted) else []
             return decision
@@ -58,7 +59,7 @@ class Reservations:
             decision = await self._transactions.run(decide, settings)
         except BaseException:
             # The commit may still come, or only its answer may have been lost. Jobs run in order, so this follows it.
-            self.start(self._retry(request.turn, roll_back, settings))
+            self.finish(request.turn, roll_back, settings)
             raise
         if isinstance(decision, Admitted):
             self.unsettled.add(request.turn)
@@ -81,16 +82,22 @@ class Reservations:
         self._waiting.wake()
         return settlement, events
 
-    async def _retry(self, turn: str, rule: Rule[Settlement], settings: Settings) -> None:
-        for event in (await self.release(turn, rule, settings))[1]:
-            self._emit(event)
+    def finish(self, turn: str, rule: Rule[Settlement], settings: Settings) -> None:
+        """As `release`, for a caller that does not wait."""
+
+        async def release() -> None:
+            for event in (await self.release(turn, rule, settings))[1]:
+                self._emit(event)
+
+        self.unsettled.add(turn)
+        self.start(release())
 
     def catch_up(self) -> None:
         """Retry the settlements that failed, and tell the store that this proxy's reservations are still needed."""
         failed, self._retry_queue = self._retry_queue, {}
         self.start(self._renew_lease())
         for turn, (rule, settings) in failed.items():
-            self.start(self._retry(turn, rule, settings))
+            self.finish(turn, rule, settings)
 
     async def _renew_lease(self) -> None:
         turns = set(self.unsettled)

@@ -11,6 +11,7 @@ from turnstop.limits.identity.quotations import RecentReplies
 from turnstop.server.config import Config
 from turnstop.server.http.client import UpstreamClient
 from turnstop.server.runtime.in_flight import InFlightTurns
+from turnstop.server.runtime.paused import PausedRequests
 from turnstop.server.runtime.reservations import Reservations
 from turnstop.server.runtime.transactions import Transactions
 from turnstop.server.runtime.usage_option import UsageOptionSupport
@@ -28,12 +29,14 @@ class Runtime:
     def __init__(self, config: Config, store: Store, clock: Callable[[], float], emit: Dispatcher) -> None:
         self.config, self.clock, self.emit = config, clock, emit
         self.closing = False
+        self.private = False  # no other proxy has these settings
         self.live = LiveRuns(clock)
         emit.sinks.append(self.live)
         self.transactions = Transactions(store, config.settings, clock, emit)
         self.waiting = WaitQueues()
         self.reservations = Reservations(self.transactions, self.waiting, self.live, emit)
         self.in_flight = InFlightTurns(self.transactions)
+        self.paused = PausedRequests(self.transactions, clock)
         self.client = UpstreamClient(emit)
         self.recent_replies = RecentReplies()  # used on the store's thread alone
         self.usage_option = UsageOptionSupport(clock)
@@ -49,7 +52,11 @@ class Runtime:
                 self.reservations.catch_up()
             if tick % _TICKS_PER_SWEEP == 0:
                 await self.report_ended_runs(self.live.idle(), only_idle=True)
-            await self.in_flight.apply_control_changes()
+            await self.apply_control_changes()
+
+    async def apply_control_changes(self) -> None:
+        await self.in_flight.apply_control_changes()
+        await self.paused.wake_due()
 
     async def report_ended_runs(self, runs: list[str], *, only_idle: bool) -> None:
         """The periodic call also frees expired records."""

@@ -22,6 +22,7 @@ class Transactions:
     def __init__(self, store: Store, settings: Settings, clock: Callable[[], float], emit: Sink) -> None:
         self.healthy = True
         self.settings = settings  # for rules that no request brings its own to
+        self.offline = False  # the settings may not be those of the proxy that wrote the store
         self._store = store
         self._worker = Worker(store, clock, self._on_late_result)
         self._clock = clock
@@ -46,7 +47,7 @@ class Transactions:
         """As `run`, but it waits for as long as the store takes, and leaves the events to the caller."""
 
         def work(transaction: Transaction) -> tuple[T, list[Event]]:
-            repo = Repository(transaction, settings or self.settings, self._clock())
+            repo = Repository(transaction, settings or self.settings, self._clock(), offline=self.offline)
             return rule(repo), repo.events
 
         outcome: tuple[T, list[Event]] | Exception = await self._worker.run(work, writes=writes, sweeps=sweeps)

@@ -1,60 +1,141 @@
-"""Phase 2: ask the rules for a reservation. The turn gets one, waits for one, or is refused."""
+"""Phase 2: ask `limits/admit.py` for a reservation, until the turn has one or is refused."""
 
+import asyncio
+import contextlib
 import time
+from collections.abc import Awaitable, Callable
+from typing import Protocol
 
+from msgspec.structs import replace
+
+from turnstop.apis.estimate import upper_bound
 from turnstop.errors import StoreError
 from turnstop.events import RefusalEvent
-from turnstop.limits.admit import AdmissionRequest, Admitted, Refused, Wait
+from turnstop.limits.budgets.ceiling import Bounds
+from turnstop.limits.decisions import AdmissionRequest, Admitted, CountPrompt, Decision, Paused, Refused, Wait
+from turnstop.limits.settle import expect_retry
 from turnstop.model import Usage
 from turnstop.server.http.errors import limit_error, shutting_down, unavailable
+from turnstop.server.http.headers import id_headers
 from turnstop.server.runtime.reservations import unique_id
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.state import Turn
 
+KEEP_ALIVE_SECONDS = 10.0
 
-async def admit(runtime: Runtime, turn: Turn) -> None:
-    settings = turn.config.settings
-    if not (runtime.transactions.healthy or settings.enforcing):
+
+class KeepsAlive(Protocol):
+    async def keep_alive(self, data: bytes, headers: dict[str, str]) -> None: ...
+
+
+async def admit(runtime: Runtime, turn: Turn, client: KeepsAlive) -> None:
+    enforcing = turn.limits.enforcing or turn.config.settings.enforcing
+    if not (runtime.transactions.healthy or enforcing):
         return
     try:
-        decision = await _decide(runtime, turn)
+        decision = await _decide(runtime, turn, client)
     except StoreError:
-        if settings.enforcing:
+        if enforcing:
             raise unavailable("the store is out of reach, and no turn goes uncounted") from None
         return
     if isinstance(decision, Refused):
-        runtime.emit(RefusalEvent(run=decision.run, session=decision.session, reason=decision.reason))
-        raise limit_error(
-            settings, turn.api, decision.reason, decision.message, decision.run, decision.session, turn.client
-        )
+        run, session, reason = decision.run, decision.session, decision.reason
+        runtime.emit(RefusalEvent(run=run, session=session, team=turn.team or None, reason=reason))
+        raise limit_error(turn.config.settings, turn.api, reason, decision.message, run, session, turn.client)
     turn.admitted, turn.prompt_estimate = decision, decision.turn.prompt_estimate
 
 
-async def _decide(runtime: Runtime, turn: Turn) -> Admitted | Refused:
-    config, model, url = turn.config, turn.model, turn.upstream.provider.base
+async def _decide(runtime: Runtime, turn: Turn, client: KeepsAlive) -> Admitted | Refused:
+    request = _request(runtime, turn)
 
-    def price(usage: Usage) -> int | None:
-        return config.prices.cost([usage], (model,), url, runtime.clock())
+    async def ask() -> Decision:
+        asked = request if runtime.paused.has_room() else replace(request, may_pause=False)
+        return await runtime.reservations.reserve(asked, turn.config.settings)
 
-    assert turn.summary
-    proxy = runtime.reservations.proxy_id
-    request = AdmissionRequest(
-        unique_id(), proxy, turn.ids, turn.hints, turn.summary, model, price, runtime.recent_replies
-    )
-    decision = await runtime.reservations.reserve(request, config.settings)
-    while isinstance(decision, Wait):
+    decision = await ask()
+    while not isinstance(decision, Admitted | Refused):
         since = time.monotonic()
-        decision = await _wait(runtime, turn, request, decision)
+        match decision:
+            case Wait():
+                decision = await _wait_for_capacity(runtime, decision, ask)
+            case CountPrompt() if request.bounds:
+                counted = await runtime.client.count_prompt(turn)
+                request = replace(request, bounds=replace(request.bounds, countable=False, counted=counted))
+                decision = await ask()
+            case Paused():
+                await _wait_for_a_person(runtime, turn, request, decision, client)
+                turn.paused += time.monotonic() - since
+                turn.config = runtime.config  # a reload may be what ended the pause
+                request = replace(_request(runtime, turn), turn=request.turn, conversation=decision.conversation)
+                decision = await ask()
         turn.waited += time.monotonic() - since
     return decision
 
 
-async def _wait(runtime: Runtime, turn: Turn, request: AdmissionRequest, wait: Wait) -> Admitted | Refused | Wait:
+def _request(runtime: Runtime, turn: Turn) -> AdmissionRequest:
+    prices, model, url, summary = turn.config.prices, turn.model, turn.upstream.provider.base, turn.summary
+    assert summary
+    advisor = Usage(0, 0, model=summary.prompt.advisor) if summary.prompt.advisor else None
+
+    def price(usage: Usage) -> int | None:
+        rates = prices.rates(model, url, runtime.clock(), usage.prompt, advisor)
+        return round(usage.prompt * rates.input + usage.output * rates.output) if rates else None
+
+    return AdmissionRequest(
+        turn=unique_id(),
+        proxy=runtime.reservations.proxy_id,
+        ids=turn.ids,
+        hints=turn.hints,
+        summary=summary,
+        model=model,
+        price=price,
+        recent=runtime.recent_replies,
+        team=turn.team,
+        bounds=_bounds(runtime, turn) if turn.config.has_hard_limits(turn.team) else None,
+        private=runtime.private,
+    )
+
+
+def _bounds(runtime: Runtime, turn: Turn) -> Bounds:
+    assert turn.document and turn.summary
+    prices, model, url = turn.config.prices, turn.model, turn.upstream.provider.base
+    body, items, dearest = turn.document.body, turn.summary.raw_items, turn.summary.prompt.dearest
+    return Bounds(
+        body_bytes=len(body),
+        tokens_from=lambda start: upper_bound(body if start is None else b",".join(items[start:])),
+        rates=lambda prompt: prices.rates(model, url, runtime.clock(), prompt, dearest),
+        countable=True,
+    )
+
+
+async def _wait_for_capacity(runtime: Runtime, wait: Wait, ask: Callable[[], Awaitable[Decision]]) -> Decision:
     """Until the decision changes, which may be to a wait in another queue."""
     async with runtime.waiting.first_in(wait.queue_key):
         while not runtime.closing:
             release = runtime.waiting.next_release
-            if (decision := await runtime.reservations.reserve(request, turn.config.settings)) != wait:
+            if (decision := await ask()) != wait:
                 return decision
             await runtime.waiting.until(release)
     raise shutting_down()
+
+
+async def _wait_for_a_person(
+    runtime: Runtime, turn: Turn, request: AdmissionRequest, paused: Paused, client: KeepsAlive
+) -> None:
+    """If the request gives up or the proxy exits, its retry is to take its place."""
+    assert turn.document
+    streams = turn.api.takes_keep_alives(turn.document, turn.upstream.path, turn.upstream.query)
+    try:
+        with runtime.paused.waiter(paused, len(turn.document.body)) as woken:
+            while not (woken.is_set() or runtime.closing):
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(KEEP_ALIVE_SECONDS if streams else None):
+                        await woken.wait()
+                if not woken.is_set():
+                    await client.keep_alive(turn.api.keep_alive, id_headers(paused.run, paused.session))
+        if runtime.closing:
+            raise shutting_down()
+    except BaseException:
+        key, settings = request.retry_key(), turn.config.settings
+        runtime.reservations.finish(request.turn, lambda repo: expect_retry(repo, key, paused.conversation), settings)
+        raise

@@ -1,4 +1,4 @@
-"""Phase 4: send the request, and send it again without the usage option if the host rejects that."""
+"""Phase 4: send the request, and send it again if the host rejects a field that turnstop added."""
 
 import contextlib
 import re
@@ -6,6 +6,7 @@ import time
 
 from aiohttp import ClientError, ClientResponse
 
+from turnstop.apis.document import Document
 from turnstop.server.http.exchange import Exchange
 from turnstop.server.http.headers import turn_headers
 from turnstop.server.runtime.services import Runtime
@@ -24,10 +25,7 @@ async def forward(runtime: Runtime, turn: Turn, http: Exchange) -> None:
     turn.forwarded_at = time.monotonic()
     if turn.admitted:
         http.own_headers = turn_headers(turn.run, turn.session, turn.admitted.usages)
-    original, turn.original_body = turn.original_body, None
-    reply = await _send(runtime, turn, http)
-    if original is not None:
-        reply = await _resend_if_rejected(runtime, turn, http, reply, original)
+    reply = await _send_until_taken(runtime, turn, http)
     turn.status, turn.upstream.body = reply.status, None
     runtime.client.report_status(turn.upstream, reply.status, turn.run)
     # The provider's length does not hold: an event may be hidden, or an error added.
@@ -35,26 +33,27 @@ async def forward(runtime: Runtime, turn: Turn, http: Exchange) -> None:
     http.take_head(reply, ("content-length", "content-encoding") if decompressed else ("content-length",))
 
 
-async def _send(runtime: Runtime, turn: Turn, http: Exchange) -> ClientResponse:
-    http.reply = await runtime.client.send(turn.upstream, turn.config.settings.upstream_retries, turn.run)
-    return http.reply
-
-
-async def _resend_if_rejected(
-    runtime: Runtime, turn: Turn, http: Exchange, reply: ClientResponse, original: bytes
-) -> ClientResponse:
-    host = turn.upstream.provider.name, turn.model
-    error_body = await _read_error(reply) if reply.status in (400, 422) else b""
-    certain = bool(_REJECTS_A_FIELD.search(error_body))
-    if not (certain or reply.status == 422):
-        turn.asked_for_usage, http.already_read = True, error_body
-        if reply.ok:
-            runtime.usage_option.accepted(host)
-        return reply
-    reply.close()
-    turn.upstream.body, turn.upstream.sent = original, False
-    if (reply := await _send(runtime, turn, http)).ok:
-        runtime.usage_option.rejected(host, certain=certain)
+async def _send_until_taken(runtime: Runtime, turn: Turn, http: Exchange) -> ClientResponse:
+    upstream, host = turn.upstream, (turn.upstream.provider.name, turn.model)
+    original, turn.original_body = turn.original_body, None
+    rejection, recaps = None, 2 * turn.cap_added
+    while True:
+        http.reply = reply = await runtime.client.send(upstream, turn.config.settings.upstream_retries, turn.run)
+        error = await _read_error(reply) if (original or recaps) and reply.status in (400, 422) else b""
+        if recaps and error and (body := turn.api.recap(upstream.body or b"", error)):
+            upstream.body, original, recaps = body, original and turn.api.recap(original, error), recaps - 1
+            turn.cap_sent = turn.api.prompt(Document(body, turn.api.layout), upstream.path).output_cap is not None
+        elif original and ((certain := bool(_REJECTS_A_FIELD.search(error))) or reply.status == 422):
+            upstream.body, original, rejection = original, None, certain
+        else:
+            break
+        reply.close()
+        upstream.sent = False
+    turn.asked_for_usage, http.already_read = original is not None, error
+    if reply.ok and original:
+        runtime.usage_option.accepted(host)
+    elif reply.ok and rejection is not None:
+        runtime.usage_option.rejected(host, certain=rejection)
     return reply
 
 

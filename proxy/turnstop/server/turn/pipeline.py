@@ -15,18 +15,21 @@ from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.admit import admit
 from turnstop.server.turn.forward import forward
 from turnstop.server.turn.read import read_request
-from turnstop.server.turn.respond import respond
+from turnstop.server.turn.respond import respond, send_error
 from turnstop.server.turn.rewrite import rewrite_request
 from turnstop.server.turn.settle import settle
-from turnstop.server.turn.state import ClientLeft, Cut, ReplyBroken, Turn
+from turnstop.server.turn.state import ClientLeft, Cut, PastCap, ReplyBroken, Turn
 from turnstop.server.turn.stream import stream_reply
 
-TURN_ERRORS = (ProxyError, Cut, ReplyBroken, ClientLeft)
+TURN_ERRORS = (ProxyError, Cut, PastCap, ReplyBroken, ClientLeft)
 
 
 async def serve_turn(runtime: Runtime, turn: Turn, http: Exchange) -> web.StreamResponse:
     await read_request(runtime, turn, http)
-    await admit(runtime, turn)  # raises ProxyError if the turn is refused
+    try:
+        await admit(runtime, turn, http)
+    except ProxyError as refusal:
+        return await send_error(turn, http, refusal)
     try:
         async with runtime.in_flight.track(turn):
             rewrite_request(runtime, turn)

@@ -5,14 +5,16 @@ import contextlib
 
 from aiohttp import web
 
+from turnstop.apis.meter import Meter
 from turnstop.limits.messages import stop_message
 from turnstop.limits.state.records import Stop
-from turnstop.server.http.errors import ProxyError, limit_error, shutting_down
+from turnstop.server.http.errors import ProxyError, limit_error, shutting_down, unavailable
 from turnstop.server.http.exchange import Exchange
 from turnstop.server.turn.state import Cut, Turn
 
 _STORE_SECONDS = 10  # past this, a reply ends without waiting for its turn to be stored
 _STORE_SECONDS_WHEN_CUT = 0.05
+_CAPPED = "the reply was cut at its share of what hard_limits leaves, and a retry may use all of it"
 
 
 async def respond(turn: Turn, http: Exchange, settled: asyncio.Task[Stop | None]) -> web.StreamResponse:
@@ -21,15 +23,20 @@ async def respond(turn: Turn, http: Exchange, settled: asyncio.Task[Stop | None]
         http.close_upstream()
     await asyncio.wait([settled], timeout=_STORE_SECONDS_WHEN_CUT if cut else _STORE_SECONDS)
     if cut:
-        return await _send_error(turn, http, _stop_error(turn, turn.cut_by) if turn.cut_by else shutting_down())
+        return await send_error(turn, http, _stop_error(turn, turn.cut_by) if turn.cut_by else shutting_down())
     if isinstance(turn.error, ProxyError):
-        return await _send_error(turn, http, turn.error)
+        return await send_error(turn, http, turn.error)
+    stop = settled.result() if settled.done() else turn.predict_stop()
+    if turn.hit_own_cap:
+        return await send_error(turn, http, _stop_error(turn, stop) if stop else unavailable(_CAPPED))
+    if turn.provider_refused and http.response.prepared:  # a keep-alive has already sent the status
+        return await send_error(turn, http, unavailable(f"the provider answered with the status {turn.status}"))
     if turn.error and http.response.prepared:
         return http.abort()
     if turn.error:
-        return await _send_error(turn, http, ProxyError(502, "provider_unreachable", "the provider's reply broke off"))
-    if stop := settled.result() if settled.done() else turn.predict_stop():
-        return await _send_error(turn, http, _stop_error(turn, stop))
+        return await send_error(turn, http, ProxyError(502, "provider_unreachable", "the provider's reply broke off"))
+    if stop:
+        return await send_error(turn, http, _stop_error(turn, stop))
     return await _send_rest(turn, http)
 
 
@@ -53,11 +60,11 @@ def _stop_error(turn: Turn, stop: Stop) -> ProxyError:
     return limit_error(turn.config.settings, turn.api, stop.reason, message, turn.run, turn.session, turn.client)
 
 
-async def _send_error(turn: Turn, http: Exchange, error: ProxyError) -> web.StreamResponse:
-    if not (http.response.prepared and turn.meter):
+async def send_error(turn: Turn, http: Exchange, error: ProxyError) -> web.StreamResponse:
+    if not http.response.prepared:
         error.headers |= http.own_headers if error.status == 502 else {}
         return error.response(turn.api)
     with contextlib.suppress(ConnectionError):
         await asyncio.sleep(turn.api.pause_before_error)
-        await http.response.write_eof(turn.meter.error(error.status, error.code, error.message))
+        await http.response.write_eof((turn.meter or Meter(turn.api)).error(error.status, error.code, error.message))
     return http.response

@@ -1,6 +1,6 @@
 """Phase 3: make the edits that admission decided on, and ask for a stream's usage."""
 
-from turnstop.limits.admit import AddNote, ForbidTools
+from turnstop.limits.decisions import AddNote, CapOutput, ForbidTools
 from turnstop.server.http.errors import unreadable
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.state import Turn
@@ -8,7 +8,8 @@ from turnstop.server.turn.state import Turn
 
 def rewrite_request(runtime: Runtime, turn: Turn) -> None:
     api, document = turn.api, turn.document
-    assert document
+    assert document and turn.summary
+    turn.cap_sent = turn.summary.prompt.output_cap is not None
     turn.document = turn.summary = None
     try:
         for edit in turn.admitted.edits if turn.admitted else ():
@@ -17,6 +18,9 @@ def rewrite_request(runtime: Runtime, turn: Turn) -> None:
                     api.add_note(document, after, text)
                 case ForbidTools():
                     api.forbid_tools(document)
+                case CapOutput(tokens):
+                    api.cap_output(document, tokens)
+                    turn.cap_added, turn.cap_sent = not turn.cap_sent, True
         body = document.to_bytes()
         rejected = runtime.usage_option.is_rejected_by((turn.upstream.provider.name, turn.model))
         if not rejected and api.ask_for_usage(document):

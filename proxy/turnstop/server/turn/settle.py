@@ -1,6 +1,7 @@
 """Phase 6, which always runs: decide the outcome, price the turn, store it, and emit its event."""
 
 import asyncio
+import logging
 import time
 
 from msgspec.structs import asdict
@@ -10,9 +11,9 @@ from turnstop.events import Outcome, TurnEvent
 from turnstop.limits import settle as rules
 from turnstop.limits.settle import TurnRecord
 from turnstop.limits.state.records import Charge, Stop, Tokens
-from turnstop.model import Reply
+from turnstop.model import Reply, Usage
 from turnstop.server.runtime.services import Runtime
-from turnstop.server.turn.state import Cut, ReplyBroken, Turn
+from turnstop.server.turn.state import Cut, PastCap, ReplyBroken, Turn
 
 
 def settle(runtime: Runtime, turn: Turn) -> asyncio.Task[Stop | None]:
@@ -23,27 +24,41 @@ def settle(runtime: Runtime, turn: Turn) -> asyncio.Task[Stop | None]:
 def record_of(turn: Turn, now: float) -> TurnRecord:
     trace = turn.admitted.trace if turn.admitted else None
     if turn.provider_refused or not (turn.status or turn.upstream.sent):
-        return TurnRecord(
-            Reply(model=turn.model), None, "provider_error" if turn.status else "unreachable", trace=trace
-        )
+        outcome: Outcome = "provider_error" if turn.status else "unreachable"
+        return TurnRecord(Reply(model=turn.model), None, outcome, trace=trace)
+    try:
+        reply = _reply_of(turn)
+        priced = turn.config.prices.charge(reply.usage, reply.model, turn.model, turn.upstream.provider.base, now)
+    except Exception:  # a fault in reading a reply must not leave its turn reserved for ever
+        logging.getLogger("turnstop").exception("turnstop: a reply could not be read, and is charged as an estimate")
+        reply, priced = Reply(model=turn.model, usage=[Usage(turn.prompt_estimate, 0)], estimated=True), None
+    if not reply.usage:  # an error with the status 200, or a route that turned out to be no turn
+        return TurnRecord(reply, None, "provider_error" if reply.failed else "ok", trace=trace)
+    estimated = reply.estimated or bool(priced and priced.guessed)
+    charge = Charge(Tokens.of(reply.usage), priced.cost if priced else None, estimated)
+    cut, blocked = turn.cut_by if isinstance(turn.error, Cut) else None, bool(turn.meter and turn.meter.blocked)
+    return TurnRecord(reply, charge, _outcome_of(turn, reply), cut, blocked, trace, turn.hit_own_cap)
+
+
+def _reply_of(turn: Turn) -> Reply:
     reader = turn.meter.reader if turn.meter else turn.api.reader()
-    if not isinstance(turn.error, Cut | ReplyBroken):
+    if not isinstance(turn.error, Cut | PastCap | ReplyBroken):
         reader.ended()  # some clients hang up at the finish reason, and run the calls
     reply = reader.reply(turn.prompt_estimate)
     reply.model = printable(reply.model) or turn.model
     reply.opaque = turn.meter.opaque.values() if turn.meter else ()
-    if not reply.usage:  # an error with the status 200, or a route that turned out to be no turn
-        return TurnRecord(reply, None, "provider_error" if reply.failed else "ok", trace=trace)
-    cost = turn.config.prices.cost(reply.usage, (reply.model, turn.model), turn.upstream.provider.base, now)
-    charge = Charge(Tokens.of(reply.usage), cost, reply.estimated)
-    cut = turn.cut_by if isinstance(turn.error, Cut) else None
-    return TurnRecord(reply, charge, _outcome_of(turn, reply), cut, bool(turn.meter and turn.meter.blocked), trace)
+    # The provider may go on writing unseen, so all that was reserved is charged.
+    unseen = turn.admitted and (turn.admitted.turn.background or turn.hard) and not reply.complete
+    if turn.admitted and unseen and reply.usage:
+        *earlier, last = reply.usage
+        reply.usage = [*earlier, last._replace(output=max(last.output, turn.admitted.turn.output_reserved))]
+    return reply
 
 
 def _outcome_of(turn: Turn, reply: Reply) -> Outcome:
     if turn.admitted and turn.admitted.turn.background and reply.estimated and reply.id:
         return "queued"
-    if isinstance(turn.error, Cut):
+    if isinstance(turn.error, Cut) or turn.hit_own_cap:
         return "cut"
     if reply.complete and (turn.received or not reply.estimated):
         return "ok"
@@ -76,7 +91,7 @@ def _event(turn: Turn, record: TurnRecord, stop: Stop | None, ended_at: float) -
         provider=turn.upstream.provider.name,
         model=record.reply.model,
         requested_model=turn.model,
-        outcome="blocked" if stop and turn.received else record.outcome,
+        outcome="blocked" if stop and turn.received and not record.capped else record.outcome,
         status=turn.status,
         tokens=asdict(charge.tokens),
         estimated=charge.estimated,
@@ -85,5 +100,9 @@ def _event(turn: Turn, record: TurnRecord, stop: Stop | None, ended_at: float) -
         seconds=round(now - turn.started_at, 6),
         first_byte_seconds=turn.first_byte_at and round(turn.first_byte_at - turn.forwarded_at, 6),
         overhead_seconds=round(admitting + now - ended_at, 6),
+        team=turn.team or None,
+        paused_seconds=round(turn.paused, 3),
+        note=turn.admitted.turn.note if turn.admitted else None,
+        traceparent=turn.traceparent,
         unlinked=bool(turn.admitted and turn.admitted.unlinked),
     )

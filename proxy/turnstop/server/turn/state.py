@@ -7,13 +7,14 @@ from multidict import CIMultiDict
 from turnstop.apis.base import Api
 from turnstop.apis.document import Document
 from turnstop.apis.meter import Meter
-from turnstop.limits.admit import Admitted
+from turnstop.limits.decisions import Admitted
 from turnstop.limits.identity.request import ClientHints, RequestSummary
 from turnstop.limits.identity.resolve import ExplicitIds
 from turnstop.limits.loops.rules import judge_calls
 from turnstop.limits.state.records import Stop
 from turnstop.server.config import Config
 from turnstop.server.routing.providers import Provider
+from turnstop.settings.schema import Settings
 
 
 class Cut(Exception):
@@ -22,6 +23,10 @@ class Cut(Exception):
 
 class ReplyBroken(Exception):
     """The provider's reply broke off."""
+
+
+class PastCap(Exception):
+    """The reply ran past what `hard_limits` reserved for it."""
 
 
 class ClientLeft(Exception):
@@ -46,6 +51,8 @@ class Turn:
     ids: ExplicitIds
     hints: ClientHints
     upstream: UpstreamRequest
+    team: str = ""
+    traceparent: str | None = None
 
     # read. The document and the summary are dropped by rewrite, so that the body is not kept while a reply streams.
     started_at: float = 0
@@ -57,11 +64,14 @@ class Turn:
     # admit. None if the store is out of reach in observe mode, which forwards all the same.
     admitted: Admitted | None = None
     waited: float = 0
+    paused: float = 0  # the part of `waited` that was for a person
     # rewrite
     original_body: bytes | None = None  # without the usage option, if that was added
+    cap_added: bool = False
     # forward
     forwarded_at: float = 0
     asked_for_usage: bool = False
+    cap_sent: bool = False  # the provider took a cap, the request's own or turnstop's
     status: int | None = None
     # stream
     meter: Meter | None = None
@@ -73,6 +83,19 @@ class Turn:
     cut_by: Stop | None = None  # None if the cause is the proxy's exit
     # the pipeline
     error: Exception | None = None
+
+    @property
+    def limits(self) -> Settings:
+        return self.config.settings_of(self.team)
+
+    @property
+    def hard(self) -> bool:
+        return bool(self.admitted and self.admitted.turn.reservation and self.admitted.turn.reservation.hard)
+
+    @property
+    def hit_own_cap(self) -> bool:
+        own_cap = self.admitted and self.admitted.turn.retry_key and self.cap_sent
+        return isinstance(self.error, PastCap) or bool(own_cap and self.meter and self.meter.reader.capped)
 
     @property
     def run(self) -> str:

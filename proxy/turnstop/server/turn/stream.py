@@ -9,13 +9,18 @@ from turnstop.events import UpstreamErrorEvent
 from turnstop.limits.loops.rules import judge_calls, safe_calls
 from turnstop.server.http.exchange import Exchange
 from turnstop.server.runtime.services import Runtime
-from turnstop.server.turn.state import ClientLeft, ReplyBroken, Turn
+from turnstop.server.turn.state import ClientLeft, PastCap, ReplyBroken, Turn
+
+_KEEP_ALIVE_SECONDS = 10
+_SLACK = 1.4
 
 
 async def stream_reply(runtime: Runtime, turn: Turn, http: Exchange) -> None:
     if turn.provider_refused or not http.reply:
         return
-    turn.meter = meter = meter_for(turn)
+    turn.meter = meter = meter_for(
+        turn, labelled_sse=http.response.prepared or http.reply.content_type == "text/event-stream"
+    )
     try:
         await _relay(turn, meter, http.reply, http)
     except (ClientError, ConnectionError, Oversized):
@@ -28,30 +33,45 @@ async def stream_reply(runtime: Runtime, turn: Turn, http: Exchange) -> None:
         _report_fault(runtime, turn)
 
 
-def meter_for(turn: Turn) -> Meter:
+def meter_for(turn: Turn, *, labelled_sse: bool) -> Meter:
     admitted = turn.admitted
-    if not admitted or not admitted.limits.enforcing:
-        return Meter(turn.api, hide_usage=turn.asked_for_usage)
+    watched = admitted if admitted and admitted.limits.enforcing else None
     return Meter(
         turn.api,
         hide_usage=turn.asked_for_usage,
-        safe_calls=safe_calls(admitted.loops, admitted.limits),
-        would_stop=lambda calls: judge_calls(admitted.loops, calls, admitted.limits).stop,
+        hold_capped=bool(admitted and admitted.turn.retry_key),
+        labelled_sse=labelled_sse,
+        safe_calls=safe_calls(watched.loops, watched.limits) if watched else None,
+        would_stop=lambda calls: watched and judge_calls(watched.loops, calls, watched.limits).stop,
     )
 
 
 async def _relay(turn: Turn, meter: Meter, reply: ClientResponse, http: Exchange) -> None:
-    if reply.content_type == "text/event-stream":
+    if is_sse := reply.content_type == "text/event-stream":
         await http.response.prepare(http.request)
     data = await reply.content.readany()
-    turn.first_byte_at = time.monotonic()
+    turn.first_byte_at = written_at = time.monotonic()
+    cut_at = _output_allowed(turn)
     while data:
         if ready := meter.feed(data):
             await http.write(ready)
         if meter.closed:
             return
+        if cut_at is not None:
+            if meter.reader.output_so_far() > cut_at:
+                raise PastCap
+            if not ready and is_sse and time.monotonic() - written_at > _KEEP_ALIVE_SECONDS:  # a long call is held back
+                await http.write(ready := turn.api.keep_alive)
+            written_at = time.monotonic() if ready else written_at
         data = await reply.content.readany()
     meter.end()
+
+
+def _output_allowed(turn: Turn) -> float | None:
+    """Output is estimated while it streams, and may be overestimated. So a cap that the host took gets slack."""
+    if not (turn.admitted and turn.hard and turn.admitted.turn.output_bounded):
+        return None
+    return turn.admitted.turn.output_reserved * (_SLACK if turn.cap_sent else 1)
 
 
 def _report_fault(runtime: Runtime, turn: Turn) -> None:

@@ -1,0 +1,51 @@
+"""The events that tell a person about a budget: a warning, a pause and a stop. Each is emitted once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from turnstop.events import PauseEvent, StopEvent, WarnEvent
+from turnstop.limits import messages, totals
+from turnstop.limits.budgets.usage import LimitUsage
+from turnstop.limits.state.records import Run, Stop
+from turnstop.limits.state.repository import Repository
+
+_USUAL_WARNING = 0.8
+_STOPS_LISTED = 50
+
+
+def is_first(usage: LimitUsage, kind: str) -> bool:
+    """Whether this event is the first of its kind for this limit as it stands. The caller saves the scope."""
+    counters, mark = usage.of.counters, f"{kind} {usage.key} {usage.allowed:g}"
+    if is_new := mark not in counters.announced:
+        counters.announced = [*counters.announced[-15:], mark]
+    return is_new
+
+
+def _fields(stop: Stop, run: Run | None) -> dict[str, Any]:
+    ids = {"run": run.id, "session": run.session or None} if run else {}
+    team = stop.team or (run and run.team) or None
+    return {**ids, "team": team, "reason": stop.reason, "scope": stop.kind, "used": stop.used, "allowed": stop.allowed}
+
+
+def report_stop(repo: Repository, stop: Stop, run: Run | None, *, mode: str = "", **ids: Any) -> None:
+    mode, fields = mode or repo.settings.mode, _fields(stop, run) | ids
+    message = messages.stop_announcement(stop, run.id if run else "", fields.get("session") or "", mode)
+    repo.events.append(StopEvent(mode=mode, message=message, **fields))
+    if run and mode == "enforce":
+        totals.add(repo, run.team, run.last_turn.model if run.last_turn else "", stops=1)
+        repo.save_stopped_runs([*(other for other in repo.stopped_runs() if other != run.id), run.id][-_STOPS_LISTED:])
+
+
+def report_pause(repo: Repository, stop: Stop, run: Run, seconds: float) -> None:
+    message = messages.pause_message(stop, run.id, run.session, seconds)
+    repo.events.append(PauseEvent(seconds=seconds, message=message, **_fields(stop, run)))
+
+
+def report_warnings(repo: Repository, run: Run, usages: Sequence[LimitUsage]) -> None:
+    """Only where a webhook listens."""
+    if not (repo.settings.webhook_url or repo.team_settings(run.team).webhook_url):
+        return
+    for usage in usages:
+        if usage.ratio >= (usage.of.limits.warn_at or _USUAL_WARNING) and is_first(usage, "warn"):
+            message = messages.warning_message(usage.stop(), run.id, run.session)
+            repo.events.append(WarnEvent(message=message, **_fields(usage.stop(), run)))

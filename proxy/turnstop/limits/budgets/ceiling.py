@@ -1,0 +1,91 @@
+"""`hard_limits`: bound a turn from above, and cap its output so that no token or dollar limit can be passed."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from turnstop.limits.budgets.usage import LimitUsage
+from turnstop.limits.identity.request import RequestSummary
+from turnstop.limits.state.records import Conversation, Stop
+
+_SHARE, _SMALLEST_SHARE = 8, 8192
+_NOTE_TOKENS = 256  # for one that this request may gain
+_REWRITTEN_BYTES = 512  # as when a client moves its cache marks
+
+
+class Bounds(Struct, frozen=True):
+    """What the wire format and the prices can say about a request."""
+
+    body_bytes: int
+    tokens_from: Callable[[int | None], int]  # at most, in the history from this position on; None for the whole body
+    rates: Callable[[int], tuple[float, float] | None]  # the dearest for input and output, at this size of prompt
+    countable: bool  # the provider has a free count route that has not been asked yet
+    counted: int | None = None
+
+
+class Fit(Struct, frozen=True):
+    prompt: int
+    output: int
+    cost: int
+    cap: int | None = None  # set if the request must be edited
+    final: Stop | None = None  # the stop if the reply hits the cap; None if the cap is only a share
+    wants_count: bool = False
+    waits_for: LimitUsage | None = None
+    short_of: LimitUsage | None = None
+
+    def stop(self, usage: LimitUsage) -> Stop:
+        return replace(
+            usage.stop(), needed=usage.shown(self.cost if usage.unit == "cost" else self.prompt + self.output)
+        )
+
+
+def prompt_bound(conversation: Conversation, summary: RequestSummary, bounds: Bounds, *, gains_note: bool) -> int:
+    """The provider's own count holds for the part that it has seen, if that part is as long as it was."""
+    notes = sum(map(len, conversation.notes.values())) + gains_note * _NOTE_TOKENS
+    if bounds.counted is not None:
+        return bounds.counted + notes
+    whole, seen = bounds.tokens_from(None), conversation.prompt_tokens + conversation.output_tokens
+    if summary.prompt.continues:
+        return whole + seen + notes
+    model, depth, size = conversation.counted
+    rewritten = abs(bounds.body_bytes - sum(len(item) + 1 for item in summary.raw_items[depth:]) - size)
+    if model == summary.prompt.model[:128] and 0 < depth <= summary.depth and rewritten <= _REWRITTEN_BYTES:
+        return min(whole, seen + rewritten + bounds.tokens_from(depth)) + notes
+    return whole + notes
+
+
+def fit(
+    usages: Sequence[LimitUsage], summary: RequestSummary, bounds: Bounds, prompt: int, *, takes_all: bool
+) -> Fit | None:
+    """None if a dollar limit applies and the model has no price."""
+    if not (rates := bounds.rates(prompt) if any(usage.unit == "cost" for usage in usages) else (0, 0)):
+        return None
+    per_input, per_output = rates
+
+    def sized(output: float) -> Fit:
+        return Fit(prompt, int(output), math.ceil(prompt * per_input + int(output) * per_output))
+
+    def room(usage: LimitUsage, amount: float) -> float:
+        """The output tokens that this amount buys beside the prompt."""
+        rest, each = (amount - prompt, 1.0) if usage.unit == "tokens" else (amount - prompt * per_input, per_output)
+        return math.floor(rest / each) if each else math.inf if rest >= 0 else -1
+
+    narrowest = min(usages, key=lambda usage: room(usage, usage.left))
+    busiest = min(usages, key=lambda usage: room(usage, usage.left - usage.reserved))
+    left, free = room(narrowest, narrowest.left), room(busiest, busiest.left - busiest.reserved)
+    asked, least = summary.prompt.output_cap or math.inf, summary.prompt.min_output
+    wanted = max(least, min(asked, _SMALLEST_SHARE))
+    if free < wanted and bounds.countable:
+        return replace(sized(least), wants_count=True)
+    if left < least:
+        return replace(sized(least), short_of=narrowest)
+    if free < min(wanted, left):
+        return replace(sized(least), waits_for=busiest)
+    if free == math.inf:  # a model that costs nothing
+        return sized(min(asked, _SMALLEST_SHARE))
+    cap = free if takes_all else min(free, max(free // _SHARE, _SMALLEST_SHARE, least))
+    if asked <= cap:
+        return sized(asked)
+    return replace(sized(cap), cap=int(cap), final=replace(narrowest.stop(), capped=True) if cap == left else None)

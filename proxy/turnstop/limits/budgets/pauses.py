@@ -1,0 +1,42 @@
+"""A run that a budget keeps out without stopping it: paused for a person to decide, or refused by a spent window."""
+
+from turnstop.limits.budgets.announce import is_first, report_pause
+from turnstop.limits.budgets.scopes import Scopes, end_pause
+from turnstop.limits.budgets.usage import LimitUsage, usage_behind
+from turnstop.limits.state.records import Block, Stop
+
+_MAX_LISTED = 5000
+
+
+def block_of(scopes: Scopes) -> Block | None:
+    """None once its budget has been raised, resumed, or followed by the next window."""
+    if not (block := scopes.run.block):
+        return None
+    usage = usage_behind(block.stop, scopes.usages())
+    return block if usage and (usage.of.id, _resumes(usage)) == (block.scope_id, block.resumes) else None
+
+
+def _resumes(usage: LimitUsage) -> int:
+    return usage.of.counters.resumes + usage.of.counters.wider_resumes
+
+
+def is_paused(scopes: Scopes) -> bool:
+    block = block_of(scopes)
+    return bool(block and scopes.repo.now < block.until and not scopes.stop)
+
+
+def block(scopes: Scopes, stop: Stop, usage: LimitUsage, seconds: float) -> Block:
+    """Keep the run out, paused for this long. A retry finds the block in place, and does not restart the pause."""
+    repo, run = scopes.repo, scopes.run
+    if (standing := block_of(scopes)) and (repo.now < standing.until or standing.stop.reason == stop.reason):
+        return standing
+    end_pause(run, repo.now)
+    run.block = Block(stop, usage.of.id, _resumes(usage), until := repo.now + seconds)
+    if seconds:
+        run.counters.clock_paused, run.closed = (repo.now, until), False
+        run.worked_at = run.last_at = until  # so that the pause counts as neither `prompt_gap` nor idleness
+        listed = [(other, end) for other, end in repo.paused_runs().items() if end > repo.now]
+        repo.save_paused_runs(dict([*listed, (run.id, until)][-_MAX_LISTED:]))
+        if is_first(usage, "pause"):
+            report_pause(repo, stop, run, seconds)
+    return run.block

@@ -1,0 +1,99 @@
+"""What admission is asked, and what it can answer."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct, field
+
+from turnstop.digest import digest
+from turnstop.limits.budgets.ceiling import Bounds
+from turnstop.limits.budgets.usage import LimitUsage
+from turnstop.limits.identity.evidence import RequestTrace
+from turnstop.limits.identity.quotations import RecentReplies
+from turnstop.limits.identity.request import ClientHints, RequestSummary
+from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.limits.state.records import AdmittedTurn, LoopState, Stop
+from turnstop.model import Usage
+from turnstop.settings.schema import Settings
+
+Price = Callable[[Usage], int | None]
+
+
+class AdmissionRequest(Struct, frozen=True):
+    turn: str  # an id that nothing else has
+    proxy: str
+    ids: ExplicitIds
+    hints: ClientHints
+    summary: RequestSummary
+    model: str
+    price: Price
+    recent: RecentReplies = field(default_factory=RecentReplies)
+    team: str = ""
+    bounds: Bounds | None = None  # under `hard_limits`
+    conversation: str = ""  # that an earlier decision put this very request in
+    may_pause: bool = True
+    private: bool = False  # no other proxy has this one's settings
+
+    def retry_key(self) -> str:
+        """The same for a retry, even of a first request, which continues no reply."""
+        summary, hints = self.summary, self.hints
+        request = summary.first_prompt_hash, summary.last_request_hash, summary.context, str(summary.tail_start)
+        return digest(self.team, self.ids.session, self.ids.run, hints.caller, hints.session, hints.sub_agent, *request)
+
+
+class AddNote(Struct, frozen=True):
+    after: int  # the position of a history item
+    text: str
+
+
+class ForbidTools(Struct, frozen=True):
+    pass
+
+
+class CapOutput(Struct, frozen=True):
+    tokens: int
+
+
+Edit = AddNote | ForbidTools | CapOutput
+
+
+class Deadline(Struct, frozen=True):
+    seconds: float
+    stop: Stop
+
+
+class Admitted(Struct, frozen=True):
+    turn: AdmittedTurn
+    limits: Settings
+    loops: LoopState
+    edits: Sequence[Edit] = ()  # to be made in this order
+    usages: Sequence[LimitUsage] = ()  # before this turn
+    deadline: Deadline | None = None
+    control_version: int = 0
+    trace: RequestTrace | None = None
+    unlinked: bool = False
+
+
+class Refused(Struct, frozen=True):
+    run: str
+    session: str
+    reason: str
+    message: str
+
+
+class Wait(Struct, frozen=True):
+    queue_key: str  # requests with the same key wait for the same reservations
+
+
+class Paused(Struct, frozen=True):
+    run: str
+    session: str
+    conversation: str
+    until: float  # when to ask again at the latest
+    control_version: int
+
+
+class CountPrompt(Struct, frozen=True):
+    """Ask the provider how many tokens the prompt has, and then ask for admission again."""
+
+
+Decision = Admitted | Refused | Wait | Paused | CountPrompt
