@@ -40,6 +40,11 @@
 # window_max_tokens: 500M
 # window_max_cost_usd: 200
 
+## Teams, each with its own limits and window
+# teams:
+#   search: {max_turns: 200, window: month, window_max_cost_usd: 500}
+# team: search
+
 ## Which run a request belongs to
 # force_session: nightly
 # force_run: job-1

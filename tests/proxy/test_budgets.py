@@ -112,9 +112,11 @@ async def test_new_ids_do_not_escape_a_window_and_the_next_one_is_fresh(start, c
     rig = await start(store=store, window="1h", window_max_tokens=300, max_duration="off")
     answers = [await rig.agent(at=f"/s/s{number}/r/r").turn() for number in range(5)]
     assert [answer.reason for answer in answers] == [None] * 3 + ["window_max_tokens"] * 2
-    assert "stopped" not in {run["state"] for run in await rig.runs()}
+    assert [run["stop_reason"] for run in await rig.runs()] == [answer.reason for answer in answers]
+    assert [(stop["reason"], stop["scope"]) for stop in rig.logged("stop")] == [("window_max_tokens", "window")]
     assert await rig.metric("window_budget_used_ratio", limit="window_max_tokens") == 1.1
     clock.skip(600)
+    assert "stopped" not in {run["state"] for run in await rig.runs()}
     await rig.agent(at="/s/s4/r/r").turns(1)
 
 

@@ -142,7 +142,7 @@ async def test_a_shorter_duration_reaches_a_turn_in_flight(start, provider):
         ("PUT", "/runs/a", '{"upstream": "x"}', 400, "upstream"),
         ("PUT", "/runs/a", "[]", 400, "JSON object"),
         ("PUT", "/runs/a", "", 400, "JSON object"),
-        ("GET", "/runs?state=paused", None, 400, "state"),
+        ("GET", "/runs?state=asleep", None, 400, "state"),
         ("GET", "/runs?cursor=x", None, 400, "cursor"),
         ("GET", "/runs?limit=0", None, 400, "limit"),
         ("GET", "/stop", None, 405, "Not Allowed"),

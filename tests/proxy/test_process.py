@@ -16,7 +16,7 @@ async def test_counts_stops_streaks_notes_and_links_outlive_kill_9(provider, sha
         provider.script = stuck()
         *_, before = await looping.turns(5)
         rig.process.kill()
-    async with in_process(provider.url, store=shared_store) as rig:
+    async with in_process(provider.url, store=shared_store, max_turns=7) as rig:
         for agent in (spent, looping):
             agent.http, agent.url = rig.http, rig.url
         assert (await rig.run(before.run))["tokens"]["total"] == 550

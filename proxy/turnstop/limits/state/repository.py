@@ -186,7 +186,8 @@ class Repository:
         self._put(f"caller:{self._own(key)}", caller, seconds)
 
     def window(self, key: str) -> Counters:
-        return self._get(f"window:{key}", _COUNTERS) or Counters()
+        counters = self._loaded[f"window:{key}"] = self._get(f"window:{key}", _COUNTERS) or Counters()
+        return counters
 
     def save_window(self, key: str, counters: Counters, seconds_left: float) -> None:
         self._put(f"window:{key}", counters, min(seconds_left, FOR_EVER) + DAY, pinned=True)
