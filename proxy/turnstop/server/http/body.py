@@ -37,7 +37,7 @@ async def read_body(request: web.BaseRequest, limit: int | None, start: bytes = 
     """
     limit = min(_WITHOUT_A_LIMIT if limit is None else limit, _WITHOUT_A_LIMIT)
     if (request.content_length or len(start)) > limit:
-        raise _too_large(limit)
+        raise too_large(limit)
     if not start:
         await send_100_continue(request)
     pieces, size = [start] if start else [], len(start)
@@ -45,7 +45,7 @@ async def read_body(request: web.BaseRequest, limit: int | None, start: bytes = 
         while piece := await request.content.readany():
             pieces.append(piece)
             if (size := size + len(piece)) > limit:
-                raise _too_large(limit)
+                raise too_large(limit)
     except (web.RequestPayloadError, ConnectionError):
         raise ProxyError(400, "unreadable", "the request body broke off, or its chunks are malformed") from None
     return decompressed(request, b"".join(pieces), limit)
@@ -64,9 +64,9 @@ def decompressed(request: web.BaseRequest, body: bytes, limit: int) -> bytes:
     except (OSError, EOFError, zlib.error, zstd.ZstdError):
         raise ProxyError(400, "unreadable", f"the request body is not valid {encoding}") from None
     if len(body) > limit:
-        raise _too_large(limit)
+        raise too_large(limit)
     return body
 
 
-def _too_large(limit: int) -> ProxyError:
+def too_large(limit: int) -> ProxyError:
     return ProxyError(413, "request_too_large", f"the request is larger than {TOO_LARGE} ({limit} bytes)")

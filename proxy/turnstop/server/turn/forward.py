@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import time
 
 from aiohttp import ClientError, ClientResponse
 
@@ -22,7 +21,7 @@ _DECOMPRESSED = ("gzip", "deflate", "br", "zstd")  # by aiohttp
 
 
 async def forward(runtime: Runtime, turn: Turn, http: Exchange) -> None:
-    turn.forwarded_at = time.monotonic()
+    turn.start_forwarding()
     if turn.admitted:
         http.own_headers = turn_headers(turn.run, turn.session, turn.admitted.usages)
     reply = await _send_until_taken(runtime, turn, http)

@@ -10,7 +10,7 @@ from turnstop.limits.messages import stop_message
 from turnstop.limits.state.records import Stop
 from turnstop.server.http.errors import ProxyError, limit_error, shutting_down, unavailable
 from turnstop.server.http.exchange import Exchange
-from turnstop.server.turn.state import Cut, Turn
+from turnstop.server.turn.state import ClientLeft, Cut, ReplyBroken, Turn
 
 _STORE_SECONDS = 10  # past this, a reply ends without waiting for its turn to be stored
 _STORE_SECONDS_WHEN_CUT = 0.05
@@ -18,26 +18,29 @@ _CAPPED = "the reply was cut at its share of what hard_limits leaves, and a retr
 
 
 async def respond(turn: Turn, http: Exchange, settled: asyncio.Task[Stop | None]) -> web.StreamResponse:
-    cut = isinstance(turn.error, Cut)
     if turn.error:
         http.close_upstream()
+    error = await error_after(turn, settled)
+    if isinstance(turn.error, ReplyBroken | ClientLeft) and http.response.prepared:
+        return http.abort()
+    if turn.provider_refused and http.response.prepared:  # a keep-alive has already sent the status
+        error = unavailable(f"the provider answered with the status {turn.status}")
+    return await (send_error(turn, http, error) if error else _send_rest(turn, http))
+
+
+async def error_after(turn: Turn, settled: asyncio.Task[Stop | None]) -> ProxyError | None:
+    """Wait until the turn is stored. Gives the error that takes the place of its reply's end, if there is one."""
+    cut = isinstance(turn.error, Cut)
     await asyncio.wait([settled], timeout=_STORE_SECONDS_WHEN_CUT if cut else _STORE_SECONDS)
     if cut:
-        return await send_error(turn, http, _stop_error(turn, turn.cut_by) if turn.cut_by else shutting_down())
+        return _stop_error(turn, turn.cut_by) if turn.cut_by else shutting_down()
     if isinstance(turn.error, ProxyError):
-        return await send_error(turn, http, turn.error)
-    stop = settled.result() if settled.done() else turn.predict_stop()
-    if turn.hit_own_cap:
-        return await send_error(turn, http, _stop_error(turn, stop) if stop else unavailable(_CAPPED))
-    if turn.provider_refused and http.response.prepared:  # a keep-alive has already sent the status
-        return await send_error(turn, http, unavailable(f"the provider answered with the status {turn.status}"))
-    if turn.error and http.response.prepared:
-        return http.abort()
-    if turn.error:
-        return await send_error(turn, http, ProxyError(502, "provider_unreachable", "the provider's reply broke off"))
-    if stop:
-        return await send_error(turn, http, _stop_error(turn, stop))
-    return await _send_rest(turn, http)
+        return turn.error
+    if isinstance(turn.error, ReplyBroken | ClientLeft):
+        return ProxyError(502, "provider_unreachable", "the provider's reply broke off")
+    if stop := settled.result() if settled.done() else turn.predict_stop():
+        return _stop_error(turn, stop)
+    return unavailable(_CAPPED) if turn.hit_own_cap else None
 
 
 async def _send_rest(turn: Turn, http: Exchange) -> web.StreamResponse:

@@ -1,5 +1,6 @@
 """Everything that is known about one turn. Each field is written by the phase that its heading names."""
 
+import time
 from dataclasses import dataclass
 
 from multidict import CIMultiDict
@@ -108,6 +109,12 @@ class Turn:
     @property
     def provider_refused(self) -> bool:
         return self.status is not None and not 200 <= self.status < 300
+
+    def start_forwarding(self) -> None:
+        self.forwarded_at = time.monotonic()
+
+    def note_first_byte(self) -> None:
+        self.first_byte_at = self.first_byte_at or time.monotonic()
 
     def predict_stop(self) -> Stop | None:
         """The stop that the reply's calls will earn, going by what the conversation remembered at admission."""

@@ -50,16 +50,15 @@ async def _relay(turn: Turn, meter: Meter, reply: ClientResponse, http: Exchange
     if is_sse := reply.content_type == "text/event-stream":
         await http.response.prepare(http.request)
     data = await reply.content.readany()
-    turn.first_byte_at = written_at = time.monotonic()
-    cut_at = _output_allowed(turn)
+    turn.note_first_byte()
+    watched, written_at = turn.hard, time.monotonic()
     while data:
         if ready := meter.feed(data):
             await http.write(ready)
         if meter.closed:
             return
-        if cut_at is not None:
-            if meter.reader.output_so_far() > cut_at:
-                raise PastCap
+        if watched:
+            check_reply(turn, meter)
             if not ready and is_sse and time.monotonic() - written_at > _KEEP_ALIVE_SECONDS:  # a long call is held back
                 await http.write(ready := turn.api.keep_alive)
             written_at = time.monotonic() if ready else written_at
@@ -67,11 +66,12 @@ async def _relay(turn: Turn, meter: Meter, reply: ClientResponse, http: Exchange
     meter.end()
 
 
-def _output_allowed(turn: Turn) -> float | None:
-    """Output is estimated while it streams, and may be overestimated. So a cap that the host took gets slack."""
-    if not (turn.admitted and turn.hard and turn.admitted.turn.output_bounded):
-        return None
-    return turn.admitted.turn.output_reserved * (_SLACK if turn.cap_sent else 1)
+def check_reply(turn: Turn, meter: Meter) -> None:
+    """Raises PastCap. Output is estimated while it streams, maybe too high, so a cap that the host took gets slack."""
+    if turn.admitted and turn.admitted.turn.output_bounded and not meter.closed:
+        allowed = turn.admitted.turn.output_reserved * (_SLACK if turn.cap_sent else 1)
+        if meter.reader.output_so_far() > allowed:
+            raise PastCap
 
 
 def _report_fault(runtime: Runtime, turn: Turn) -> None:

@@ -1,0 +1,1 @@
+"""Responses over WebSocket. Each `response.create` is a turn."""

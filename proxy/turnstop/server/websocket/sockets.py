@@ -1,0 +1,60 @@
+"""One end of a WebSocket, read all the time so that pings are answered and a close is seen at once."""
+
+import asyncio
+import contextlib
+from typing import Literal
+
+from aiohttp import ClientWebSocketResponse, WSCloseCode, WSMsgType, web
+from aiohttp.http import WebSocketError
+
+_MAX_UNREAD_BYTES = 1 << 20
+
+
+class Socket:
+    def __init__(
+        self,
+        socket: web.WebSocketResponse[Literal[False]] | ClientWebSocketResponse[Literal[False]],
+        news: asyncio.Event,
+    ) -> None:
+        """`news` is set whenever a message comes or the socket closes."""
+        self.socket = socket
+        self.messages: list[bytes] = []
+        self.too_large = False
+        self._news, self._taken, self._unread = news, asyncio.Event(), 0
+        self.reading = asyncio.create_task(self._read())
+
+    @property
+    def closed(self) -> bool:
+        return self.reading.done()
+
+    async def _read(self) -> None:
+        try:
+            while (message := await self.socket.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
+                self.messages.append(bytes(message.data))
+                self._unread += len(message.data)
+                self._news.set()
+                if self._unread > _MAX_UNREAD_BYTES:
+                    self._taken.clear()
+                    await self._taken.wait()
+            self.too_large = (
+                isinstance(message.data, WebSocketError) and message.data.code == WSCloseCode.MESSAGE_TOO_BIG
+            )
+        finally:
+            self._news.set()
+
+    def take(self, most: int | None = None) -> list[bytes]:
+        taken = self.messages[:most]
+        del self.messages[:most]
+        self._unread -= sum(map(len, taken))
+        self._taken.set()
+        return taken
+
+    async def send(self, *messages: bytes) -> None:
+        """A socket that has closed is noticed by its reader."""
+        with contextlib.suppress(ConnectionError):
+            for message in messages:
+                await self.socket.send_frame(message, WSMsgType.TEXT)
+
+    async def close(self) -> None:
+        self.reading.cancel()
+        await self.socket.close()
