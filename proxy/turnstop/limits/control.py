@@ -122,7 +122,7 @@ def _set_wide_stop(repo: Repository, team: str, *, stopped: bool) -> View | None
         control.stop = Stop(OPERATOR, "all") if stopped else None
     repo.save_control(control)
     alert_turns_in_flight(repo)
-    return views.show_window(repo, team) if team else {"state": "stopped" if stopped else "open"}
+    return views.show_window(repo, team)
 
 
 def version(repo: Repository) -> int:

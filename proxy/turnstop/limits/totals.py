@@ -3,12 +3,16 @@
 A day is spread over a few records: enough to keep each small and the replicas apart, and few enough to read a year.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable
 from zlib import crc32
 
 from turnstop.limits.state.records import Totals
 from turnstop.limits.state.repository import DAY, Repository
 
+Shard = tuple[int, dict[str, dict[str, Totals]]]  # a day, and some of its totals by team and model
+Sums = dict[tuple[str, str, int], Totals]
+
+GROUPS = ("team", "model", "day")
 DAYS_KEPT = 400
 OTHER_MODEL = "other"
 _SHARDS, _SHARDS_PER_TEAM = 64, 4
@@ -31,9 +35,17 @@ def add(
     repo.save_totals(key, record, (DAYS_KEPT + 1) * DAY)
 
 
-def of_day(repo: Repository, day: int) -> Iterator[tuple[str, str, Totals]]:
-    """Each team and model with its turns, tokens, cost and stops. One pair may come several times."""
-    for record in repo.all_totals([f"{day}:{shard}" for shard in range(_SHARDS)]):
+def of_days(repo: Repository, days: Iterable[int]) -> list[Shard]:
+    keys = {f"{day}:{shard}": day for day in days for shard in range(_SHARDS)}
+    return list(zip(keys.values(), repo.all_totals(list(keys)), strict=True))
+
+
+def add_up(sums: Sums, shards: Iterable[Shard], by: Collection[str]) -> None:
+    """Keys are a team, a model and a day. Those that are not in `by` are left empty."""
+    by_team, by_model, by_day = (group in by for group in GROUPS)
+    for day, record in shards:
         for team, models in record.items():
-            for model, totals in models.items():
-                yield team, model, totals
+            for model, new in models.items():
+                key = (team if by_team else "", model if by_model else "", day if by_day else 0)
+                old = sums.get(key)
+                sums[key] = (old[0] + new[0], old[1] + new[1], old[2] + new[2], old[3] + new[3]) if old else new

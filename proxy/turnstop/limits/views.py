@@ -133,11 +133,12 @@ class RunFilter(NamedTuple):
     session: str | None = None
     team: str | None = None
     prefix: str | None = None  # of the id
+    session_prefix: str | None = None
 
     def takes(self, repo: Repository, run: Run) -> bool:
         if self.session not in (None, run.session) or self.team not in (None, run.team):
             return False
-        named = run.id.startswith(self.prefix or "")
+        named = run.id.startswith(self.prefix or "") and run.session.startswith(self.session_prefix or "")
         return named and (not self.state or self.state == _shown_state(Scopes.around(repo, run))[0])
 
 

@@ -1,43 +1,40 @@
-"""The admin listener: health and metrics for anyone, and control for whoever has the token."""
+"""The admin listener: health, metrics and the page for anyone, and control for whoever has the token."""
 
 import asyncio
 import contextlib
-import re
-from collections.abc import Callable
-from datetime import UTC, datetime
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import msgspec
-import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from turnstop import page
 from turnstop.digest import printable
 from turnstop.errors import SetupError, StoreError
-from turnstop.limits import control, views
-from turnstop.limits.state.repository import Repository
+from turnstop.limits import views
 from turnstop.limits.views import View
+from turnstop.server.control.calls import Call, NotFoundError
+from turnstop.server.control.calls import dated as dated
+from turnstop.server.control.routes import ROUTES, Route
 from turnstop.server.routing.credentials import is_token
 from turnstop.server.runtime.services import Runtime
-from turnstop.settings.load import validate
-from turnstop.settings.schema import RunLimits
-from turnstop.settings.values import ID, ID_RULE
 from turnstop.telemetry.metrics import Metrics
 
-PAGE, LARGEST_PAGE = 100, 1000
-_OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
-_SCOPES: dict[control.Target, str] = {"run": "/runs/{run}", "session": "/sessions/{session}", "all": ""}
-_RUN_ID = re.compile(f"{ID.pattern}(:{ID.pattern})?")
-_CURSOR = re.compile(rf"[0-9.]{{17}}:{_RUN_ID.pattern}")
+_OPEN_PATHS = page.PATHS | {"/healthz", "/readyz", "/metrics"}
 
 
 class Admin:
-    def __init__(self, runtime: Runtime, metrics: Metrics, token: str) -> None:
+    def __init__(
+        self, runtime: Runtime, metrics: Metrics, token: str, reload: Callable[[], Awaitable[View]] | None = None
+    ) -> None:
+        """`reload` reads the settings again, and raises SetupError if they are bad."""
         self._runtime = runtime
         self._transactions = runtime.transactions
         self._metrics = metrics
         self._token = token
+        self._reload = reload
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._guard])
@@ -46,15 +43,12 @@ class Admin:
                 web.get("/healthz", self._health),
                 web.get("/readyz", self._ready),
                 web.get("/metrics", self._scrape),
-                web.get("/runs", self._list_runs),
-                web.get("/runs/{run}", self._on("run", views.show_run, writes=False)),
-                web.put("/runs/{run}", self._set_limits),
-                web.get("/sessions/{session}", self._on("session", views.show_session, writes=False)),
+                web.get("/overview", self._overview),
+                web.post("/reload", self._read_settings_again),
+                *(web.route(method, path, partial(self._serve, route)) for (method, path), route in ROUTES.items()),
             ]
         )
-        for kind, path in _SCOPES.items():
-            app.router.add_post(f"{path}/stop", self._on(kind, partial(control.stop, kind)))
-            app.router.add_post(f"{path}/resume", self._on(kind, partial(control.resume, kind)))
+        page.add_page(app)
         return app
 
     @web.middleware
@@ -68,6 +62,8 @@ class Admin:
             return await handler(request)
         except SetupError as error:
             return _error(400, str(error))
+        except NotFoundError as error:
+            return _error(404, str(error))
         except StoreError as error:
             return _error(503, str(error), {"Retry-After": "1"})
         except web.RequestPayloadError:
@@ -93,65 +89,28 @@ class Admin:
                 window = await self._transactions.run(views.window_usages, writes=False)
         return web.Response(body=self._metrics.render(window), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    def _on(self, kind: str, rule: Callable[[Repository, str], View | None], *, writes: bool = True) -> Handler:
-        async def handle(request: web.Request) -> web.Response:
-            name = _id(request, kind) if kind != "all" else ""
-            view = await self._transactions.run(lambda repo: rule(repo, name), writes=writes)
-            if view is None:
-                return _error(404, f"there is no {kind} {name}")
-            if writes:
-                await self._runtime.apply_control_changes()
-            return _json(dated(view) | ({"mode": self._runtime.config.settings.mode} if writes else {}))
+    async def _serve(self, route: Route, request: web.Request) -> web.Response:
+        view = await route(
+            self._transactions, Call(request.match_info.get("id", ""), request.query, await request.read())
+        )
+        if request.method in ("POST", "PUT"):
+            await self._runtime.apply_control_changes()
+        return _json(view)
 
-        return handle
+    async def _overview(self, request: web.Request) -> web.Response:
+        view = await self._transactions.run(partial(views.overview, live=list(self._runtime.live)), writes=False)
+        return _json(view | {"runs": [dated(run) for run in view["runs"]]})
 
-    async def _set_limits(self, request: web.Request) -> web.StreamResponse:
-        try:
-            given = msgspec.json.decode(await request.read(), type=dict)
-        except (ValueError, RecursionError) as error:
-            raise SetupError(f"the body must be a JSON object of limits: {error}") from None
-        limits = validate(RunLimits, given).model_dump(include=set(given))
-        return await self._on("run", lambda repo, run: control.set_limits(repo, run, limits))(request)
-
-    async def _list_runs(self, request: web.Request) -> web.Response:
-        query = {key: value for key, value in request.query.items() if value}
-        state, session, cursor = (query.pop(key, None) for key in ("state", "session", "cursor"))
-        limit = query.pop("limit", str(PAGE))
-        if query:
-            raise SetupError(f"unknown parameter '{printable(next(iter(query)))}'; use state, session, limit or cursor")
-        if state and state not in views.STATES:
-            raise SetupError(f"state: expected one of {', '.join(views.STATES)}")
-        if not re.fullmatch("[0-9]{1,4}", limit) or not 1 <= int(limit) <= LARGEST_PAGE:
-            raise SetupError(f"limit: expected a number from 1 to {LARGEST_PAGE}")
-        if cursor and not _CURSOR.fullmatch(cursor):
-            raise SetupError("cursor: expected the `next` of an earlier page")
-        runs: list[View] = []
-        while True:  # in short transactions, so that a long search holds up no turn
-            page = partial(
-                views.list_runs, wanted=views.RunFilter(state, session), cursor=cursor, most=int(limit) - len(runs)
-            )
-            found, cursor = await self._transactions.run(page, writes=False)
-            runs += found
-            if cursor is None or len(runs) == int(limit):
-                return _json({"runs": [dated(run) for run in runs], "next": cursor})
-
-
-def dated(view: View) -> View:
-    """The rules count in seconds since 1970. The control API and the report of `exec` give dates."""
-    if "started_at" not in view:
-        return view
-    return view | {"started_at": msgspec.to_builtins(datetime.fromtimestamp(view["started_at"], UTC))}
-
-
-def _id(request: web.Request, kind: str) -> str:
-    name = request.match_info[kind]
-    if not (_RUN_ID if kind == "run" else ID).fullmatch(name):
-        raise SetupError(f"the {kind} id is malformed: {ID_RULE}")
-    return name
+    async def _read_settings_again(self, request: web.Request) -> web.Response:
+        if not self._reload:
+            raise SetupError("this proxy has no settings to read again")
+        return _json(await self._reload())
 
 
 def _json(content: object, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
-    return web.Response(status=status, body=orjson.dumps(content), content_type="application/json", headers=headers)
+    return web.Response(
+        status=status, body=msgspec.json.encode(content), content_type="application/json", headers=headers
+    )
 
 
 def _error(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:

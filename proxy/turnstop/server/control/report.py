@@ -1,0 +1,54 @@
+"""`GET /report`: the daily totals, summed by team, model or day."""
+
+import contextlib
+from datetime import date, timedelta
+from functools import partial
+
+from turnstop.errors import SetupError
+from turnstop.limits import totals
+from turnstop.limits.state.records import NANO
+from turnstop.limits.state.repository import DAY
+from turnstop.limits.views import View
+from turnstop.server.control.calls import Call
+from turnstop.server.runtime.transactions import Transactions
+from turnstop.settings import values
+
+_EPOCH = date(1970, 1, 1)
+_DAYS_PER_TRANSACTION = 4
+
+
+async def report(store: Transactions, call: Call) -> View:
+    query = call.parameters("by", "since")
+    by = grouping(query.get("by", "team"))
+    now = await store.run(lambda repo: repo.now, writes=False)
+    today = int(now // DAY)
+    days = range(max(_first_day(query.get("since", "30d"), now), today - totals.DAYS_KEPT), today + 1)
+    sums: totals.Sums = {}
+    for start in range(0, len(days), _DAYS_PER_TRANSACTION):  # so that no turn waits long for the store
+        read = partial(totals.of_days, days=days[start : start + _DAYS_PER_TRANSACTION])
+        totals.add_up(sums, await store.run(read, writes=False), by)
+    dates = {day: str(_EPOCH + timedelta(day)) for day in days}
+    places = [totals.GROUPS.index(group) for group in by]
+    rows = []
+    for key in sorted(sums, key=lambda key: [key[place] for place in places]):
+        names = {"team": key[0] or None, "model": key[1] or None, "day": dates.get(key[2])}
+        turns, tokens, cost, stops = sums[key]
+        amounts = {"turns": turns, "tokens": tokens, "cost_usd": cost / NANO, "stops": stops}
+        rows.append({group: names[group] for group in by} | amounts)
+    return {"rows": rows}
+
+
+def grouping(by: str) -> list[str]:
+    groups = list(dict.fromkeys(group.strip().lower() for group in by.split(",")))
+    if not set(groups) <= set(totals.GROUPS):
+        raise SetupError(f"by: expected any of {', '.join(totals.GROUPS)}, with commas between")
+    return groups
+
+
+def _first_day(since: str, now: float) -> int:
+    with contextlib.suppress(ValueError):
+        return int((now - values.duration(since)) // DAY)
+    try:
+        return (date.fromisoformat(since.strip()) - _EPOCH).days
+    except ValueError:
+        raise SetupError("since: expected a duration such as 7d, or a date such as 2026-03-01") from None
