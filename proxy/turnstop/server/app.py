@@ -1,4 +1,4 @@
-"""A whole proxy: it builds the parts, listens, and drains at the end."""
+"""A whole proxy: it builds the parts, listens, reloads, and drains at the end."""
 
 import asyncio
 import contextlib
@@ -13,9 +13,10 @@ from aiohttp.http import HttpProcessingError
 
 from turnstop.apis.other import Other
 from turnstop.apis.routes import APIS
-from turnstop.errors import SetupError
+from turnstop.errors import SetupError, StoreError
 from turnstop.events import Event, StoreErrorEvent, UnlinkedEvent
 from turnstop.limits import views
+from turnstop.limits.budgets.scopes import alert_turns_in_flight
 from turnstop.limits.identity.resolve import ExplicitIds
 from turnstop.prices import keep_prices_fresh
 from turnstop.server.admin import Admin
@@ -34,6 +35,7 @@ from turnstop.telemetry.traces import open_traces
 from turnstop.telemetry.webhooks import Webhooks
 
 DRAIN_SECONDS = 21.0  # with what follows it, the exit comes within 25 s
+NEED_RESTART = ("listen", "admin_listen", "store")
 
 # aiohttp would log a malformed request with a traceback that quotes it, keys and all.
 _LOGGER = logging.getLogger("turnstop.server")
@@ -53,8 +55,13 @@ class App:
         *,
         admin: bool = True,
         clock: Callable[[], float] = time.time,
+        read_settings: Callable[[], Settings] | None = None,
     ) -> None:
+        """A reload calls `read_settings`. Without it, a reload reads only the key files again."""
         self.config = Config.of(settings)
+        self._read_settings = read_settings or (lambda: settings)
+        self._reloading = asyncio.Lock()
+        self._price_refresh: asyncio.Task[None] | None = None
         self.drain_seconds = DRAIN_SECONDS
         self._emit = Dispatcher([*sinks, _warn_of_unlinked])
         self._has_admin = admin
@@ -63,6 +70,45 @@ class App:
     def force(self, session: str, run: str) -> None:
         """Put all later traffic in this run."""
         self._handler.forced = ExplicitIds(session, run)
+
+    async def reload(self) -> dict[str, list[str]]:
+        """Put the settings and key files in force as they are now. Raises SetupError, and then changes nothing."""
+        async with self._reloading:
+            try:
+                config, needs_restart = await asyncio.to_thread(self._read_config)
+            except SetupError as error:
+                self._metrics.set_reload_success(False)
+                _LOGGER.warning("turnstop: the reload failed, so the old settings stay: %s", error)
+                raise
+            await self._apply(config)
+        waiting = f"; these need a restart: {', '.join(needs_restart)}" if needs_restart else ""
+        _LOGGER.warning("turnstop: reloaded the settings%s", waiting)
+        return {"needs_restart": needs_restart}
+
+    def _read_config(self) -> tuple[Config, list[str]]:
+        """Keys that need a restart keep their values, so that the rest is checked against what is really in force."""
+        old, new = self.config.settings, self._read_settings()
+        keys = NEED_RESTART if new.admin_token else (*NEED_RESTART, "admin_token")
+        kept = {key: getattr(old, key) for key in keys if getattr(old, key) != getattr(new, key)}
+        return Config.of(new.model_copy(update=kept), self.config), list(kept)
+
+    async def _apply(self, config: Config) -> None:
+        runtime, old, new = self.runtime, self.config.settings, config.settings
+        self.config = runtime.config = config
+        runtime.transactions.settings = new
+        self._metrics.add_providers(config.providers.names)
+        self._metrics.set_reload_success(True)
+        runtime.paused.wake_all()
+        if new.prices_url != old.prices_url:
+            await self._refresh_prices_from(new.prices_url)
+        with contextlib.suppress(StoreError):  # then only the turns in flight keep their old deadlines
+            await runtime.transactions.run(alert_turns_in_flight)
+
+    async def _refresh_prices_from(self, url: str | None) -> None:
+        if self._price_refresh:
+            self._price_refresh.cancel()
+            await asyncio.wait([self._price_refresh])
+        self._price_refresh = asyncio.create_task(keep_prices_fresh(url)) if url else None
 
     async def show_run(self, run_id: str) -> views.View | None:
         return await self.runtime.transactions.run(lambda repo: views.show_run(repo, run_id), writes=False)
@@ -85,8 +131,8 @@ class App:
         if spans := open_traces():
             self._emit.sinks.append(spans)
             stack.push_async_callback(spans.close)
-        if settings.prices_url:
-            stack.callback(asyncio.create_task(keep_prices_fresh(settings.prices_url)).cancel)
+        await self._refresh_prices_from(settings.prices_url)
+        stack.push_async_callback(self._refresh_prices_from, None)
         self.runtime = runtime = Runtime(
             self.config, open_store(state.store_location(settings)), self._clock, self._emit
         )
@@ -102,7 +148,7 @@ class App:
         self.url = await _listen(self._runner, "listen", settings.listen)
         if self._has_admin:
             apis = [api.name for api in (*APIS, Other)]
-            metrics = Metrics(
+            self._metrics = metrics = Metrics(
                 apis,
                 self.config.providers.names,
                 runtime.live,

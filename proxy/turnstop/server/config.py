@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+from turnstop.errors import SetupError
 from turnstop.prices import Prices
 from turnstop.server.routing.credentials import Credentials
 from turnstop.server.routing.providers import Providers
 from turnstop.settings.schema import Settings
 from turnstop.settings.teams import lineage, settings_of
+from turnstop.settings.values import MASK
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Config:
 
     @classmethod
     def of(cls, settings: Settings, earlier: "Config | None" = None) -> "Config":
+        _refuse_masks(settings)
         teams = {team: settings_of(settings, team) for team in settings.teams}
         urls = {name: entry.url.partition("?")[0] for name, entry in settings.providers.items()}
         prices = Prices(settings.prices, urls, earlier.prices if earlier else None)
@@ -30,7 +33,19 @@ class Config:
     def has_hard_limits(self, team: str) -> bool:
         return self.settings.hard_limits or any(self.settings_of(name).hard_limits for name in lineage(team))
 
+    def must_count(self, team: str) -> bool:
+        """A team that only observes still spends the windows around it, and those may be enforced."""
+        around = [self.settings_of(name) for name in (*lineage(team), "")]
+        return around[0].enforcing or any(each.enforcing and each.has_window for each in around)
+
     def webhooks_of(self, team: str | None) -> list[tuple[str, str | None]]:
         """The top-level webhook hears of every team."""
         both = self.settings_of(team or ""), self.settings
         return [(each.webhook_url, each.webhook_secret) for each in both if each.webhook_url]
+
+
+def _refuse_masks(settings: Settings) -> None:
+    for place, own in (("", settings), *((f"teams.{name}.", team) for name, team in settings.teams.items())):
+        for key in ("webhook_url", "webhook_secret"):
+            if getattr(own, key) == MASK:
+                raise SetupError(f"{place}{key}: put the real value in place of {MASK}, which `turnstop config` shows")

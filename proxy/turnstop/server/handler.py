@@ -11,23 +11,23 @@ from turnstop.events import UNMETERED, RefusalEvent, StopEvent
 from turnstop.limits.identity.request import read_hints
 from turnstop.limits.identity.resolve import ExplicitIds
 from turnstop.server.background import serve_fetch
+from turnstop.server.config import Config
 from turnstop.server.http.body import send_100_continue
 from turnstop.server.http.errors import ProxyError, limit_error, shutting_down
 from turnstop.server.http.exchange import Exchange
 from turnstop.server.http.headers import ENCODING, forwarded
 from turnstop.server.routing.peek import Peeked, peek, whole_body
 from turnstop.server.routing.providers import Provider, marked_providers
+from turnstop.server.routing.teams import choose_team, hints_within, ids_within
 from turnstop.server.routing.url_prefix import UrlPrefix
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.pipeline import serve_turn
 from turnstop.server.turn.state import Turn, UpstreamRequest
-from turnstop.settings.schema import Settings
 
 
 class RequestHandler:
     def __init__(self, runtime: Runtime) -> None:
-        settings = runtime.config.settings
-        self.forced = ExplicitIds(settings.force_session or "", settings.force_run or "")
+        self.forced: ExplicitIds | None = None  # in place of `force_session` and `force_run`
         self.requests_open = 0
         self._runtime = runtime
 
@@ -45,29 +45,26 @@ class RequestHandler:
 
     async def _serve(self, http: Exchange, url: UrlPrefix, route: Route) -> web.StreamResponse:
         runtime, config, request = self._runtime, self._runtime.config, http.request
-        config.credentials.check(request.headers, url.query)
-        url.check()
-        ids = url.ids(request.headers, self.forced)
+        team, ids = self._identify(config, request, url)
         if runtime.closing:
             raise shutting_down()
         if "websocket" in request.headers.get("upgrade", "").lower():
             raise ProxyError(426, "websocket", "WebSocket turns cannot be counted; use HTTP")
-        hints = read_hints(request.headers, request.remote or "", url.query)
+        hints = hints_within(team, read_hints(request.headers, request.remote or "", url.query))
         if checked := route.purpose is Purpose.UNMETERED:  # it may be a route of no provider that is set up
-            self._check_unmetered(config.settings, ids, hints.client, _error_format(request, url, route))
+            self._check_unmetered(config, team, ids, hints.client, _error_format(request, url, route))
         provider = config.providers.choose(url, route, request.headers)
         route, peeked = await _route_as_sent(request, url, provider)
         if route.purpose is Purpose.UNMETERED and not checked:
-            self._check_unmetered(config.settings, ids, hints.client, _error_format(request, url, route))
+            self._check_unmetered(config, team, ids, hints.client, _error_format(request, url, route))
 
         api = route.api or (routes.OTHER if peeked and names_a_model(peeked.json) else None)
         is_turn = route.purpose is Purpose.TURN or api is routes.OTHER
         headers = forwarded(request.headers, ENCODING if is_turn else ())
         query = config.credentials.apply(provider.name, route, headers, url.query)
         upstream = UpstreamRequest(provider, request.method, url.path, query, headers)
-        turn = api and Turn(
-            config, api, ids, hints, upstream, traceparent=printable(request.headers.get("traceparent", "")) or None
-        )
+        traceparent = printable(request.headers.get("traceparent", "")) or None
+        turn = api and Turn(config, api, ids, hints, upstream, team, traceparent)
         if turn and is_turn:
             headers["Accept-Encoding"] = "identity"
             upstream.body, peeked = peeked.read if peeked else None, None  # so that it is freed once it is sent
@@ -82,6 +79,18 @@ class RequestHandler:
         http.take_head(await runtime.client.send(upstream, config.settings.upstream_retries, stream=stream, raw=True))
         return await http.relay_rest()
 
+    def _identify(self, config: Config, request: web.BaseRequest, url: UrlPrefix) -> tuple[str, ExplicitIds]:
+        """The request's team, and the session and run that it names."""
+        settings, credentials, private = config.settings, config.credentials, self._runtime.private
+        owner = credentials.check(request.headers, url.query)
+        url.check()
+        forced = self.forced or ExplicitIds(settings.force_session or "", settings.force_run or "")
+        # An agent that could name another team would leave the run that it was forced into.
+        named = None if private or forced.session or forced.run else url.team(request.headers)
+        # The agent of `exec` is given no token, so there the setting is enough.
+        team = choose_team(settings, () if private else credentials.teams_with_token, owner, named)
+        return team, ids_within(team, url.ids(request.headers, forced))
+
     async def _fetch(self, turn: Turn, http: Exchange, response_id: str) -> web.StreamResponse | None:
         try:
             return await serve_fetch(self._runtime, turn, http, response_id)
@@ -90,14 +99,24 @@ class RequestHandler:
                 return None
             raise
 
-    def _check_unmetered(self, settings: Settings, ids: ExplicitIds, client: str, api: Api) -> None:
-        emit, run, session = self._runtime.emit, ids.run_id, ids.session
+    def _check_unmetered(self, config: Config, team: str, ids: ExplicitIds, client: str, api: Api) -> None:
+        emit, settings, run, session = self._runtime.emit, config.settings, ids.run_id, ids.session
         if settings.unmetered == "pass":
             return
-        if not settings.enforcing:
-            emit(StopEvent(run=run or None, reason=UNMETERED, scope="request", mode="observe", used=None, allowed=None))
+        if not config.must_count(team):
+            emit(
+                StopEvent(
+                    run=run or None,
+                    team=team or None,
+                    reason=UNMETERED,
+                    scope="request",
+                    mode="observe",
+                    used=None,
+                    allowed=None,
+                )
+            )
             return
-        emit(RefusalEvent(run=run or None, session=session or None, reason=UNMETERED))
+        emit(RefusalEvent(run=run or None, team=team or None, session=session or None, reason=UNMETERED))
         message = "this route generates text that cannot be counted. The setting `unmetered: pass` lets it through."
         raise limit_error(settings, api, UNMETERED, message, run, session, client)
 

@@ -1,5 +1,6 @@
 """Read settings from a YAML file, apply flags and variables over them, and explain what is wrong."""
 
+import contextlib
 from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from itertools import pairwise
@@ -12,8 +13,9 @@ from ruamel.yaml.constructor import BaseConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.events import ScalarEvent
 
+from turnstop.digest import printable
 from turnstop.errors import SetupError
-from turnstop.settings.schema import PRESETS, Settings
+from turnstop.settings.schema import PRESETS, Price, Settings, read_preset
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -23,7 +25,9 @@ def load_settings(
 ) -> Settings:
     """`given` (flags and variables) beats the file, which beats the preset, which beats `defaults`."""
     chosen = {**(read_yaml(file) if file else {}), **given}
-    preset = PRESETS.get(str(chosen.get("preset")), {})
+    preset: Mapping[str, object] = {}
+    with contextlib.suppress(ValueError):  # a bad name is reported below, with any other fault
+        preset = PRESETS.get(read_preset(chosen.get("preset")) or "", {})
     return validate(Settings, {**(defaults or {}), **preset, **chosen})
 
 
@@ -74,16 +78,26 @@ def validate(model: type[Model], data: object) -> Model:
 
 
 def _explain(model: type[BaseModel], fault: Mapping[str, Any]) -> str:
-    key = ".".join(map(str, fault["loc"]))
-    if fault["type"] != "extra_forbidden":
-        cause = fault["msg"].removeprefix("Value error, ")
-        return f"{key}: {cause[0].lower()}{cause[1:]}".removeprefix(": ")
-    *parents, unknown = fault["loc"]
-    for step in parents:
+    steps = [step for step in fault["loc"] if step != "[key]"]
+    key = printable(".".join(map(str, steps)), 300)
+    if fault["type"] == "extra_forbidden":
+        valid = _model_at(model, steps[:-1]).model_fields
+        if steps[-1] in model.model_fields:
+            return f"unknown key {key!r}; {steps[-1]} can be set only at the top level"
+        nearest = get_close_matches(str(steps[-1]).lower(), valid, n=1, cutoff=0)
+        return f"unknown key {key!r}; the nearest valid key is {nearest[0]!r}"
+    cause = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] in ("model_type", "dict_type") and key:
+        is_price = fault["type"] == "model_type" and _model_at(model, steps) is Price
+        cause = "expected " + ("input and output, such as {input: 3, output: 15}" if is_price else "`key: value` lines")
+    return f"{key}: {cause[0].lower()}{cause[1:]}".removeprefix(": ")
+
+
+def _model_at(model: type[BaseModel], steps: Iterable[str]) -> type[BaseModel]:
+    for step in steps:
         if field := model.model_fields.get(step):
             model = _model_within(field.annotation) or model
-    nearest = get_close_matches(str(unknown).lower(), model.model_fields, n=1, cutoff=0)
-    return f"unknown key {key!r}; the nearest valid key is {nearest[0]!r}"
+    return model
 
 
 def _model_within(annotation: object) -> type[BaseModel] | None:

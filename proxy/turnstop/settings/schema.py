@@ -1,6 +1,6 @@
 """Every setting, declared once. Flags, variables, `turnstop config` and the control API are derived from this."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -10,13 +10,14 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    field_serializer,
     field_validator,
     model_validator,
 )
 
 from turnstop import clients
 from turnstop.settings import values
-from turnstop.settings.values import ListenAddress, optional, or_off, show_duration, without_secrets
+from turnstop.settings.values import ListenAddress, choice, optional, or_masked, or_off, show_duration, without_secrets
 
 Count = Annotated[int, BeforeValidator(values.count)]
 CountLimit = Annotated[int | None, BeforeValidator(or_off(values.count))]
@@ -35,8 +36,10 @@ Listener = Annotated[ListenAddress, PlainValidator(values.address), PlainSeriali
 _masked_url = PlainSerializer(without_secrets, when_used="json-unless-none")
 Id = Annotated[str | None, BeforeValidator(optional(values.identifier))]
 Word = Annotated[str | None, BeforeValidator(optional(values.token))]
-_masked = PlainSerializer(lambda _: "***", when_used="json-unless-none")
+_masked = PlainSerializer(lambda _: values.MASK, when_used="json-unless-none")
 Secret = Annotated[Word, _masked]
+File = Annotated[str | None, BeforeValidator(optional(str))]
+read_preset = optional(choice("coding"))
 
 PUBLIC_URLS = {
     "openai": "https://api.openai.com/v1",
@@ -64,7 +67,13 @@ class Strict(BaseModel):
 class ProviderSettings(Strict):
     url: Annotated[str, BeforeValidator(values.url), _masked_url]
     api_key_env: Word = None
-    api_key_file: Annotated[str | None, BeforeValidator(optional(str))] = None
+    api_key_file: File = None
+
+    @model_validator(mode="after")
+    def _has_one_key(self) -> Self:
+        if self.api_key_env and self.api_key_file:
+            raise ValueError("give api_key_env or api_key_file, not both")
+        return self
 
 
 class Price(Strict):
@@ -105,10 +114,12 @@ class RunLimits(Strict):
 class TeamLimits(RunLimits):
     """The settings that a team can be given for itself."""
 
-    preset: Annotated[Literal["coding"] | None, BeforeValidator(optional(str))] = _setting(
+    preset: Annotated[Literal["coding"] | None, BeforeValidator(read_preset)] = _setting(
         None, "A set of defaults: coding."
     )
-    mode: Literal["enforce", "observe"] = _setting("enforce", "enforce, or observe to only report what would stop.")
+    mode: Annotated[Literal["enforce", "observe"], BeforeValidator(choice("enforce", "observe"))] = _setting(
+        "enforce", "enforce, or observe to only report what would stop."
+    )
     session_deadline: TimeLimit = _setting(None, "Time per session, from its first turn.")
     session_max_turns: CountLimit = _setting(None, "Turns per session.")
     session_max_total_tokens: CountLimit = _setting(None, "Tokens per session.")
@@ -118,30 +129,43 @@ class TeamLimits(RunLimits):
     window: Window = _setting("24h", "Length of a window, aligned to UTC; or day, week or month.")
     hard_limits: bool = _setting(False, "Never pass a token or dollar limit: cap each reply to what is left.")
     pause_for: TimeLimit = _setting(None, "At a budget, hold the request this long for a person to grant more.")
-    webhook_url: Annotated[str | None, BeforeValidator(optional(values.url)), _masked] = _setting(
+    webhook_url: Annotated[str | None, BeforeValidator(optional(or_masked(values.exact_url))), _masked] = _setting(
         None, "Post warn, pause, stop and unlinked events here."
     )
-    webhook_secret: Secret = _setting(None, "Sign webhooks with this, as Standard Webhooks does.")
+    webhook_secret: Annotated[str | None, BeforeValidator(optional(or_masked(values.webhook_secret))), _masked] = (
+        _setting(None, "Sign webhooks with this, as Standard Webhooks does.")
+    )
     model: Word = _setting(None, "Send every turn to this model.")
 
     @property
     def enforcing(self) -> bool:
         return self.mode == "enforce"
 
+    @property
+    def has_window(self) -> bool:
+        return self.window_max_tokens is not None or self.window_max_cost_usd is not None
+
 
 class Team(TeamLimits):
     token_env: Word = None
-    token_file: Annotated[str | None, BeforeValidator(optional(str))] = None
+    token_file: File = None
 
     @model_validator(mode="before")
     @classmethod
-    def _apply_preset(cls, given: object) -> object:
-        given = {} if given is None else given
-        return PRESETS.get(str(given.get("preset")), {}) | given if isinstance(given, dict) else given
+    def _empty_is_no_keys(cls, given: object) -> object:
+        return {} if given is None else given
+
+    @model_validator(mode="after")
+    def _has_one_token(self) -> Self:
+        if self.token_env and self.token_file:
+            raise ValueError("give token_env or token_file, not both")
+        return self
 
 
 class Settings(TeamLimits):
-    teams: dict[str, Team] = _setting({}, "Teams and kinds of job, by name.")
+    teams: dict[Annotated[str, BeforeValidator(values.team_name)], Team] = _setting(
+        {}, "Teams and kinds of job, by name."
+    )
     team: Id = _setting(None, "The team of requests that name none.")
     force_session: Id = _setting(None, "Put all traffic in this session.")
     force_run: Id = _setting(None, "Put all traffic in this run.")
@@ -153,7 +177,7 @@ class Settings(TeamLimits):
     )
     providers: dict[str, ProviderSettings] = _setting({}, "Providers by name.")
     prices: dict[str, Price] = _setting({}, "Prices by model.")
-    prices_url: Annotated[str | None, BeforeValidator(optional(values.url)), _masked_url] = _setting(
+    prices_url: Annotated[str | None, BeforeValidator(optional(values.exact_url)), _masked_url] = _setting(
         None, "Refresh the list prices daily from this URL."
     )
     store: Annotated[str | None, BeforeValidator(optional(values.store)), _masked_url] = _setting(
@@ -168,7 +192,9 @@ class Settings(TeamLimits):
     refusal_status: Annotated[int | None, BeforeValidator(optional(values.error_status))] = _setting(
         None, "HTTP status of a refusal; by default the one that suits each API."
     )
-    unmetered: Literal["refuse", "pass"] = _setting("refuse", "refuse or pass routes whose text cannot be counted.")
+    unmetered: Annotated[Literal["refuse", "pass"], BeforeValidator(choice("refuse", "pass"))] = _setting(
+        "refuse", "refuse or pass routes whose text cannot be counted."
+    )
     max_request_bytes: Annotated[int | None, BeforeValidator(or_off(values.size))] = _setting(
         "64MiB", "Largest turn request, after decompression."
     )
@@ -191,6 +217,25 @@ class Settings(TeamLimits):
             public = {"url": PUBLIC_URLS[name]} if name in PUBLIC_URLS else {}
             merged[values.identifier(name)] = public | entry if isinstance(entry, dict) else entry
         return merged
+
+    @model_validator(mode="after")
+    def _teams_fit_together(self) -> Self:
+        if self.team and self.team not in self.teams:
+            raise ValueError(f"team: there is no {self.team} under teams")
+        sources: dict[tuple[str | None, str | None], str] = {}
+        for name, team in self.teams.items():
+            if (parent := name.rpartition(".")[0]) and parent not in self.teams:
+                raise ValueError(f"teams.{name}: a kind of job needs its team, and there is no {parent} under teams")
+            if any(source := (team.token_env, team.token_file)) and (first := sources.setdefault(source, name)) != name:
+                raise ValueError(
+                    f"teams.{name}: its token is the same as that of teams.{first}; give each team its own"
+                )
+        return self
+
+    @field_serializer("teams", when_used="json")
+    def _only_own_keys(self, teams: dict[str, Team]) -> dict[str, Any]:
+        """A default that was written out would beat what the team inherits."""
+        return {name: team.model_dump(mode="json", exclude_unset=True) for name, team in teams.items()}
 
 
 FILE_ONLY = ("providers", "prices", "teams")

@@ -1,6 +1,8 @@
 """How a team's settings are made from its own keys, its parents' and the top-level ones."""
 
-from turnstop.settings.schema import Settings
+from functools import cache
+
+from turnstop.settings.schema import PRESETS, Settings, Team
 
 _NO_WINDOW = {"window_max_tokens": None, "window_max_cost_usd": None}
 
@@ -18,6 +20,14 @@ def settings_of(settings: Settings, team: str) -> Settings:
     update: dict[str, object] = dict(_NO_WINDOW)
     for name in reversed(lineage(team)):
         if own := settings.teams.get(name):
-            given = own.model_fields_set - {"token_env", "token_file"}
-            update |= _NO_WINDOW | {key: getattr(own, key) for key in given}
+            update |= _NO_WINDOW | _preset(own.preset) | _given(own)
     return settings.model_copy(update=update)
+
+
+def _given(team: Team) -> dict[str, object]:
+    return {key: getattr(team, key) for key in team.model_fields_set - {"token_env", "token_file"}}
+
+
+@cache
+def _preset(name: str | None) -> dict[str, object]:
+    return _given(Team.model_validate(PRESETS[name])) if name else {}

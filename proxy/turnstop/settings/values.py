@@ -7,9 +7,12 @@ from decimal import Decimal
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
+from turnstop.settings.signing import signing_key
+
 T = TypeVar("T")
 
 MAX_COUNT = 2**64 - 1
+MASK = "***"  # shown in place of a secret
 ID_RULE = "an id is 1 to 128 of A-Za-z0-9._- and starts with a letter or digit"
 ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 
@@ -42,6 +45,20 @@ def or_off(read: Callable[[object], T]) -> Callable[[object], T | None]:
 
 def optional(read: Callable[[object], T]) -> Callable[[object], T | None]:
     return lambda value: or_off(read)(value) if _word(value) else None
+
+
+def choice(*words: str) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        if _word(value) not in words:
+            raise ValueError(f"expected {' or '.join(words)}")
+        return _word(value)
+
+    return read
+
+
+def or_masked(read: Callable[[object], str]) -> Callable[[object], str]:
+    """Let what `turnstop config` prints be read again."""
+    return lambda value: MASK if value == MASK else read(value)
 
 
 def _scaled(value: object, units: Mapping[str, int | Decimal], examples: str) -> Decimal:
@@ -138,6 +155,11 @@ def address(value: object) -> ListenAddress:
 
 
 def url(value: object) -> str:
+    """A base URL, to which paths are added."""
+    return exact_url(value).rstrip("/")
+
+
+def exact_url(value: object) -> str:
     text = str(value).strip()
     try:
         parts = urlsplit(text)
@@ -146,7 +168,7 @@ def url(value: object) -> str:
         valid = False
     if not valid or not re.fullmatch(r"[!-~]+", text) or parts.fragment or parts.username is not None:
         raise ValueError("expected an http:// or https:// URL, with no user name or password")
-    return text.rstrip("/")
+    return text
 
 
 def store(value: object) -> str:
@@ -160,6 +182,17 @@ def identifier(value: object) -> str:
     if not ID.fullmatch(text := str(value).strip()):
         raise ValueError(ID_RULE)
     return text
+
+
+def team_name(value: object) -> str:
+    if not ID.fullmatch(text := str(value)) or not all(text.split(".")):
+        raise ValueError(f"expected TEAM or TEAM.KIND as a name; {ID_RULE}")
+    return text
+
+
+def webhook_secret(value: object) -> str:
+    signing_key(secret := token(value))
+    return secret
 
 
 def token(value: object) -> str:

@@ -1,19 +1,18 @@
-"""Keys that the proxy holds in place of the agent, and the token that an agent shows to use them."""
+"""Keys that the proxy holds in place of the agent, and the tokens that agents show to use them."""
 
 import hmac
 import ipaddress
-import os
 from collections.abc import Mapping
-from pathlib import Path
+from hashlib import sha256
 from urllib.parse import unquote
 
-from multidict import CIMultiDict
+from multidict import CIMultiDict, CIMultiDictProxy
 
 from turnstop.apis.routes import Purpose, Route
 from turnstop.errors import SetupError
 from turnstop.server.http.errors import ProxyError
-from turnstop.settings import values
-from turnstop.settings.schema import ProviderSettings, Settings
+from turnstop.settings.keys import read_key, team_tokens
+from turnstop.settings.schema import Settings
 
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _MAY_USE_HELD_KEY = (Purpose.TURN, Purpose.FETCH, Purpose.SUPPORT)
@@ -25,43 +24,69 @@ def is_token(given: str, token: str) -> bool:
 
 class Credentials:
     def __init__(self, settings: Settings) -> None:
-        entries = settings.providers
-        self._held = {name: key for name, entry in entries.items() if (key := _read_key(name, entry))}
-        self._client_token = settings.client_token
-        self.held_keys = set(self._held.values())
-        self.secret_variables = [entry.api_key_env for entry in entries.values() if entry.api_key_env]
-        if self._held and not self._client_token and not _is_loopback(settings.listen.host):
-            raise SetupError(f"listen: a proxy that holds a key needs client_token to listen on {settings.listen}")
+        self._held = {
+            name: key
+            for name, entry in settings.providers.items()
+            if (key := read_key(f"providers.{name}.api_key", entry.api_key_env, entry.api_key_file))
+        }
+        tokens = team_tokens(settings)
+        self.teams_with_token = frozenset(tokens)
+        self.held_keys = {*self._held.values(), *tokens.values()}
+        self.secret_variables = [entry.api_key_env for entry in settings.providers.values() if entry.api_key_env]
+        self.secret_variables += [team.token_env for team in settings.teams.values() if team.token_env]
+        if settings.client_token:
+            tokens[""] = settings.client_token
+        # Tokens are found by digest, so the time taken tells nothing of them and does not grow with their number.
+        self._owners = {_digest(token): team for team, token in tokens.items()}
+        self._needs_token = bool(settings.client_token or (self._held and not _is_loopback(settings.listen.host)))
+        if self._needs_token and not tokens:
+            raise SetupError(
+                f"listen: a proxy that holds a key needs client_token, or teams' tokens, to listen on {settings.listen}"
+            )
 
-    def check(self, headers: Mapping[str, str], query: str) -> None:
+    def check(self, headers: CIMultiDictProxy[str], query: str) -> str:
+        """Returns the team whose token the request sent, or "" for none."""
         if self._held and "origin" in headers:
             raise ProxyError(
                 403, "browser_request", "a proxy that holds a key takes no requests from browsers (Origin)"
             )
-        if self._client_token:
-            given = [headers.get(name, "") for name in _KEY_HEADERS] + list(filter(_is_key_field, query.split("&")))
-            if not any(map(self._is_client_token, given)):
-                raise ProxyError(401, "invalid_api_key", "send this proxy's client_token as the API key")
+        if not self._owners:
+            return ""
+        given = [value for name in _KEY_HEADERS for value in headers.getall(name, ())]
+        given += filter(_is_key_field, query.split("&"))
+        owners = {owner for credential in given if (owner := self._owner(credential)) is not None}
+        if self._needs_token and not owners:
+            wanted = "your team's token, or this proxy's" if self.teams_with_token else "this proxy's"
+            raise ProxyError(401, "invalid_api_key", f"send {wanted} client_token as the API key")
+        if len(teams := owners - {""}) > 1:
+            raise ProxyError(403, "wrong_team", "the request has the tokens of two teams; send one")
+        return teams.pop() if teams else ""
 
-    def _is_client_token(self, credential: str) -> bool:
-        credential = unquote(credential[4:]) if _is_key_field(credential) else credential.rpartition(" ")[2]
-        return bool(self._client_token and is_token(credential, self._client_token))
+    def _owner(self, credential: str) -> str | None:
+        """The token's team, "" for `client_token`, and None for anything else."""
+        token = unquote(credential[4:]) if _is_key_field(credential) else credential.rpartition(" ")[2]
+        return self._owners.get(_digest(token))
+
+    def _is_own_token(self, credential: str) -> bool:
+        return self._owner(credential) is not None
 
     def apply(self, provider: str, route: Route, headers: CIMultiDict[str], query: str) -> str:
-        """Put the right key in the headers, and return the query. The client token never goes to a provider."""
+        """Put the right key in the headers, and return the query. No token of the proxy's goes to a provider."""
         key = self._held.get(provider) if route.purpose in _MAY_USE_HELD_KEY else None
-        if not key and not self._client_token:
+        if not key and not self._owners:
             return query
         header = _header_for(provider, route, headers, query)
         for name in _KEY_HEADERS:
-            if key or any(map(self._is_client_token, headers.getall(name, ()))):
+            if key or any(map(self._is_own_token, headers.getall(name, ()))):
                 headers.popall(name, None)
         if key:
             headers[header] = f"Bearer {key}" if header == "authorization" else key
         fields = query.split("&")
-        return "&".join(
-            field for field in fields if not (_is_key_field(field) and (key or self._is_client_token(field)))
-        )
+        return "&".join(field for field in fields if not (_is_key_field(field) and (key or self._is_own_token(field))))
+
+
+def _digest(token: str) -> bytes:
+    return sha256(token.encode(errors="replace")).digest()
 
 
 def _is_key_field(field: str) -> bool:
@@ -77,24 +102,6 @@ def _header_for(provider: str, route: Route, headers: Mapping[str, str], query: 
         return "x-api-key"
     google = speaks == "gemini" and (route.api or "authorization" not in headers)
     return "x-goog-api-key" if google or "x-goog-api-key" in headers or _is_key_field(query) else "authorization"
-
-
-def _read_key(name: str, entry: ProviderSettings) -> str | None:
-    where = f"providers.{name}"
-    if entry.api_key_env and entry.api_key_file:
-        raise SetupError(f"{where}: give api_key_env or api_key_file, not both")
-    try:
-        if entry.api_key_env:
-            where += f".api_key_env: the variable {entry.api_key_env}"
-            return values.token(os.environ.get(entry.api_key_env, ""))
-        if entry.api_key_file:
-            where += f".api_key_file: {entry.api_key_file}"
-            return values.token(Path(entry.api_key_file).expanduser().read_text("utf-8-sig"))
-    except OSError as error:
-        raise SetupError(f"{where} cannot be read: {error.strerror}") from None
-    except ValueError:
-        raise SetupError(f"{where} must hold one key, in printable ASCII with no spaces") from None
-    return None
 
 
 def _is_loopback(host: str) -> bool:

@@ -1,4 +1,4 @@
-"""Take apart `[/s/SESSION][/r/RUN][/p/PROVIDER]` and the provider's own path."""
+"""Take apart `[/t/TEAM][/s/SESSION][/r/RUN][/p/PROVIDER]` and the provider's own path."""
 
 import re
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from turnstop.limits.identity.resolve import ExplicitIds
 from turnstop.server.http.errors import ProxyError
 from turnstop.settings.values import ID, ID_RULE
 
-_PREFIX = re.compile(r"/+([srp])/([^/]*)")
+_PREFIX = re.compile(r"/+([tsrp])/([^/]*)")
 _DOT_DOT = re.compile(r"[/\\]\.\.(?:[/\\;]|$)")
 
 
@@ -34,6 +34,9 @@ class UrlPrefix(Struct, frozen=True):
             raise ProxyError(400, "invalid_path", "a path must not contain `..`")
         if not ((target := self.path + self.query).isascii() and target.isprintable()):
             raise ProxyError(400, "invalid_path", "a path must be percent-encoded ASCII")
+
+    def team(self, headers: Mapping[str, str]) -> str | None:
+        return self.prefix.get("t", headers.get("x-turnstop-team"))
 
     def ids(self, headers: Mapping[str, str], forced: ExplicitIds) -> ExplicitIds:
         """The URL beats the headers, and the settings beat both."""

@@ -26,7 +26,7 @@ async def read_request(runtime: Runtime, turn: Turn, http: Exchange) -> None:
 
 def parse_request(turn: Turn, body: bytes) -> None:
     api, upstream = turn.api, turn.upstream
-    pinned = None if isinstance(api, Other) else turn.config.settings.model  # that route may need another kind of model
+    pinned = None if isinstance(api, Other) else turn.limits.model  # that route may need another kind of model
     turn.started_at = time.monotonic()
     try:
         turn.document = Document(body, api.layout)
