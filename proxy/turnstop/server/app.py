@@ -158,7 +158,7 @@ class App:
             )
             webhooks.on_failure = metrics.count_webhook_failure
             self._emit.sinks.append(metrics)
-            admin = Admin(runtime, metrics, state.admin_token(settings, generate=True))
+            admin = Admin(runtime, metrics, state.admin_token(settings, generate=True), self.reload)
             runner = web.AppRunner(admin.application(), shutdown_timeout=0.1, **_OPTIONS)
             stack.push_async_callback(runner.cleanup)
             self.admin_url = await _listen(runner, "admin_listen", settings.admin_listen)

@@ -1,6 +1,10 @@
-"""The agents' listener. It authenticates a request, and routes it: a turn, a fetch, or one to pass through."""
+"""The agents' listener. It authenticates a request, and routes it: a turn, a socket, a fetch, or the rest."""
+
+from collections.abc import Mapping
+from functools import partial
 
 from aiohttp import web
+from multidict import CIMultiDict
 
 from turnstop.apis import routes
 from turnstop.apis.base import Api
@@ -8,7 +12,7 @@ from turnstop.apis.other import names_a_model
 from turnstop.apis.routes import Purpose, Route
 from turnstop.digest import printable
 from turnstop.events import UNMETERED, RefusalEvent, StopEvent
-from turnstop.limits.identity.request import read_hints
+from turnstop.limits.identity.request import ClientHints, read_hints
 from turnstop.limits.identity.resolve import ExplicitIds
 from turnstop.server.background import serve_fetch
 from turnstop.server.config import Config
@@ -16,6 +20,7 @@ from turnstop.server.http.body import send_100_continue
 from turnstop.server.http.errors import ProxyError, limit_error, shutting_down
 from turnstop.server.http.exchange import Exchange
 from turnstop.server.http.headers import ENCODING, forwarded
+from turnstop.server.routing.credentials import KEY_HEADERS
 from turnstop.server.routing.peek import Peeked, peek, whole_body
 from turnstop.server.routing.providers import Provider, marked_providers
 from turnstop.server.routing.teams import choose_team, hints_within, ids_within
@@ -23,6 +28,9 @@ from turnstop.server.routing.url_prefix import UrlPrefix
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.pipeline import serve_turn
 from turnstop.server.turn.state import Turn, UpstreamRequest
+from turnstop.server.websocket.connection import serve_socket
+
+_CALLER_HEADERS = (*KEY_HEADERS, "user-agent")
 
 
 class RequestHandler:
@@ -49,8 +57,8 @@ class RequestHandler:
         if runtime.closing:
             raise shutting_down()
         if "websocket" in request.headers.get("upgrade", "").lower():
-            raise ProxyError(426, "websocket", "WebSocket turns cannot be counted; use HTTP")
-        hints = hints_within(team, read_hints(request.headers, request.remote or "", url.query))
+            return await serve_socket(runtime, request, partial(self._socket_turn, request, url))
+        hints = _hints(request, url, team, request.headers)
         if checked := route.purpose is Purpose.UNMETERED:  # it may be a route of no provider that is set up
             self._check_unmetered(config, team, ids, hints.client, _error_format(request, url, route))
         provider = config.providers.choose(url, route, request.headers)
@@ -60,13 +68,9 @@ class RequestHandler:
 
         api = route.api or (routes.OTHER if peeked and names_a_model(peeked.json) else None)
         is_turn = route.purpose is Purpose.TURN or api is routes.OTHER
-        headers = forwarded(request.headers, ENCODING if is_turn else ())
-        query = config.credentials.apply(provider.name, route, headers, url.query)
-        upstream = UpstreamRequest(provider, request.method, url.path, query, headers)
-        traceparent = printable(request.headers.get("traceparent", "")) or None
-        turn = api and Turn(config, api, ids, hints, upstream, team, traceparent)
+        upstream = _upstream_request(config, request, url, route, provider, is_turn=is_turn)
+        turn = api and Turn(config, api, ids, hints, upstream, team, _traceparent(request))
         if turn and is_turn:
-            headers["Accept-Encoding"] = "identity"
             upstream.body, peeked = peeked.read if peeked else None, None  # so that it is freed once it is sent
             return await serve_turn(runtime, turn, http)
         if not peeked:
@@ -78,6 +82,21 @@ class RequestHandler:
         stream = whole_body(request, peeked) if request.body_exists and upstream.body is None else None
         http.take_head(await runtime.client.send(upstream, config.settings.upstream_retries, stream=stream, raw=True))
         return await http.relay_rest()
+
+    def _socket_turn(self, request: web.BaseRequest, url: UrlPrefix, added: Mapping[str, str]) -> Turn:
+        """A turn as a POST to this URL would give. `added` is the headers that one message brings."""
+        config = self._runtime.config
+        team, ids = self._identify(config, request, url)
+        if not _takes_sockets(route := routes.find_route("POST", url.path), url):
+            raise _no_socket()
+        provider = config.providers.choose(url, route, request.headers)
+        if not _takes_sockets(route := routes.find_route("POST", url.path, provider.path(url.path)), url):
+            raise _no_socket()
+        headers = CIMultiDict(request.headers)
+        headers.update({name: value for name, value in added.items() if name.lower() not in _CALLER_HEADERS})
+        upstream = _upstream_request(config, request, url, route, provider, is_turn=True)
+        hints = _hints(request, url, team, headers)
+        return Turn(config, routes.RESPONSES, ids, hints, upstream, team, _traceparent(request))
 
     def _identify(self, config: Config, request: web.BaseRequest, url: UrlPrefix) -> tuple[str, ExplicitIds]:
         """The request's team, and the session and run that it names."""
@@ -103,22 +122,38 @@ class RequestHandler:
         emit, settings, run, session = self._runtime.emit, config.settings, ids.run_id, ids.session
         if settings.unmetered == "pass":
             return
-        if not config.must_count(team):
-            emit(
-                StopEvent(
-                    run=run or None,
-                    team=team or None,
-                    reason=UNMETERED,
-                    scope="request",
-                    mode="observe",
-                    used=None,
-                    allowed=None,
-                )
-            )
-            return
-        emit(RefusalEvent(run=run or None, team=team or None, session=session or None, reason=UNMETERED))
-        message = "this route generates text that cannot be counted. The setting `unmetered: pass` lets it through."
-        raise limit_error(settings, api, UNMETERED, message, run, session, client)
+        if config.must_count(team):
+            emit(RefusalEvent(run=run or None, session=session or None, team=team or None, reason=UNMETERED))
+            message = "this route generates text that cannot be counted. The setting `unmetered: pass` lets it through."
+            raise limit_error(settings, api, UNMETERED, message, run, session, client)
+        would_stop = partial(StopEvent, reason=UNMETERED, scope="request", mode="observe", used=None, allowed=None)
+        emit(would_stop(run=run or None, team=team or None))
+
+
+def _takes_sockets(route: Route, url: UrlPrefix) -> bool:
+    return route.purpose is Purpose.TURN and route.api is routes.RESPONSES and url.path.endswith("/responses")
+
+
+def _no_socket() -> ProxyError:
+    return ProxyError(426, "websocket", "WebSocket turns on this route cannot be counted; use HTTP")
+
+
+def _hints(request: web.BaseRequest, url: UrlPrefix, team: str, headers: Mapping[str, str]) -> ClientHints:
+    return hints_within(team, read_hints(headers, request.remote or "", url.query))
+
+
+def _traceparent(request: web.BaseRequest) -> str | None:
+    return printable(request.headers.get("traceparent", "")) or None
+
+
+def _upstream_request(
+    config: Config, request: web.BaseRequest, url: UrlPrefix, route: Route, provider: Provider, *, is_turn: bool
+) -> UpstreamRequest:
+    headers = forwarded(request.headers, ENCODING if is_turn else ())
+    if is_turn:
+        headers["Accept-Encoding"] = "identity"
+    query = config.credentials.apply(provider.name, route, headers, url.query)
+    return UpstreamRequest(provider, request.method, url.path, query, headers)
 
 
 async def _route_as_sent(request: web.BaseRequest, url: UrlPrefix, provider: Provider) -> tuple[Route, Peeked | None]:

@@ -14,7 +14,7 @@ from turnstop.server.http.errors import ProxyError
 from turnstop.settings.keys import read_key, team_tokens
 from turnstop.settings.schema import Settings
 
-_KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _MAY_USE_HELD_KEY = (Purpose.TURN, Purpose.FETCH, Purpose.SUPPORT)
 
 
@@ -52,7 +52,7 @@ class Credentials:
             )
         if not self._owners:
             return ""
-        given = [value for name in _KEY_HEADERS for value in headers.getall(name, ())]
+        given = [value for name in KEY_HEADERS for value in headers.getall(name, ())]
         given += filter(_is_key_field, query.split("&"))
         owners = {owner for credential in given if (owner := self._owner(credential)) is not None}
         if self._needs_token and not owners:
@@ -76,7 +76,7 @@ class Credentials:
         if not key and not self._owners:
             return query
         header = _header_for(provider, route, headers, query)
-        for name in _KEY_HEADERS:
+        for name in KEY_HEADERS:
             if key or any(map(self._is_own_token, headers.getall(name, ()))):
                 headers.popall(name, None)
         if key:
