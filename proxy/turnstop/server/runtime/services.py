@@ -8,6 +8,7 @@ from collections.abc import Callable
 from turnstop.errors import StoreError
 from turnstop.limits import views
 from turnstop.limits.identity.quotations import RecentReplies
+from turnstop.model import Reply
 from turnstop.server.config import Config
 from turnstop.server.http.client import UpstreamClient
 from turnstop.server.runtime.in_flight import InFlightTurns
@@ -30,6 +31,7 @@ class Runtime:
         self.config, self.clock, self.emit = config, clock, emit
         self.closing = False
         self.private = False  # no other proxy has these settings
+        self.on_final_answer: Callable[[Reply], None] | None = None  # no event holds text, since events are logged
         self.live = LiveRuns(clock)
         emit.sinks.append(self.live)
         self.transactions = Transactions(store, config.settings, clock, emit)

@@ -69,6 +69,8 @@ async def _store(runtime: Runtime, turn: Turn, ended_at: float, record: TurnReco
     if not (admitted := turn.admitted):
         runtime.emit(_event(turn, record, None, ended_at))
         return None
+    if admitted.turn.last and runtime.on_final_answer:
+        runtime.on_final_answer(record.reply)
     settlement, events = await runtime.reservations.release(
         admitted.turn.id, lambda repo: rules.settle(repo, admitted.turn, record), turn.config.settings
     )
