@@ -6,7 +6,11 @@ import pytest
 
 from tests.support.provider import Say
 from tests.support.rig import busy, eventually, in_process
-from tests.support.sqlite import connected, locked, records
+from tests.support.sqlite import locked, records
+from turnstop.errors import StoreError
+from turnstop.limits.admit import admit
+from turnstop.limits.decisions import Admitted
+from turnstop.server.runtime import reservations
 
 
 @pytest.mark.parametrize("kind", ["turn", "run_end"])
@@ -30,20 +34,21 @@ async def test_a_sink_that_raises_delays_no_reply_and_loses_no_event(provider, s
 
 
 async def test_a_transaction_that_fails_after_a_write_stores_nothing_and_its_batch_commits(
-    start, provider, sqlite, clock
+    start, provider, sqlite, monkeypatch
 ):
-    """A new prompt closes the run before it, and only then is the window read, whose record is corrupt here."""
+    def admit_and_fail(repo, request):
+        failed_after.append(admit(repo, request))
+        raise StoreError("a record is corrupt")
+
     provider.script = busy()
-    rig = await start(store=sqlite, window="365d", window_max_tokens=10**6, prompt_gap="1m", max_duration="off")
+    rig, failed_after = await start(store=sqlite), []
     agent = rig.agent(at="/s/night")
     await agent.turns(1)
     await rig.agent(at="/r/other").turns(1)
-    clock.skip(120)
-    with connected(sqlite) as db:
-        assert db.execute("UPDATE records SET value = x'00' WHERE key LIKE 'window:%'").rowcount
+    monkeypatch.setattr(reservations, "admit", admit_and_fail)
     before = records(sqlite)
 
-    requests = [rig.admin("PUT", "/runs/first", json={}), agent.say("Another task.").turn()]
+    requests = [rig.admin("PUT", "/runs/first", json={}), agent.turn()]
     requests.append(rig.admin("POST", "/runs/other/stop"))
     with locked(sqlite):  # the first request waits for the lock, and the other two queue up behind it
         sent = []
@@ -51,6 +56,7 @@ async def test_a_transaction_that_fails_after_a_write_stores_nothing_and_its_bat
             sent.append(asyncio.create_task(request))
             await rig.catch_up()
     assert [answer.status for answer in await asyncio.gather(*sent)] == [200, 503, 200]
+    assert [type(decision) for decision in failed_after] == [Admitted]
     changed = {key for key, value in records(sqlite).items() if key.startswith("run:") and before.get(key) != value}
     assert changed == {"run:first", "run:other"}
     assert (await rig.run("other"))["state"] == "stopped"
