@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import ClassVar
 
@@ -15,7 +15,9 @@ from turnstop.model import ModelRequest, Reply, ToolCall, Usage
 
 _MAX_TEXT, _MAX_TEXT_END = 4096, 1024
 _TOO_LONG_FOR_ZERO = 1000  # characters; beside more, an output count of 0 is a placeholder
-_ABOUT_THE_CAP = re.compile(rb"max_?(?:output_?|completion_|new_)?tokens|context (?:length|window)", re.IGNORECASE)
+_ABOUT_THE_CAP = re.compile(
+    rb"max(?:imum |_?)(?:output_?|completion_|new_)?tokens|context (?:length|window)", re.IGNORECASE
+)
 
 
 class EventKind(Enum):
@@ -39,6 +41,9 @@ class Reader(ABC):
         self.generating = False  # output has begun, though none of it may show
         self._usage: Object = {}
         self._calls: list[ToolCall] = []
+
+    def read_headers(self, headers: Mapping[str, str]) -> None:  # noqa: B027
+        """Read the reply's headers, before its body."""
 
     def read_text_events(self, data: bytes) -> int:
         """Read the text events at the start of `data`, and return their length in bytes."""
@@ -145,10 +150,27 @@ class Reader(ABC):
 class Api(ABC):
     name: ClassVar[str]
     provider: ClassVar[str]  # the provider that defines this format
-    layout: ClassVar[Layout]
+    # Patterns for a path in lower case.
+    turn_paths: ClassVar[str]  # its turns, at any host
+    provider_paths: ClassVar[str] = ""  # what goes to `provider` when the URL names none
+    support_paths: ClassVar[str] = ""  # POSTs that generate no text, and may use a held key
+    key_header: ClassVar[str] = ""  # where its key goes, unless that differs by host
+    priced_at: ClassVar[str] = ""  # the URL whose prices hold, if not that of the host that serves it
+    # Set if some bodies on a turn's path start work that cannot be counted.
+    is_unmetered: ClassVar[Callable[[bytes], bool] | None] = None
+    stream_type: ClassVar[str] = "text/event-stream"
+    layout: Layout
     refusal_status: ClassVar[int]  # the status that this API's clients show and do not retry
-    keep_alive: ClassVar[bytes] = b": keep-alive\n\n"  # keeps this API's clients waiting on a stream
+    keep_alive: bytes = b": keep-alive\n\n"  # keeps this API's clients waiting on a stream
     pause_before_error: ClassVar[float] = 0
+
+    def for_body(self, body: bytes, path: str) -> "Api":
+        """The API that reads this request, where one route takes bodies of several formats."""
+        return self
+
+    def is_turn(self, document: Document) -> bool:
+        """False for a request that asks the model nothing, which is relayed without being counted or refused."""
+        return True
 
     @abstractmethod
     def prompt(self, document: Document, path: str) -> ModelRequest: ...
@@ -184,7 +206,7 @@ class Api(ABC):
         return lenient_json.join_object(fields) if self.replace_cap(fields, error) else None
 
     def takes_keep_alives(self, document: Document, path: str, query: str) -> bool:
-        """Whether the reply is a stream of server-sent events."""
+        """Whether the reply is a stream of the type `stream_type`."""
         return document.get("stream") is True or "alt=sse" in query.split("&")
 
     def count_request(self, document: Document, path: str) -> tuple[str, bytes] | None:
@@ -193,7 +215,7 @@ class Api(ABC):
 
     def read_count(self, body: bytes) -> int | None:
         """The tokens in the answer to `count_request`."""
-        found = count(obj(lenient_json.parse_reply(body)), "input_tokens", "totalTokens")
+        found = count(obj(lenient_json.parse_reply(body)), "input_tokens", "totalTokens", "inputTokens")
         return found if found > 0 else None
 
     @abstractmethod
@@ -201,7 +223,7 @@ class Api(ABC):
 
     @abstractmethod
     def stream_error(self, status: int, code: str, message: str, reader: Reader) -> bytes:
-        """The event that ends a server-sent stream with an error. Clients retry if the status is 500 or more."""
+        """The event that ends a stream with an error. Clients retry if the status is 500 or more."""
 
     def pin_model(self, document: Document, path: str, model: str) -> str:
         """Set the request's model and return the path, since some hosts take the model from the path."""

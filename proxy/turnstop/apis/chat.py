@@ -29,6 +29,11 @@ _UNKNOWN_FIELD = re.compile(
 
 class Chat(OpenAiApi):
     name = "chat"
+    turn_paths = r"/completions$"
+    provider_paths = (
+        r"^(/v1)?/(chat|completions|responses|conversations|embeddings|moderations|audio|images|batches"
+        r"|fine_tuning|vector_stores|uploads|assistants|threads|realtime)(/|$)"
+    )
     layout = Layout(
         "messages", "model tools functions max_completion_tokens max_tokens n best_of stream stream_options"
     )

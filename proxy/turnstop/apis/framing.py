@@ -3,6 +3,9 @@
 import re
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
+from typing import ClassVar
+
+from turnstop.apis import lenient_json
 
 # A frame's raw bytes and its data. The data is None for a comment or a blank line.
 Frame = tuple[bytes, bytes | None]
@@ -13,9 +16,19 @@ _SIMPLE_EVENT = re.compile(rb"^((?:event:.*+\n)?data:(.*+)\n\n)", re.MULTILINE)
 _JSON_TOKEN = re.compile(rb'[{}"]|\\.?', re.DOTALL)
 
 
+class Corrupt(Exception):
+    """The reply cannot be split into frames. The message says why."""
+
+
 class Framer(ABC):
+    takes_error_event: ClassVar[bool] = False  # an error is the API's `stream_error`, and not bare JSON
+
     def __init__(self) -> None:
         self.pending = bytearray()
+        self.fault = ""  # why nothing past the frames already given can be read
+
+    def end(self) -> None:  # noqa: B027
+        """Called when no more bytes will come."""
 
     @abstractmethod
     def feed(self, data: bytes) -> list[Frame]: ...
@@ -29,7 +42,30 @@ class WholeBody(Framer):
         return []
 
 
+class BodyOrLines(WholeBody):
+    """One JSON object, or a stream of them with one on each line."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._in_lines = True
+
+    def feed(self, data: bytes) -> list[Frame]:
+        frames: list[Frame] = []
+        searched = len(self.pending)
+        self.pending += data
+        while self._in_lines and (end := self.pending.find(b"\n", searched) + 1):
+            line = bytes(self.pending[:end])
+            self._in_lines = line.isspace() or isinstance(lenient_json.parse(line), dict)
+            if self._in_lines:
+                frames.append((line, line))
+                del self.pending[:end]
+                searched = 0
+        return frames
+
+
 class ServerSentEvents(Framer):
+    takes_error_event = True
+
     def feed(self, data: bytes) -> list[Frame]:
         if not self.pending and b"\r" not in data:
             simple: list[Frame] = _SIMPLE_EVENT.findall(data)

@@ -25,6 +25,9 @@ _MODALITIES = {2: "IMAGE", 4: "AUDIO", 5: "IMAGE", "DOCUMENT": "IMAGE"}  # by nu
 class Gemini(Api):
     name = "gemini"
     provider = "gemini"
+    turn_paths = r":(stream)?generatecontent$"
+    provider_paths = r"^/(upload/|download/)?v1(alpha|beta)/|^/v1/(models|tunedmodels)/[^/]+:\w+$"
+    key_header = "x-goog-api-key"
     layout = Layout("contents", "tools generationConfig generation_config systemInstruction system_instruction")
     refusal_status = 400
     keep_alive = b"\n"

@@ -30,6 +30,9 @@ _INPUT, _READ, _WRITE = "input_tokens", "cache_read_input_tokens", "cache_creati
 class Messages(Api):
     name = "messages"
     provider = "anthropic"
+    turn_paths = r"/messages$|/anthropic/models/[^/]+:(stream)?rawpredict$"
+    provider_paths = r"^/v1/(messages|complete)(/|$)|^/api/hello$"
+    key_header = "x-api-key"
     layout = Layout("messages", "model system tools max_tokens thinking thread container compaction fallbacks")
     refusal_status = 402
     keep_alive = sse_event({"type": "ping"}, "ping")

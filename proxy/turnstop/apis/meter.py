@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from turnstop.apis import lenient_json
 from turnstop.apis.base import Api, EventKind
-from turnstop.apis.framing import Frame, Framer, JsonArray, ServerSentEvents, WholeBody, event_data
+from turnstop.apis.framing import Corrupt, Frame, Framer, JsonArray, ServerSentEvents, WholeBody, event_data
 from turnstop.apis.opaque import OpaqueValues
 from turnstop.model import ToolCall
 
@@ -35,7 +35,7 @@ class Meter:
     ) -> None:
         """The first `safe_calls` calls of a reply cannot stop the run; None if no call can.
 
-        `labelled_sse` is what the content type says. It shapes an error only while nothing but blanks has come.
+        `labelled_sse` is whether the content type is the API's stream. It shapes an error until more than blanks come.
         """
         self.reader = api.reader()
         self.opaque = OpaqueValues()
@@ -70,6 +70,8 @@ class Meter:
             ready += b"".join([self._read_frame(frame) for frame in self._framer.feed(data[text_length:])])
             if len(self._framer.pending) + len(self._held) > MAX_WAITING_BYTES:
                 raise Oversized
+            if self._framer.fault and not self.closed:
+                raise Corrupt(self._framer.fault)
         self._sent_any |= bool(ready)
         return ready
 
@@ -107,6 +109,10 @@ class Meter:
     def end(self) -> None:
         """Read the remaining bytes. Called when the provider has closed the reply properly."""
         framer = self._framer
+        if framer:
+            framer.end()
+            if framer.fault:
+                raise Corrupt(framer.fault)
         rest = bytes(framer.pending) if framer else self._opening
         if isinstance(framer, WholeBody) and isinstance(body := lenient_json.parse_reply(rest), dict):
             self.reader.read_body(body)
@@ -132,7 +138,7 @@ class Meter:
 
     def error(self, status: int, code: str, message: str) -> bytes:
         """The bytes that end this stream with an error. They replace everything that is held back."""
-        if isinstance(self._framer, ServerSentEvents) or (self._framer is None and self._labelled_sse):
+        if self._framer.takes_error_event if self._framer else self._labelled_sse:
             return self._api.stream_error(status, code, message, self.reader)
         error = lenient_json.dumps(self._api.error(status, code, message))
         return (b"," if self._sent_any else b"[") + error + b"]" if isinstance(self._framer, JsonArray) else error

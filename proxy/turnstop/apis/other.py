@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from turnstop.apis import lenient_json
 from turnstop.apis.base import EventKind, Reader, sse_event
 from turnstop.apis.document import Document, Layout
 from turnstop.apis.estimate import estimate_tokens
-from turnstop.apis.framing import Frame, Framer, JsonArray, ServerSentEvents, WholeBody
+from turnstop.apis.framing import BodyOrLines, Frame, Framer, JsonArray, ServerSentEvents
 from turnstop.apis.lenient_json import Object, number, objects, text
 from turnstop.apis.openai import OpenAiApi
 from turnstop.apis.usage import UNKNOWN, count, reported_cost
@@ -52,7 +51,7 @@ class Other(OpenAiApi):
     def framer(self, first_byte: bytes) -> Framer:
         if first_byte in b"deir:\xef":  # a field of an event, a comment, or a byte order mark
             return ServerSentEvents()
-        return {b"{": _BodyOrLines, b"[": JsonArray}.get(first_byte, _Unframed)()
+        return {b"{": BodyOrLines, b"[": JsonArray}.get(first_byte, _Unframed)()
 
     def add_note(self, document: Document, after: int, note: str) -> None:
         """There is no known place for a note."""
@@ -62,27 +61,6 @@ class Other(OpenAiApi):
 
     def stream_error(self, status: int, code: str, message: str, reader: Reader) -> bytes:
         return sse_event(self.error(status, code, message), "error")
-
-
-class _BodyOrLines(WholeBody):
-    """One JSON object, or a stream of them with one on each line."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._in_lines = True
-
-    def feed(self, data: bytes) -> list[Frame]:
-        frames: list[Frame] = []
-        searched = len(self.pending)
-        self.pending += data
-        while self._in_lines and (end := self.pending.find(b"\n", searched) + 1):
-            line = bytes(self.pending[:end])
-            self._in_lines = line.isspace() or isinstance(lenient_json.parse(line), dict)
-            if self._in_lines:
-                frames.append((line, line))
-                del self.pending[:end]
-                searched = 0
-        return frames
 
 
 class _Unframed(Framer):

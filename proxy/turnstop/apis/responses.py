@@ -28,6 +28,7 @@ _COUNTED_FIELDS = (
 
 class Responses(OpenAiApi):
     name = "responses"
+    turn_paths = r"/responses(/compact)?$"
     layout = Layout(
         "input", "model instructions prompt tools max_output_tokens conversation previous_response_id background"
     )

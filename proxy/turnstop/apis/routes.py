@@ -1,6 +1,7 @@
 """Classify a request by its method and the end of its path, since prefixes vary by host and gateway."""
 
 import re
+from collections.abc import Collection
 from enum import IntEnum, auto
 from functools import lru_cache
 from typing import NamedTuple
@@ -14,7 +15,13 @@ from turnstop.apis.messages import Messages
 from turnstop.apis.other import Other
 from turnstop.apis.responses import Responses
 
-CHAT, RESPONSES, MESSAGES, GEMINI = APIS = (Chat(), Responses(), Messages(), Gemini())
+# A provider's first API stands for it on routes that are no turn.
+APIS: tuple[Api, ...] = (
+    CHAT := Chat(),
+    RESPONSES := Responses(),
+    GEMINI := Gemini(),
+    MESSAGES := Messages(),
+)
 OTHER = Other()
 
 
@@ -36,13 +43,22 @@ class Route(NamedTuple):
     provider: str | None = None  # the default provider that has exactly this path
     response_id: str = ""
 
+    @property
+    def may_use_held_key(self) -> bool:
+        return self.purpose in (Purpose.TURN, Purpose.FETCH, Purpose.SUPPORT)
 
-_TURNS = {
-    CHAT: r"/completions$",
-    RESPONSES: r"/responses(/compact)?$",
-    MESSAGES: r"/messages$|/anthropic/models/[^/]+:(stream)?rawpredict$",
-    GEMINI: r":(stream)?generatecontent$",
-}
+    @property
+    def depends_on_body(self) -> bool:
+        return self.purpose in (Purpose.SESSION_EVENTS, Purpose.UNKNOWN) or bool(self.api and self.api.is_unmetered)
+
+    def with_body(self, body: bytes) -> "Route":
+        if self.purpose is Purpose.SESSION_EVENTS:
+            unmetered = not only_interrupts(body)
+        else:
+            unmetered = bool(self.api and (check := type(self.api).is_unmetered) and check(body))
+        return self._replace(purpose=Purpose.UNMETERED) if unmetered else self
+
+
 _UNMETERED = re.compile(
     r"/model/.+/(converse|invoke)(-stream|-with-response-stream|-with-bidirectional-stream)?$"  # Bedrock
     r"|/(model-invocation-job|async-invoke|retrieveandgenerate(stream)?)$|/agentaliases/.+/text$"
@@ -78,12 +94,11 @@ _STORED_DATA = re.compile(
 )
 _FETCH = re.compile(r"/responses/([^/]+)(/cancel)?$", re.IGNORECASE)
 _PATH_END = re.compile(r";|%(?:00|23|3b|3f)", re.IGNORECASE)
-_PROVIDER_PATHS = {
-    "gemini": r"^/(upload/|download/)?v1(alpha|beta)/|^/v1/(models|tunedmodels)/[^/]+:\w+$",
-    "anthropic": r"^/v1/(messages|complete)(/|$)|^/api/hello$",
-    "openai": r"^(/v1)?/(chat|completions|responses|conversations|embeddings|moderations|audio|images|batches"
-    r"|fine_tuning|vector_stores|uploads|assistants|threads|realtime)(/|$)",
-}
+
+
+def api_of(providers: Collection[str | None]) -> Api:
+    """The API whose errors and key header suit a client of one of these providers. OpenAI's are the most copied."""
+    return next((api for api in APIS if api.provider != CHAT.provider and api.provider in providers), CHAT)
 
 
 def plain_path(path: str) -> str:
@@ -106,14 +121,15 @@ def find_route(method: str, path: str, sent_path: str = "") -> Route:
 
 def _classify(method: str, cased: str) -> Route:
     plain = cased.lower()
-    provider = next((name for name, pattern in _PROVIDER_PATHS.items() if re.search(pattern, plain)), None)
+    provider = next((api.provider for api in APIS if api.provider_paths and re.search(api.provider_paths, plain)), None)
     writes = method not in ("GET", "HEAD", "OPTIONS", "DELETE")
     supports = _COUNTS_OR_EMBEDS.search(plain) if writes else method in ("GET", "HEAD") and _READS.search(plain)
+    supports = supports or (writes and any(re.search(api.support_paths, plain) for api in APIS if api.support_paths))
     if supports and not _STORED_DATA.search(plain):
         return Route(Purpose.SUPPORT, None, provider)
     if writes and not re.search(r"/threads/[^/]+/messages$", plain):
-        for api, pattern in _TURNS.items():
-            if re.search(pattern, plain):
+        for api in APIS:
+            if re.search(api.turn_paths, plain):
                 return Route(Purpose.TURN, api, provider)
     if (fetch := _FETCH.search(cased)) and method == ("POST" if fetch[2] else "GET") and not _STORED_DATA.search(plain):
         return Route(Purpose.FETCH, RESPONSES, provider, fetch[1])

@@ -18,6 +18,7 @@ HEADER_BYTES = 1 << 20
 _CONNECT_SECONDS = 30
 _COUNT_SECONDS = 10
 _MAX_REDIRECTS = 5
+_MAX_SIGNED_BYTES = 32 << 20  # more than Bedrock takes
 _REDIRECTS, _REDIRECTS_WITH_BODY = (301, 302, 303, 307, 308), (307, 308)
 # The values that Anthropic's SDK sets. macOS calls the first option TCP_KEEPALIVE.
 _KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
@@ -76,6 +77,8 @@ class UpstreamClient:
         Otherwise no redirect is given, since a client that followed it would leave the proxy.
         """
         url = request.provider.url(request.path, request.query)
+        if stream and request.provider.signer:
+            request.body, stream = await _read_to_sign(stream), None
         for _ in range(_MAX_REDIRECTS + 1):
             reply = await self._send_to(url, request, retries, run, stream, raw)
             if raw or reply.status not in _REDIRECTS:
@@ -94,11 +97,14 @@ class UpstreamClient:
             cause = "is behind a proxy that is not HTTP; name an HTTP one in HTTPS_PROXY, or the host in NO_PROXY"
             raise _lasting_error(provider.name, cause)
         while True:
+            headers = request.headers
+            if provider.signer:
+                headers = await provider.signer.signed(request.method, url, headers, request.body or b"")
             try:
                 return await self._session.request(
                     request.method,
                     url,
-                    headers=request.headers,
+                    headers=headers,
                     data=stream if request.body is None else _Body(request),
                     proxy=provider.proxy,
                     allow_redirects=False,
@@ -141,6 +147,17 @@ class UpstreamClient:
 
     async def close(self) -> None:
         await self._session.close()
+
+
+async def _read_to_sign(stream: AsyncIterable[bytes]) -> bytes:
+    body = bytearray()
+    async for piece in stream:
+        body += piece
+        if len(body) > _MAX_SIGNED_BYTES:
+            raise ProxyError(
+                413, "request_too_large", f"a body of more than {_MAX_SIGNED_BYTES >> 20} MiB is not signed"
+            )
+    return bytes(body)
 
 
 def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:

@@ -6,19 +6,30 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from multidict import CIMultiDict
 from yarl import URL
 
 from turnstop.apis.routes import Purpose, Route, find_route
 from turnstop.digest import printable
 from turnstop.errors import SetupError
 from turnstop.server.http.errors import ProxyError
+from turnstop.server.routing.signing import SIGNATURE_HEADERS, AwsSigner, access_key_id, aws_region
 from turnstop.server.routing.url_prefix import UrlPrefix
 from turnstop.settings.schema import PUBLIC_URLS, Settings
 
 UPSTREAM = "upstream"
+_BEDROCK = "bedrock"
+_ANY_REGION = ".AWS_REGION."  # in a URL, it stands for that variable
+_KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _VERSION = re.compile(r"/v\d[^/]*$")
 _KEY_MARKS = {"anthropic-version": "anthropic", "x-api-key": "anthropic", "x-goog-api-key": "gemini"}
-_KEY_PREFIXES = {"sk-ant-": "anthropic", "AIza": "gemini", "sk-proj-": "openai"}
+_KEY_PREFIXES = {
+    "sk-ant-": "anthropic",
+    "AIza": "gemini",
+    "sk-proj-": "openai",
+    "ABSK": _BEDROCK,
+    "bedrock-api-key-": _BEDROCK,
+}
 # Keys of hosts that speak the same formats on the same paths: OpenRouter, Groq, xAI, Perplexity, Hugging Face, NVIDIA.
 _OTHER_HOSTS_KEYS = ("sk-or-", "gsk_", "xai-", "pplx-", "hf_", "nvapi-")
 
@@ -29,9 +40,12 @@ class Provider(NamedTuple):
     base_path: str
     query: str
     proxy: str | None
+    signer: AwsSigner | None = None
 
     @classmethod
-    def at(cls, name: str, url: str) -> "Provider":
+    def at(cls, name: str, url: str, sign: str | None = None) -> "Provider":
+        if region := aws_region():
+            url = url.replace(_ANY_REGION, f".{region}.")
         base, _, query = url.removesuffix("#").partition("?")
         if find_route("POST", URL(base).raw_path).purpose is Purpose.TURN:
             raise SetupError(f"the URL of the provider '{name}' must be a base URL, without the route at its end")
@@ -39,7 +53,33 @@ class Provider(NamedTuple):
         bypassed = urllib.request.proxy_bypass(f"{parsed.host}:{parsed.port}")
         proxy = None if bypassed else proxies.get(parsed.scheme) or proxies.get("all")
         proxy = proxy if not proxy or "://" in proxy else f"http://{proxy}"
-        return cls(name, base.rstrip("/"), urlsplit(base).path.rstrip("/"), query, proxy)
+        return cls(
+            name,
+            base.rstrip("/"),
+            urlsplit(base).path.rstrip("/"),
+            query,
+            proxy,
+            AwsSigner(name, base) if sign else None,
+        )
+
+    def for_request(self, route: Route, headers: CIMultiDict[str]) -> "Provider":
+        """With its signer only where a held key may be used. Drops from the headers what that, or a key, replaces."""
+        if not route.may_use_held_key:
+            return self._replace(signer=None)
+        if self.signer:
+            for name in (*_KEY_HEADERS, *SIGNATURE_HEADERS):
+                headers.popall(name, None)
+        elif _BEDROCK in (route.provider, route.api and route.api.provider):
+            if access_key_id(headers.get("authorization", "")) is not None:
+                raise ProxyError(
+                    402,  # Claude Code retries a 400 or a 403
+                    "signed_request",
+                    "an AWS signature does not hold once a request has passed a proxy. Give the provider `sign: aws` "
+                    "or a key to hold in turnstop's settings, or send a Bedrock API key",
+                )
+            for name in SIGNATURE_HEADERS:
+                headers.popall(name, None)
+        return self
 
     def path(self, path: str) -> str:
         """The base URL's path joined with a request's. A version that both have stands once."""
@@ -55,8 +95,12 @@ class Provider(NamedTuple):
 
 class Providers:
     def __init__(self, settings: Settings) -> None:
-        self._named = {name: Provider.at(name, entry.url) for name, entry in settings.providers.items()}
+        self._named = {
+            name: Provider.at(name, entry.url, getattr(entry, "sign", None))
+            for name, entry in settings.providers.items()
+        }
         self._upstream = Provider.at(UPSTREAM, settings.upstream) if settings.upstream else None
+        self._public = {name: Provider.at(name, url).base for name, url in PUBLIC_URLS.items()}
         self.names = [*self._named, *([UPSTREAM] if self._upstream else [])]
 
     def choose(self, url: UrlPrefix, route: Route, headers: Mapping[str, str]) -> Provider:
@@ -74,16 +118,28 @@ class Providers:
                 "the route and headers do not say which provider this is for. "
                 f"Put /p/NAME in the base URL, with one of: {', '.join(self._named)}",
             )
+        if _ANY_REGION in self._named[name].base:
+            raise ProxyError(
+                402, "unknown_provider", f"the provider '{name}' needs AWS_REGION in the proxy's environment"
+            )
         return self._named[name]
 
     def _by_marks(self, url: UrlPrefix, route: Route, headers: Mapping[str, str]) -> str | None:
         marked = marked_providers(url, headers)
+        if (
+            route.provider == _BEDROCK
+            and "x-api-key" not in headers
+            and not any(key.startswith("sk-") for key in _keys(url, headers))
+        ):
+            marked.discard("anthropic")  # its SDK sends Anthropic's version header there too
         if route.provider:
             marked.add(route.provider)
         elif not marked and not route.api and _from_openai_client(headers):
             marked.add("openai")
         name = marked.pop() if len(marked) == 1 else None
-        if name and self._named[name].base == PUBLIC_URLS[name]:
+        if name not in self._named:
+            return None
+        if self._named[name].base == self._public[name]:
             if "api-key" in headers or any(key.startswith(_OTHER_HOSTS_KEYS) for key in _keys(url, headers)):
                 return None
             if name == "openai":
@@ -100,6 +156,8 @@ def _keys(url: UrlPrefix, headers: Mapping[str, str]) -> list[str]:
 
 
 def marked_providers(url: UrlPrefix, headers: Mapping[str, str]) -> set[str]:
+    if access_key_id(headers.get("authorization", "")) is not None:
+        return {_BEDROCK}
     marked = {name for header, name in _KEY_MARKS.items() if header in headers}
     for key in _keys(url, headers):
         marked |= {name for prefix, name in _KEY_PREFIXES.items() if key.startswith(prefix)}
