@@ -6,6 +6,9 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 
+FREE_HOST = "free:"  # in place of a host's URL: its models cost nothing, unless the settings give a price
+
+
 class ToolCall(Struct, frozen=True):
     """A tool call that the client is to run."""
 

@@ -157,7 +157,7 @@ class Api(ABC):
     key_header: ClassVar[str] = ""  # where its key goes, unless that differs by host
     priced_at: ClassVar[str] = ""  # the URL whose prices hold, if not that of the host that serves it
     # Set if some bodies on a turn's path start work that cannot be counted.
-    is_unmetered: ClassVar[Callable[[bytes], bool] | None] = None
+    is_unmetered: Callable[[bytes], bool] | None = None
     stream_type: ClassVar[str] = "text/event-stream"
     layout: Layout
     refusal_status: ClassVar[int]  # the status that this API's clients show and do not retry

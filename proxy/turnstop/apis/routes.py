@@ -16,7 +16,7 @@ from turnstop.apis.other import Other
 from turnstop.apis.responses import Responses
 
 # A provider's first API stands for it on routes that are no turn.
-APIS: tuple[Api, ...] = (
+APIS = (
     CHAT := Chat(),
     RESPONSES := Responses(),
     GEMINI := Gemini(),
@@ -55,7 +55,7 @@ class Route(NamedTuple):
         if self.purpose is Purpose.SESSION_EVENTS:
             unmetered = not only_interrupts(body)
         else:
-            unmetered = bool(self.api and (check := type(self.api).is_unmetered) and check(body))
+            unmetered = bool(self.api and self.api.is_unmetered and self.api.is_unmetered(body))
         return self._replace(purpose=Purpose.UNMETERED) if unmetered else self
 
 
@@ -124,8 +124,8 @@ def _classify(method: str, cased: str) -> Route:
     provider = next((api.provider for api in APIS if api.provider_paths and re.search(api.provider_paths, plain)), None)
     writes = method not in ("GET", "HEAD", "OPTIONS", "DELETE")
     supports = _COUNTS_OR_EMBEDS.search(plain) if writes else method in ("GET", "HEAD") and _READS.search(plain)
-    supports = supports or (writes and any(re.search(api.support_paths, plain) for api in APIS if api.support_paths))
-    if supports and not _STORED_DATA.search(plain):
+    by_api = writes and any(re.search(api.support_paths, plain) for api in APIS if api.support_paths)
+    if (supports or by_api) and not _STORED_DATA.search(plain):
         return Route(Purpose.SUPPORT, None, provider)
     if writes and not re.search(r"/threads/[^/]+/messages$", plain):
         for api in APIS:
