@@ -37,8 +37,60 @@ tests:
               summary: full has used 85% of window_max_tokens
               description: >-
                 At 100% every turn is refused until the next window. Find the big spenders with `turnstop runs` and
-                end them with `turnstop stop ID`, or raise the setting and restart the proxy.
+                end them with `turnstop stop ID`, or raise the setting and run `turnstop reload`.
       - {alertname: TurnstopWindowNearlySpent, eval_time: 2m, exp_alerts: []}
+
+  - name: a team's budget nearly spent
+    interval: 1m
+    input_series:
+      - {series: 'turnstop_team_budget_used_ratio{job="shared", instance="a", team="full"}', values: 0.85}
+      - {series: 'turnstop_team_budget_used_ratio{job="shared", instance="b", team="full"}', values: 0.85}
+      - {series: 'turnstop_team_budget_used_ratio{job="shared", instance="a", team="half"}', values: 0.5}
+      - {series: 'turnstop_team_budget_used_ratio{job="shared", instance="b", team="half"}', values: 0.5}
+    promql_expr_test:
+      - expr: count by (job, team) (ALERTS{alertname="TurnstopTeamBudgetNearlySpent", alertstate="firing"})
+        eval_time: 0m
+        exp_samples:
+          - {labels: '{job="shared", team="full"}', value: 1}
+
+  - name: paused runs
+    interval: 1m
+    input_series:
+      - {series: 'turnstop_paused_runs{job="waiting"}', values: 0 0 1 1 1 1}
+      - {series: 'turnstop_paused_runs{job="asked-another-replica", instance="a"}', values: 0 0 1 1 0 0}
+      - {series: 'turnstop_paused_runs{job="asked-another-replica", instance="b"}', values: 0 0 0 0 1 1}
+      - {series: 'turnstop_paused_runs{job="just-paused"}', values: 0 0 0 0 1 1}
+      - {series: 'turnstop_paused_runs{job="granted"}', values: 1 1 1 1 1 0}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TurnstopRunsPaused", alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{job="waiting"}', value: 1}
+          - {labels: '{job="asked-another-replica"}', value: 1}
+
+  - name: a reload that failed
+    interval: 1m
+    input_series:
+      - {series: 'turnstop_config_reload_success{job="bad-file"}', values: 1 1 0 0 0 0}
+      - {series: 'turnstop_config_reload_success{job="being-edited"}', values: 1 1 1 1 1 0}
+      - {series: 'turnstop_config_reload_success{job="mended"}', values: 0 0 0 0 0 1}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TurnstopReloadFailed", alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{job="bad-file"}', value: 1}
+
+  - name: webhook failures
+    interval: 1m
+    input_series:
+      - {series: 'turnstop_webhook_failures_total{job="one-event-to-a-dead-receiver"}', values: 0x12 5 6x4 7 7 7}
+      - {series: 'turnstop_webhook_failures_total{job="a-retry-got-through"}', values: 0x12 2x7}
+      - {series: 'turnstop_webhook_failures_total{job="mended"}', values: 0 40x19}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TurnstopWebhookFailures", alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{job="one-event-to-a-dead-receiver"}', value: 1}
 
   - name: unlinked turns
     interval: 1m

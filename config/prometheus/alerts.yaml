@@ -27,7 +27,29 @@ groups:
           summary: "{{ $labels.job }} has used {{ $value | humanizePercentage }} of {{ $labels.limit }}"
           description: >-
             At 100% every turn is refused until the next window. Find the big spenders with `turnstop runs` and end
-            them with `turnstop stop ID`, or raise the setting and restart the proxy.
+            them with `turnstop stop ID`, or raise the setting and run `turnstop reload`.
+
+      - alert: TurnstopTeamBudgetNearlySpent
+        expr: max by (job, team, limit) (turnstop_team_budget_used_ratio) >= 0.8
+        labels:
+          severity: warning
+        annotations:
+          summary: "The team {{ $labels.team }} has used {{ $value | humanizePercentage }} of {{ $labels.limit }}"
+          description: >-
+            At 100% the team's turns are refused until its next window. `turnstop report --by team,model` shows where
+            it went, and `turnstop resume --team` with an amount tops up this window.
+
+      - alert: TurnstopRunsPaused
+        # Someone who watches the page or the webhook answers sooner.
+        expr: sum by (job) (turnstop_paused_runs) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Runs of {{ $labels.job }} wait for a grant: {{ $value }}"
+          description: >-
+            They are refused when pause_for is up. Open `turnstop ui`, or see why with `turnstop runs ID`, and then
+            grant more with `turnstop resume ID --turns N` or end the run with `turnstop stop ID`.
 
       - alert: TurnstopUnlinkedTurns
         # A few are usual, such as a chat that is taken up after its run was forgotten. The proxy's own `unlinked`
@@ -67,6 +89,28 @@ groups:
             While this lasts, new turns get 503, or in observe mode pass uncounted. The store_error lines in the log
             give the cause. Check that the volume has room, or that Valkey is up and takes the password. The proxy
             needs no restart.
+
+      - alert: TurnstopReloadFailed
+        expr: turnstop_config_reload_success == 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} of {{ $labels.job }} refused its new settings"
+          description: >-
+            The old settings are still in force, and a restart would fail. `turnstop reload` names the cause. Mend the
+            file and reload again.
+
+      - alert: TurnstopWebhookFailures
+        # An event that no try delivers fails 7 times in its first 7 minutes. A retry that succeeds is no fault.
+        expr: sum by (job) (increase(turnstop_webhook_failures_total[15m])) >= 6
+        labels:
+          severity: warning
+        annotations:
+          summary: "The webhooks of {{ $labels.job }} keep failing"
+          description: >-
+            People may not hear of pauses and stops. The proxy's standard error gives the status or the error. Check
+            webhook_url, the receiver and the egress rules.
 
       - alert: TurnstopManyEstimatedTurns
         expr: |

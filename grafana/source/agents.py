@@ -9,6 +9,7 @@ from grafana.source.promql import count, in_use, per_minute, range_quantile, rat
 COST, TOKENS = "turnstop_cost_usd_total", "turnstop_tokens_total"
 STOPS, STEERS, REFUSALS = "turnstop_stops_total", "turnstop_steers_total", "turnstop_refusals_total"
 ENFORCED, OBSERVED = 'mode="enforce"', 'mode="observe"'
+TEAM, IN_A_TEAM = 'team=~"$team"', 'team!=""'
 CACHED, PROMPT = 'kind="cache_read"', 'kind!="output"'
 
 
@@ -16,27 +17,32 @@ def build() -> Dashboard:
     return page(
         "turnstop-agents",
         "Agents and limits",
-        "What agents spend, which are near a limit, and which were steered or stopped.",
+        "What agents spend, which are near a limit, and which were steered or stopped. The team variable narrows "
+        "dollars, tokens, stops and teams' budgets.",
         _figures(),
         {
             "Near a limit": _near_a_limit(),
+            "Teams": _teams(),
             "Steers and stops": _steers_and_stops(),
             "Spending": _spending(),
             "How large runs get": _run_sizes(),
         },
+        by_team=True,
     )
 
 
 def _figures() -> list[Panel]:
     active = f"sum({select('turnstop_active_runs')})"
-    cached = ratio(total(TOKENS, CACHED), total(TOKENS, PROMPT))
+    cached = ratio(total(TOKENS, TEAM, CACHED), total(TOKENS, TEAM, PROMPT))
     return [
-        figure("Spent", "In the time range. A model with no known price adds nothing.", "currencyUSD", total(COST)),
-        figure("Tokens", "Whole prompts and output in the time range, cached or not.", "short", count(TOKENS)),
+        figure(
+            "Spent", "In the time range. A model with no known price adds nothing.", "currencyUSD", total(COST, TEAM)
+        ),
+        figure("Tokens", "Whole prompts and output in the time range, cached or not.", "short", count(TOKENS, TEAM)),
         figure("Cached", "The share of prompt tokens in the time range that came from a cache.", "percentunit", cached),
         figure("Active runs", "Runs that have not ended. A named run counts until an hour of quiet.", "short", active),
-        figure("Stops", "Stops enforced in the time range.", "short", count(STOPS, ENFORCED), {1: "orange"}),
-        figure("Would have stopped", "Stops that observe mode only reported.", "short", count(STOPS, OBSERVED)),
+        figure("Stops", "Stops enforced in the time range.", "short", count(STOPS, TEAM, ENFORCED), {1: "orange"}),
+        figure("Would have stopped", "Stops that observe mode only reported.", "short", count(STOPS, TEAM, OBSERVED)),
     ]
 
 
@@ -58,6 +64,15 @@ def _near_a_limit() -> list[Panel]:
             {"{{limit}}": f"max by (limit) ({select('turnstop_window_budget_used_ratio')})"},
         ).axis_soft_max(1),
         graph(
+            "Paused runs",
+            "Runs that wait for a person. `turnstop ui` or `turnstop resume ID` grants more; with no grant they are "
+            "refused after `pause_for`.",
+            "short",
+            {"paused runs": f"sum({select('turnstop_paused_runs')})"},
+        )
+        .decimals(0)
+        .axis_soft_max(1),
+        graph(
             "Unlinked turns per minute",
             "Turns whose history continued nothing known. Each got a fresh budget, so name that agent's runs. The "
             "`unlinked` line in the log says which program it is.",
@@ -67,17 +82,48 @@ def _near_a_limit() -> list[Panel]:
     ]
 
 
+def _teams() -> list[Panel]:
+    used = f"max by (team, limit) ({select('turnstop_team_budget_used_ratio', TEAM)})"
+    return [
+        bars(
+            "Teams' budgets used",
+            "The 20 fullest windows of teams. At 100% that team's turns are refused until its next window, or until "
+            "`turnstop resume --team` tops it up.",
+            "percentunit",
+            {"{{team}} · {{limit}}": f"sort_desc(topk(20, {used}))"},
+            NEAR_A_LIMIT,
+        ).max(1),
+        graph(
+            "Teams' budgets over time",
+            "The ten fullest at each moment. The slope shows whether a budget will last its window.",
+            "percentunit",
+            {"{{team}} · {{limit}}": f"topk(10, {used})"},
+        ).axis_soft_max(1),
+        bars(
+            "Spent, by team",
+            "The 20 that spent most in the time range. `turnstop report` has exact figures.",
+            "currencyUSD",
+            {"{{team}}": f"sort_desc(topk(20, {total(COST, TEAM, IN_A_TEAM, by='team')} > 0))"},
+        ),
+    ]
+
+
 def _steers_and_stops() -> list[Panel]:
     def by_reason(counter: str, *matchers: str) -> dict[str, str]:
         return {"{{reason}}": f"sort_desc({count(counter, *matchers, by='reason')} > 0)"}
 
     return [
-        bars("Stopped, by setting", "The setting behind each stop in the range.", "short", by_reason(STOPS, ENFORCED)),
+        bars(
+            "Stopped, by setting",
+            "The setting behind each stop in the range.",
+            "short",
+            by_reason(STOPS, TEAM, ENFORCED),
+        ),
         bars(
             "Observe would have stopped",
             "What `mode: observe` let go on, by setting. Read this before you switch to `enforce`.",
             "short",
-            by_reason(STOPS, OBSERVED),
+            by_reason(STOPS, TEAM, OBSERVED),
         ),
         bars(
             "Steered, by setting",
@@ -87,8 +133,7 @@ def _steers_and_stops() -> list[Panel]:
         ),
         bars(
             "Refused requests, by reason",
-            "Requests turned away in the range. A spent window, `unpriced` and `unmetered` stop no run, so they show "
-            "only here.",
+            "Requests turned away in the range. `unpriced` and `unmetered` stop no run, so they show only here.",
             "short",
             by_reason(REFUSALS),
         ),
@@ -98,7 +143,7 @@ def _steers_and_stops() -> list[Panel]:
             "short",
             {
                 "steers": per_minute(STEERS),
-                "stops": per_minute(STOPS, ENFORCED),
+                "stops": per_minute(STOPS, TEAM, ENFORCED),
                 "refused requests": per_minute(REFUSALS),
             },
         ),
@@ -111,21 +156,21 @@ def _spending() -> list[Panel]:
             "Dollars per hour, by model",
             "What an hour at this pace would cost.",
             "currencyUSD",
-            {"{{model}}": in_use(f"3600 * {rate(COST, by='model')}", COST, "model")},
+            {"{{model}}": in_use(f"3600 * {rate(COST, TEAM, by='model')}", COST, "model")},
             stacked=True,
         ),
         graph(
             "Tokens per minute, by kind",
             "The four kinds do not overlap: `input` is the part of the prompt that no cache held.",
             "short",
-            {"{{kind}}": per_minute(TOKENS, by="kind")},
+            {"{{kind}}": per_minute(TOKENS, TEAM, by="kind")},
             stacked=True,
         ),
         graph(
             "Cached share of prompts, by model",
             "Cache reads over all prompt tokens. A drop means that something changes the start of the prompt.",
             "percentunit",
-            {"{{model}}": ratio(rate(TOKENS, CACHED, by="model"), rate(TOKENS, PROMPT, by="model"))},
+            {"{{model}}": ratio(rate(TOKENS, TEAM, CACHED, by="model"), rate(TOKENS, TEAM, PROMPT, by="model"))},
         ).max(1),
     ]
 

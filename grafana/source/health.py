@@ -121,6 +121,12 @@ def _errors() -> list[Panel]:
             "percentunit",
             {"{{api}}": ratio(per_minute(TURNS, ESTIMATED, by="api"), per_minute(TURNS, USED_A_TURN, by="api"))},
         ).axis_soft_max(0.25),
+        graph(
+            "Webhook failures per minute",
+            "Tries that failed, and events that were dropped. Standard error gives the cause.",
+            "short",
+            {"{{instance}}": per_minute("turnstop_webhook_failures_total", by="instance")},
+        ).axis_soft_max(1),
     ]
 
 

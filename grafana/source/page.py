@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import count
+from math import ceil
 
 from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.models import dashboard as model
@@ -14,7 +15,13 @@ TAGS = ["turnstop"]
 
 
 def page(
-    uid: str, title: str, description: str, figures: Sequence[Panel], rows: Mapping[str, Sequence[Panel]]
+    uid: str,
+    title: str,
+    description: str,
+    figures: Sequence[Panel],
+    rows: Mapping[str, Sequence[Panel]],
+    *,
+    by_team: bool = False,
 ) -> model.Dashboard:
     """The figures come first, then each titled row. The panels of a line share its width evenly."""
     links = dashboard.DashboardLink("turnstop").type(model.DashboardLinkType.DASHBOARDS).tags(TAGS)
@@ -33,6 +40,9 @@ def page(
         .with_variable(_variable("job", "turnstop_build_info"))
         .with_variable(_variable("instance", 'turnstop_build_info{job=~"$job"}'))
     )
+    if by_team:
+        # All must also match traffic that has no team.
+        board.with_variable(_variable("team", 'turnstop_turns_total{job=~"$job"}').all_value(".*"))
     ids = count(1)
 
     def add_line(panels: Sequence[Panel]) -> None:
@@ -42,8 +52,9 @@ def page(
     add_line(figures)
     for heading, panels in rows.items():
         board.with_row(dashboard.Row(heading).id(next(ids)))
-        for first in range(0, len(panels), PANELS_PER_LINE):
-            add_line(panels[first : first + PANELS_PER_LINE])
+        per_line = ceil(len(panels) / ceil(len(panels) / PANELS_PER_LINE))  # four make two lines of two
+        for first in range(0, len(panels), per_line):
+            add_line(panels[first : first + per_line])
     return board.build()
 
 

@@ -40,7 +40,7 @@ def test_a_dashboard_is_not_tied_to_one_grafana(dashboard):
     assert not dashboard.keys() & {"__inputs", "__requires", "id"}
     datasource, *queried = dashboard["templating"]["list"]
     assert (datasource["name"], datasource["type"]) == ("datasource", "datasource")
-    assert [variable["name"] for variable in queried] == ["job", "instance"]
+    assert [variable["name"] for variable in queried] in (["job", "instance"], ["job", "instance", "team"])
     targets = [target for panel in panels(dashboard) for target in panel["targets"]]
     assert {user["datasource"]["uid"] for user in [*queried, *panels(dashboard), *targets]} == {"${datasource}"}
 
@@ -50,3 +50,12 @@ def test_every_query_follows_the_variables(dashboard):
     for query in (target["expr"] for panel in panels(dashboard) for target in panel["targets"]):
         assert set(re.findall(r"(?:turnstop|process)_\w+(.{0,35})", query)) == {'{job=~"$job", instance=~"$instance"'}
         assert set(re.findall(r"\brate\(.*?\[(.*?)]", query)) <= {"$__rate_interval"}
+
+
+def test_the_team_variable_narrows_spending_and_its_default_keeps_traffic_with_no_team():
+    dashboard = DASHBOARDS["turnstop-agents"]
+    assert re.fullmatch(dashboard["templating"]["list"][-1]["allValue"], "")
+    queries = " ".join(target["expr"] for panel in panels(dashboard) for target in panel["targets"])
+    # Only `in_use` may leave the team out: it hides idle series, and changes no value.
+    selectors = re.findall(r"(?:rate|increase)\(turnstop_(?:cost_usd|tokens|stops)_total{(.*?)}", queries)
+    assert selectors and all('team=~"$team"' in selector for selector in selectors)

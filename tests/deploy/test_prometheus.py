@@ -1,5 +1,6 @@
 """A real Prometheus scrapes real proxies under the traffic of the Compose demo profile."""
 
+import asyncio
 import math
 import re
 import secrets
@@ -10,27 +11,37 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from aiohttp import ClientConnectionError, ClientSession
 from ruamel.yaml import YAML
 
-from tests.deploy.parts import DASHBOARDS, TURN, TURNSTOP, alert_rules, panels, serving, started, system_tool, until
+from tests.deploy.parts import DASHBOARDS, TURNSTOP, alert_rules, panels, serving, started, system_tool, until
 from tests.support.agents import loopback_only
 from tests.support.needs import ROOT
+from tests.support.provider import Provider
+from tests.support.rig import as_process, busy
 from turnstop.demo.scripts import MISHAPS, SCRIPTS
 
 # The network namespace is the test's own, so any port is free.
 PROMETHEUS, PROVIDER = "127.0.0.1:9090", "127.0.0.1:8080"
-VARIABLES = {"$job": ".+", "$instance": ".+", "$__rate_interval": "20s", "$__range": "15m"}
+VARIABLES = {"$job": ".+", "$instance": ".+", "$team": ".*", "$__rate_interval": "20s", "$__range": "15m"}
 # Nothing in the demo breaks the store, so these give a true zero. Every other query must give more.
 AT_ZERO = "turnstop_store_errors_total"
 AGENTS = len(SCRIPTS) + len(MISHAPS)
+SHARED = {
+    "teams": {"search": {"window": "month", "window_max_cost_usd": 500}},
+    "max_turns": 2,
+    "pause_for": "1h",
+    "webhook_url": "http://127.0.0.1:8081/nothing-listens",
+}
 
 
 @asynccontextmanager
 async def watched_proxies(folder):
-    """Yields the two proxies, and a function that gives the labels and value of each series of a query."""
+    """Yields the demo's two proxies, one with teams, and a function that gives each series of a query."""
     prometheus = system_tool("prometheus")
     with loopback_only():
         async with AsyncExitStack() as stack:
             proxies = [await stack.enter_async_context(demo_proxy(mode, folder)) for mode in ("enforce", "observe")]
-            targets = [{"targets": [proxy.admin_url.removeprefix("http://") for proxy in proxies]}]
+            provider = await stack.enter_async_context(Provider(busy()))
+            shared = await stack.enter_async_context(as_process(provider.url, folder, **SHARED))
+            targets = [{"targets": [proxy.admin_url.removeprefix("http://") for proxy in (*proxies, shared)]}]
             job = {"job_name": "demo", "scrape_interval": "1s", "static_configs": targets}
             YAML().dump({"scrape_configs": [job]}, folder / "prometheus.yml")
             flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={PROMETHEUS}"]
@@ -48,8 +59,8 @@ async def watched_proxies(folder):
                             return [(found["metric"], float(found["value"][1])) for found in result]
                 return []
 
-            assert await until(lambda: series("count(turnstop_build_info) == 2"))
-            yield proxies, series
+            assert await until(lambda: series("count(turnstop_build_info) == 3"))
+            yield proxies, shared, series
 
 
 def demo_proxy(mode, folder):
@@ -64,15 +75,21 @@ def demo_traffic(proxies):
     return started(*command, *flags, stderr=subprocess.PIPE, env={})
 
 
-async def send_unlinked_turn(proxy):
-    """The demo's agents have none."""
-    call = {"id": secrets.token_hex(), "type": "function", "function": {"name": secrets.token_hex(), "arguments": "{}"}}
-    result = {"role": "tool", "tool_call_id": call["id"], "content": secrets.token_hex()}
-    history = [{"role": "user", "content": "fixer"}, {"role": "assistant", "tool_calls": [call]}, result]
-    async with ClientSession() as http:
-        body = TURN | {"model": "demo-small", "messages": history, "stream": True}
-        async with http.post(f"{proxy.url}/v1/chat/completions", json=body) as reply:
-            await reply.read()
+async def add_what_the_demo_lacks(shared):
+    """A team's spending, and a history that continues nothing. The second turn earns a warning, whose webhook fails."""
+    agent = shared.agent(at="/t/search")
+    await agent.turns(2)
+    stranger = shared.agent(prompt=secrets.token_hex())
+    await stranger.say(secrets.token_hex(), "assistant").say("Go on.").turn()
+
+
+@asynccontextmanager
+async def paused_run(shared):
+    waiting = asyncio.create_task(shared.agent(at="/r/paused").until_stopped())
+    try:
+        yield
+    finally:
+        waiting.cancel()
 
 
 def panel_queries():
@@ -92,15 +109,14 @@ def alert_selectors():
 
 
 async def test_alerts_have_series_before_any_traffic_and_every_panel_has_data_after_it(tmp_path):
-    async with watched_proxies(tmp_path) as (proxies, series):
+    async with watched_proxies(tmp_path) as (proxies, shared, series):
         for selector in alert_selectors():
-            assert {value for _, value in await series(selector)} == {0}, selector
+            assert {value for _, value in await series(selector)} == {int("reload_success" in selector)}, selector
 
         waiting = panel_queries() | variable_queries() | alert_selectors()
 
         async def all_alive():
-            if any("unlinked" in query for query in waiting):
-                await send_unlinked_turn(proxies[0])
+            await add_what_the_demo_lacks(shared)
             for query, legend in list(waiting.items()):
                 found = await series(query)
                 assert all(labels.keys() >= set(legend) for labels, _ in found), query
@@ -111,10 +127,11 @@ async def test_alerts_have_series_before_any_traffic_and_every_panel_has_data_af
         async def many_runs_have_ended():
             return all(len(proxy.events("run_end")) > AGENTS for proxy in proxies)
 
-        async with demo_traffic(proxies) as agents:
+        async with demo_traffic(proxies) as agents, paused_run(shared):
             assert await until(all_alive), list(waiting)
+            of_the_demo = f'turnstop_active_runs{{instance!="{shared.admin_url.removeprefix("http://")}"}}'
             # Finished runs must not pile up on the dashboards.
             assert await until(many_runs_have_ended)
-            assert all(value <= AGENTS for _, value in await series("turnstop_active_runs"))
+            assert all(value <= AGENTS for _, value in await series(of_the_demo))
             agents.terminate()
             assert (await agents.communicate(), agents.returncode) == ((None, b""), 0)
