@@ -1,11 +1,13 @@
 """Metrics and the log say what happened, stay bounded, and give away nothing."""
 
 import asyncio
+import re
 from pathlib import Path
 
 from tests.support.provider import APIS, Say
 from tests.support.redis import PASSWORD
 from tests.support.rig import TOKEN, as_process, busy, stuck
+from turnstop.telemetry.metrics import MAX_TEAMS_AT_ZERO
 
 
 async def test_metrics_follow_the_turns(start, provider):
@@ -86,3 +88,37 @@ async def test_no_secret_is_stored_logged_or_measured(request, provider, shared_
     assert (len(rig.logged("stop")), b"[turnstop]" in stored) == (4, True)
     everything = b"".join([stored, *shown, str(rig.events).encode()]).decode("latin-1")
     assert [secret for secret in ("SECRET", TOKEN, PASSWORD) if secret in everything] == []
+
+
+async def test_teams_have_a_label_and_a_gauge_and_the_old_queries_keep_their_answers(start, provider):
+    provider.script = busy()
+    teams = {"search": {"window_max_tokens": 1100}, "support": {}}
+    rig = await start(teams=teams, max_turns=2, window_max_tokens=6600)
+    await rig.agent(at="/t/search/r/job").turn()
+    assert await rig.metric("stops_total", team="search", reason="max_turns", mode="enforce") == 0
+    for prefix in ("/t/search", "/t/support", ""):
+        await rig.agent(at=f"{prefix}/r/job").until_stopped()
+    for name, each in {"turns_total": 2, "tokens_total": 220, "stops_total": 1}.items():
+        assert [await rig.metric(name, team=team) for team in ("search", "support", "")] == [each] * 3
+        assert await rig.metric(name) == 3 * each
+    assert await rig.metric("cost_usd_total", team="search") == await rig.metric("cost_usd_total", team="") > 0
+    shares = [(s.labels, s.value) for s in await rig.samples() if re.match("turnstop_(window|team)_budget", s.name)]
+    limit = {"limit": "window_max_tokens"}
+    assert shares == [(limit, 0.1), (limit | {"team": "search"}, 0.2)]
+
+
+async def test_many_teams_add_only_the_series_that_they_use(start):
+    names = [f"team-{number}" for number in range(MAX_TEAMS_AT_ZERO + 10)]
+    rig = await start(teams={name: {} for name in names})
+    for name in names:
+        await rig.agent(at=f"/t/{name}").turn()
+    assert await rig.metric("turns_total") == len(names)
+    last = [sample for sample in await rig.samples() if sample.labels.get("team") == names[-1]]
+    assert len(last) == 4 and all(sample.value for sample in last)
+
+
+async def test_the_prices_age_follows_the_clock(start, clock):
+    rig = await start()
+    age = await rig.metric("prices_age_seconds")
+    clock.skip(86400)
+    assert 86400 <= await rig.metric("prices_age_seconds") - age < 86500
