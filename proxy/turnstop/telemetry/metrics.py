@@ -181,9 +181,10 @@ class Metrics:
         self._window_used.clear()  # a reload may have removed a limit or a team
         self._team_used.clear()
         for usage in windows:
-            team = getattr(usage, "team", None)
-            gauge = self._team_used.labels(team, usage.key) if team else self._window_used.labels(usage.key)
-            gauge.set(usage.ratio)
+            if usage.team:
+                self._team_used.labels(usage.team, usage.key).set(usage.ratio)
+            else:
+                self._window_used.labels(usage.key).set(usage.ratio)
 
     def render(self, windows: Sequence[budgets.LimitUsage] | None) -> bytes:
         """With None, for a store that did not answer, the windows keep their last shares."""
