@@ -42,7 +42,7 @@ def page(
     )
     if by_team:
         # All must also match traffic that has no team.
-        board.with_variable(_variable("team", 'turnstop_turns_total{job=~"$job"}').all_value(".*"))
+        board.with_variable(_variable("team", 'turnstop_turns_total{job=~"$job", team!=""}').all_value(".*"))
     ids = count(1)
 
     def add_line(panels: Sequence[Panel]) -> None:

@@ -34,9 +34,11 @@ def rows(text):
 
 
 async def exported(folder):
-    """After one turn under a window's budget, which gives every metric a series."""
+    """After one turn under a window's budget and beside a team's, which gives every metric a series."""
     async with Provider() as provider:
         flags = ["--upstream", provider.url, "--listen", "0", "--admin-listen", "0", "--window-max-tokens", "1M"]
+        (folder / "teams.yaml").write_text("teams: {search: {window_max_tokens: 1M}}")
+        flags += ["--config", folder / "teams.yaml"]
         async with serving([*TURNSTOP, "serve", *flags], folder / "log", env={"HOME": str(folder)}) as proxy:
             assert await proxy.turn("a") == (200, None)
             async with ClientSession() as http, http.get(f"{proxy.admin_url}/metrics") as reply:
@@ -52,7 +54,7 @@ async def test_the_page_has_every_metric_with_its_type_labels_and_their_values(t
         if name.startswith("turnstop_")
     }
     listed = {name.strip("`"): (kind, names(labels)) for name, kind, labels, _ in rows(section("Metrics"))}
-    assert listed == real | {"turnstop_team_budget_used_ratio": ("gauge", {"team", "limit"})}
+    assert listed == real
     assert families.keys() - real.keys() == names(section("The process"))
 
     samples = [sample for family in families.values() for sample in family.samples]

@@ -1,12 +1,13 @@
 """Metrics and the log say what happened, stay bounded, and give away nothing."""
 
 import asyncio
+import json
 import re
 from pathlib import Path
 
 from tests.support.provider import APIS, Say
 from tests.support.redis import PASSWORD
-from tests.support.rig import TOKEN, as_process, busy, stuck
+from tests.support.rig import TOKEN, as_process, busy, on_loopback, stuck
 from turnstop.telemetry.metrics import MAX_TEAMS_AT_ZERO
 
 
@@ -122,3 +123,18 @@ async def test_the_prices_age_follows_the_clock(start, clock):
     age = await rig.metric("prices_age_seconds")
     clock.skip(86400)
     assert 86400 <= await rig.metric("prices_age_seconds") - age < 86500
+
+
+async def test_a_reload_drops_the_shares_of_what_it_removed_and_starts_a_new_provider_at_zero(provider, tmp_path):
+    settings = {"window_max_tokens": 1000, "teams": {"search": {"window_max_tokens": 100}}}
+    async with as_process(provider.url, tmp_path, **settings) as rig:
+
+        async def shares():
+            return [s.name for s in await rig.samples() if re.match("turnstop_(window|team)_budget", s.name)]
+
+        assert len(await shares()) == 2
+        (file,) = tmp_path.glob("settings-*.json")
+        file.write_text(json.dumps(on_loopback(provider.url, {"providers": {"local": {"url": provider.url}}})))
+        await rig.control("POST", "/reload")
+        assert await shares() == []
+        assert await rig.metric("upstream_errors_total", provider="local") == 0
