@@ -49,7 +49,7 @@ def test_one_agent_finishes_and_each_limit_stops_another(environment, tmp_path):
 
 async def test_the_table_follows_the_proxy_and_not_the_scripts(monkeypatch, tmp_path):
     (tmp_path / "settings.yaml").write_text("{store: memory, max_turns: 7}")
-    monkeypatch.setattr(once, "_SETTINGS", tmp_path / "settings.yaml")
+    monkeypatch.setattr(once, "SETTINGS", tmp_path / "settings.yaml")
     monkeypatch.setattr(once, "SCRIPTS", [script for script in once.SCRIPTS if not script.stalls])
     monkeypatch.setenv("no_proxy", "*")
     table = rows(report(await once.run_once()))

@@ -11,11 +11,11 @@ from typing import Any
 import orjson
 from aiohttp import web
 
-from turnstop.demo.scripts import MISHAPS, SCRIPTS, Script, Step, seconds_allowed
+from turnstop.demo.scripts import EVERY_SCRIPT, Script, Step, seconds_allowed
 from turnstop.settings.values import ListenAddress
 
 RETRY_HEADER = "x-retry-count"
-_BY_NAME = {script.name: script for script in (*SCRIPTS, *MISHAPS)}
+_BY_NAME = {script.name: script for script in EVERY_SCRIPT}
 _FIRST_PROMPT_TOKENS = 4_000
 _UNCACHED_TOKENS = 300
 
@@ -40,6 +40,8 @@ async def _reply(request: web.Request, pace: float) -> web.StreamResponse:
     turn = sum(message["role"] == "assistant" for message in messages)
     step = script.steps[turn] if turn < len(script.steps) else None
     fault = step.fault if step else None
+    if turn < script.head_start:
+        pace = 0
 
     await asyncio.sleep(pace * random.uniform(0.1, 0.7))
     if isinstance(fault, int) and request.headers[RETRY_HEADER] == "0":

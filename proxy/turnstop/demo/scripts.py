@@ -1,5 +1,6 @@
 """What each model says, turn by turn. Every script comes to an end, so only the proxy can stop one early."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -22,6 +23,7 @@ class Script:
     model: str = "demo-small"
     prompt_growth: int = 1_500  # tokens a turn
     output_tokens: int = 200
+    head_start: int = 0  # turns that take no time, so that the page has something to show at once
 
     @property
     def stalls(self) -> bool:
@@ -66,3 +68,24 @@ MISHAPS = (
         ],
     ),
 )
+
+
+def _work(turns: int) -> list[Step]:
+    """Healthy work, in which no call comes twice."""
+    tools = itertools.cycle(["search", "read_file", "read_file", "edit_file", "run_tests", "read_file", "edit_file"])
+    return [Step(next(tools), {"path": f"src/part_{n}.py"}, f"done with part {n}") for n in range(turns)]
+
+
+# For the page, each with its team. The first two pause, and finish if they are granted more; the others loop.
+HELD = (
+    ("search", Script("reindex-docs", "needs more turns", _work(48), head_start=40)),
+    ("billing", Script("migrate-invoices", "needs more dollars", _work(27), "demo-large", 2_500, 1_400, 24)),
+    ("support", Script("wait-for-build", "repeats one call", [*_work(12), *_POLLS], head_start=22)),
+    ("search", Script("fix-flaky-test", "edits, undoes, edits", [*_work(9), *[_EDIT, _UNDO] * 5], head_start=19)),
+)
+ROUTINE = (
+    ("support", Script("triage-tickets", "works on", _work(30), head_start=8)),
+    ("search", Script("update-synonyms", "works on", _work(34), prompt_growth=1_000, head_start=17)),
+    ("billing", Script("review-change", "is soon done", _work(9), head_start=3)),
+)
+EVERY_SCRIPT = (*SCRIPTS, *MISHAPS, *(script for _, script in (*HELD, *ROUTINE)))

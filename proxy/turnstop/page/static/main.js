@@ -7,7 +7,7 @@ import { overviewPage } from "./overview.js";
 import { message } from "./parts.js";
 import { missingRunPage, runPage } from "./run.js";
 import { change, changes, refresh, shownRunId, signOut, state } from "./state.js";
-import { keepToken, shareTokenBetweenTabs, takeTokenFromAddress, token } from "./token.js";
+import { keepToken, shareTokenBetweenTabs, signOutOtherTabs, takeTokenFromAddress, token } from "./token.js";
 
 function signInPage() {
   const onsubmit = (event) => {
@@ -51,12 +51,17 @@ function banners() {
   ];
 }
 
+function leave() {
+  signOutOtherTabs();
+  signOut();
+}
+
 function bar() {
   const [kind, text] = state.failure ? ["stopped", state.failure.status ? "Error" : "Offline"] : ["open", "Connected"];
   return html("header", { class: "bar" },
     html("a", { class: "brand", href: "#" }, html("img", { src: "static/icon.svg", alt: "" }), "turnstop"),
     (state.overview || state.failure) && html("span", { class: `connection ${kind}` }, text),
-    token() && html("button", { class: "plain", onclick: () => signOut() }, "Sign out"),
+    token() && html("button", { class: "plain", onclick: leave }, "Sign out"),
   );
 }
 
@@ -88,4 +93,4 @@ addEventListener("hashchange", async () => {
 });
 document.addEventListener("visibilitychange", refresh);
 start();
-shareTokenBetweenTabs(start);
+shareTokenBetweenTabs(start, signOut);

@@ -5,7 +5,7 @@ import { grantForm, resumeButton, runControls, stopButton } from "./controls.js"
 import { html } from "./dom.js";
 import { duration, number, plural } from "./format.js";
 import { WINDOW_LIMITS, blocker, keyOf, suggestion, why } from "./limits.js";
-import { badge, countdown, facts, message, meter, runAddress, runLink, runMeters, section, shorten } from "./parts.js";
+import { badge, countdown, facts, message, meter, phase, runAddress, runLink, runMeters, section, shorten } from "./parts.js";
 import { MOST_CARDS, change, decisions, matches, state } from "./state.js";
 
 function card([run, ...others]) {
@@ -25,10 +25,10 @@ function card([run, ...others]) {
 
 function row(run) {
   const remark = run.blocked ? why(run) : run.would_stop && `Would have been stopped by ${run.would_stop}`;
-  return html("li", { class: `row ${run.state}`, "data-key": run.id },
+  return html("li", { class: `row ${phase(run)}`, "data-key": run.id },
     html("div", { class: "about" }, runLink(run), facts(run), remark && html("p", { class: "remark" }, remark)),
     runMeters(run),
-    (run.state === "open" || run.state === "paused") && stopButton(run),
+    ["open", "paused"].includes(phase(run)) && stopButton(run),
   );
 }
 
@@ -80,7 +80,7 @@ function search() {
 }
 
 function headline(runs) {
-  const count = (kind) => runs.filter((run) => run.state === kind).length;
+  const count = (kind) => runs.filter((run) => phase(run) === kind).length;
   const [paused, live] = [count("paused"), count("open")];
   return html("div", { class: "headline" },
     html("div", {},
@@ -110,7 +110,7 @@ export function overviewPage(overview) {
   const groups = decisions(runs);
   const [cards, more] = shorten("cards", groups, MOST_CARDS);
   const carded = new Set(groups.map(([first]) => first));
-  const others = (kind) => runs.filter((run) => run.state === kind && !carded.has(run));
+  const others = (kind) => runs.filter((run) => phase(run) === kind && !carded.has(run));
   return [
     headline(overview.runs),
     !runs.length && html("p", { class: "panel quiet" }, "No recent run matches. To open an older one, type its whole id and press Enter."),

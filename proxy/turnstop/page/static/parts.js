@@ -6,16 +6,20 @@ import { RUN_LIMITS, UNITS } from "./limits.js";
 import { change, state } from "./state.js";
 
 const NEARLY = 0.8;
+const GENERATED_SESSION = /(^|~)[a-z]-[0-9a-z]{16,}$/;
 const STATES = { open: "Live", paused: "Paused", stopped: "Stopped", closed: "Finished" };
 
 export const runAddress = (id) => `#${new URLSearchParams({ run: id })}`;
 export const runLink = (run) => html("a", { class: "id", href: runAddress(run.id) }, run.id);
+/** A named run stays open after its answer, in case more comes. To a person it has finished. */
+export const phase = (run) => (run.state === "open" && run.answered && !run.one_shot ? "closed" : run.state);
 export const badge = (kind) => html("span", { class: `badge ${kind}` }, STATES[kind]);
 
 /** `bdi` keeps a name that a client chose from reordering the text around it. */
 export function facts(run) {
   const team = run.team && !run.id.startsWith(`${run.team}~`) && `team ${run.team}`;
-  const names = [team, run.client, run.models[0], `started ${ago(run.started_at)}`];
+  const session = !run.id.includes(run.session) && !GENERATED_SESSION.test(run.session) && run.session;
+  const names = [team, session, run.client, run.models[0], `started ${ago(run.started_at)}`];
   return html("p", { class: "facts" }, names.filter(Boolean).map((name) => html("bdi", {}, name)));
 }
 

@@ -5,13 +5,13 @@ import { runControls } from "./controls.js";
 import { html } from "./dom.js";
 import { clock, dollars, duration, number, plural } from "./format.js";
 import { why } from "./limits.js";
-import { badge, countdown, facts, message, runMeters, section, shorten } from "./parts.js";
+import { badge, countdown, facts, message, phase, runMeters, section, shorten } from "./parts.js";
 import { state } from "./state.js";
 
 const back = () => html("a", { class: "back", href: "#" }, "← All runs");
 
 function standing(run, turns) {
-  const working = run.answered ? "It has given an answer, and may go on" : "It is at work";
+  const working = phase(run) === "closed" ? "It has given its answer, and stays open in case more comes" : "It is at work";
   const sentence = run.blocked ? why(run) : run.state === "open" ? working : "It has ended";
   return html("div", { class: `card ${run.state}` },
     html("header", {}, html("p", { class: "why" }, `${sentence}.`), countdown(run)),
@@ -64,7 +64,7 @@ export function runPage(run) {
   const turns = countRepeats(state.turns.get(run.id)?.turns ?? []);
   return [
     back(),
-    html("div", { class: "title" }, html("h1", { class: "id", tabindex: -1 }, run.id), badge(run.state), facts(run)),
+    html("div", { class: "title" }, html("h1", { class: "id", tabindex: -1 }, run.id), badge(phase(run)), facts(run)),
     standing(run, turns),
     section("Timeline", null, turns.length ? chart(turns) : html("p", { class: "panel quiet" }, "No turn is on record yet.")),
     totals(run),

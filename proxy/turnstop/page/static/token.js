@@ -18,8 +18,12 @@ export function takeTokenFromAddress() {
   keepToken(given);
 }
 
-export function shareTokenBetweenTabs(onToken) {
+/** Or the next reload would get the token back from another tab. */
+export const signOutOtherTabs = () => otherTabs.postMessage({ signedOut: true });
+
+export function shareTokenBetweenTabs(onToken, onSignOut) {
   otherTabs.onmessage = ({ data }) => {
+    if (data.signedOut) onSignOut();
     if (data.wanted && token()) otherTabs.postMessage({ token: token() });
     if (data.token && !token()) {
       keepToken(data.token);
