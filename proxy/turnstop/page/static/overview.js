@@ -40,29 +40,31 @@ function list(title, runs, most) {
 const shareUsed = ({ limits, used }) =>
   Math.max(0, ...Object.keys(WINDOW_LIMITS).map((key) => (limits[key] == null ? 0 : used[key] / limits[key] || 0)));
 
-function budget({ id, state: standing, window, seconds_left, limits, used }, waitedOn) {
+function budget({ id, state: standing, window, seconds_left, limits, used }, waitedOn, allStopped) {
   const target = { scope: id == null ? "window" : "team", id };
   const limited = Object.entries(WINDOW_LIMITS).filter(([key]) => limits[key] != null);
   const spent = limited.filter(([key]) => used[key] >= limits[key]);
   const offered = Object.fromEntries(spent.map(([key, unit]) => [unit, suggestion(unit, limits[key], target.scope)]));
-  const stopped = id != null && standing === "stopped";
+  const stopped = standing === "stopped";
+  const grantable = !stopped && spent.length > 0 && !waitedOn.has(keyOf(target));
   const period = { day: "Today", week: "This week", month: "This month" }[window] ?? `Every ${window}`;
   return html("li", { class: "budget", "data-key": keyOf(target) },
     html("header", {}, html("h3", {}, id ?? "All runs"), stopped && badge("stopped")),
     html("p", { class: "quiet" }, limited.length ? `${period}, starts afresh in ${duration(seconds_left)}` : "No budget of its own"),
     limited.map(([key, unit]) => meter(unit, used[key], limits[key])),
-    spent.length > 0 ? !waitedOn.has(keyOf(target)) && grantForm(target, offered) : stopped && resumeButton(target),
+    grantable && grantForm(target, offered),
+    stopped && !allStopped && resumeButton(target),
   );
 }
 
-function budgets({ window, teams }, groups) {
+function budgets({ window, teams, state: standing }, groups) {
   const wanted = state.filter.trim().toLowerCase();
   const found = teams.filter((team) => team.id.toLowerCase().includes(wanted));
   // In a long list the fullest come first, so that none of them is hidden. A short one keeps its order.
   if (found.length > 8) found.sort((a, b) => shareUsed(b) - shareUsed(a));
   const [shown, more] = shorten("budgets", [...(window && !wanted ? [window] : []), ...found], 9);
   const waitedOn = new Set(groups.map(([run]) => keyOf(blocker(run))));
-  const items = shown.map((each) => budget(each, waitedOn));
+  const items = shown.map((each) => budget(each, waitedOn, standing === "stopped"));
   return items.length > 0 && section("Budgets", null, html("ul", { class: "budgets" }, items), more);
 }
 

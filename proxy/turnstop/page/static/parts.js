@@ -6,7 +6,7 @@ import { RUN_LIMITS, UNITS } from "./limits.js";
 import { change, state } from "./state.js";
 
 const NEARLY = 0.8;
-const GENERATED_SESSION = /(^|~)[a-z]-[0-9a-z]{16,}$/;
+const GENERATED_SESSION = /-[0-9a-z]{20,21}$/; // a digest or a random id tells a person nothing
 const STATES = { open: "Live", paused: "Paused", stopped: "Stopped", closed: "Finished" };
 
 export const runAddress = (id) => `#${new URLSearchParams({ run: id })}`;

@@ -6,7 +6,7 @@ import { dropToken, token } from "./token.js";
 
 export const MOST_CARDS = 6;
 const POLL_MS = 1000;
-const HIDDEN_POLL_MS = 5000; // enough for the count in the tab's title
+const SLOW_POLL_MS = 5000;
 
 export const state = {
   overview: null,
@@ -72,6 +72,13 @@ async function load(id) {
   return { overview, ...found, turns, failure: null, refused: false, updatedAt: new Date() };
 }
 
+/** What was typed for a scope that someone else has since freed must not come back at its next pause. */
+function forgetSettledForms() {
+  const blockers = [...state.overview.runs, state.run].filter((run) => run?.blocked).map((run) => keyOf(blocker(run)));
+  const open = new Set([...blockers, ...[...document.forms].map((form) => form.dataset.key)]);
+  for (const kept of [state.drafts, state.errors]) for (const key of kept.keys()) if (!open.has(key)) kept.delete(key);
+}
+
 let timer;
 let latest = 0;
 
@@ -80,9 +87,13 @@ export async function refresh() {
   clearTimeout(timer);
   const poll = ++latest;
   if (!token()) return;
+  const started = performance.now();
   const loaded = await load(shownRunId()).catch((failure) => ({ failure }));
   if (poll !== latest || !token()) return;
   if (loaded.failure?.status === 401) return signOut(true);
-  timer = setTimeout(refresh, document.hidden ? HIDDEN_POLL_MS : POLL_MS);
+  // A proxy that is slow to answer is asked less often, so that watching it takes little from its agents.
+  const rest = Math.min(Math.max(POLL_MS, 10 * (performance.now() - started)), SLOW_POLL_MS);
+  timer = setTimeout(refresh, document.hidden ? SLOW_POLL_MS : rest);
   change(loaded);
+  if (state.overview) forgetSettledForms();
 }
