@@ -51,16 +51,16 @@ async def proxy_and_tab(screen=DESK, **settings):
             yield rig, page
 
 
-def start_agent(rig, at, calls=99, **options):
+def start_agent(rig, at, calls=99):
     """A task that gives the agent's last answer: its final one, or the error that ended it."""
 
     async def work():
-        agent = rig.agent(at=at, prompt=str(calls), stream=True, **options)
+        agent = rig.agent(at=at, prompt=str(calls), stream=True)
         while (answer := await agent.turn()).ok and len(agent.history) % 2:
             pass
         return answer
 
-    return asyncio.create_task(work())
+    return asyncio.create_task(asyncio.wait_for(work(), 90))
 
 
 def region(page, name):

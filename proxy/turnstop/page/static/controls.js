@@ -90,7 +90,9 @@ export function grantForm(target, offered, ...otherButtons) {
   };
   const oninput = (event) => state.drafts.set(key, amountsIn(event.target.form));
   // After a grant another form may slide under the pointer, and must not take the second half of a double click.
-  const onclick = (event) => event.detail > 1 && event.preventDefault();
+  const onclick = (event) => {
+    if (event.detail > 1) event.preventDefault();
+  };
   const field = ([unit, amount]) =>
     html("label", { "data-key": unit },
       html("span", {}, `More ${UNITS[unit].noun}`),
