@@ -45,7 +45,7 @@ function banners() {
   const retry = `The page keeps trying${overview ? `, and shows how things stood at ${clock(updatedAt)}` : ""}.`;
   return [
     failure?.status === 0 && banner("bad", "The proxy is out of reach.", `Check that turnstop is running, and your connection to it. ${retry}`),
-    failure && failure.status !== 0 && banner("bad", "The proxy cannot show its runs.", `It says “${failure.message}”. Its log may tell more. ${retry}`),
+    failure && failure.status !== 0 && banner("bad", "The proxy cannot show its runs.", `Its log may tell more than this: “${failure.message}” ${retry}`),
     overview?.state === "stopped" && banner("bad", "All runs are stopped.", "New ones are refused too.", resumeButton({ scope: "all" })),
     overview?.mode === "observe" && banner("", "Observing only.", "Stops are recorded, but nothing is refused or paused."),
   ];
