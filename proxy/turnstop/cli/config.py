@@ -10,6 +10,7 @@ from turnstop.cli.options import with_settings
 from turnstop.prices import prices_age
 from turnstop.server.routing.providers import Providers
 from turnstop.settings import state
+from turnstop.settings.keys import team_tokens
 from turnstop.settings.schema import FILE_ONLY, Settings
 
 
@@ -18,6 +19,7 @@ from turnstop.settings.schema import FILE_ONLY, Settings
 def config(settings: Settings) -> None:
     """Check the settings and print those in force, without secrets."""
     Providers(settings)
+    team_tokens(settings, missing_ok=True)
     shown = settings.model_copy(update={"store": state.store_location(settings)}).model_dump(mode="json")
     shown |= settings.model_dump(mode="json", include=set(FILE_ONLY), exclude_none=True)
     yaml = YAML()

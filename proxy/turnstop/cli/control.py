@@ -1,46 +1,55 @@
-"""`turnstop runs`, `stop` and `resume`."""
+"""`turnstop stop` and `resume`."""
 
-from collections.abc import Callable
-from itertools import islice
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import click
 
 from turnstop.apis.lenient_json import dumps
-from turnstop.cli import tables
-from turnstop.cli.options import Command, with_settings
-from turnstop.cli.remote import Remote, path_of
-from turnstop.limits.views import STATES, View
+from turnstop.cli import lookup
+from turnstop.cli.api import Api, Rejected
+from turnstop.cli.options import Command, refuse_when_unattended, with_control_settings
+from turnstop.cli.output import warn
+from turnstop.limits import messages
+from turnstop.limits.budgets.usage import LIMITS
+from turnstop.limits.views import View
+from turnstop.server.control.calls import AMOUNTS, amount
 from turnstop.settings.schema import Settings
 
-_SHOWN = 50
-_with_admin_settings = with_settings(shown=("admin_listen", "admin_token"))
+_FLAGS = {unit: f"--{key.replace('_', '-')}" for key, (unit, _) in AMOUNTS.items()}
 
 
-@click.command()
-@click.argument("run", metavar="[ID]", required=False)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, as the control API gives it.")
-@click.option("--state", type=click.Choice(STATES), help="Only runs in this state.")
-@click.option("--session", metavar="ID", help="Only runs of this session.")
-@_with_admin_settings
-def runs(settings: Settings, run: str | None, as_json: bool, state: str | None, session: str | None) -> None:
-    """List a running proxy's runs, newest first, or show one."""
-    remote = Remote(settings)
-    if run is not None:
-        view = remote.call("GET", path_of("run", run))
-        click.echo(dumps(view, indent=True) if as_json else tables.details_of(view))
-    elif as_json:
-        click.echo(dumps({"runs": list(remote.runs(state=state, session=session)), "next": None}, indent=True))
-    else:
-        found = list(islice(remote.runs(_SHOWN + 1, state=state, session=session), _SHOWN + 1))
-        click.echo(tables.list_of(found[:_SHOWN]) if found else "No runs.")
-        if len(found) > _SHOWN:
-            click.echo(f"turnstop: these are the newest {_SHOWN}; --json lists them all", err=True)
+class Target(NamedTuple):
+    api: Api
+    kind: str  # run, session, team or all
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}" if self.name else "everything"
+
+    def post(self, action: str, body: bytes = b"") -> View:
+        return self.api.call(
+            "POST", f"/{self.kind}s/{{id}}/{action}" if self.name else f"/{action}", self.name, body=body
+        )
+
+
+def _target(settings: Settings, run: str | None, session: str | None, team: str | None, everything: bool) -> Target:
+    named = [name for name in (run, session, team) if name is not None]
+    if len(named) + everything != 1 or "" in named:
+        raise click.UsageError("give one of a run's ID, --session ID, --team NAME or --all")
+    if everything:  # a stop of the default store would lie in wait for every later `serve` and `exec`
+        return Target(lookup.connect(settings, or_default_store=False), "all")
+    if team:
+        return Target(lookup.connect(settings), "team", team)
+    api, view = lookup.find(settings, kind := "run" if run else "session", named[0])
+    return Target(api, kind, view["id"])
 
 
 def _on_a_scope(verb: str) -> Callable[[Command], click.Command]:
     def decorate(command: Command) -> click.Command:
-        command = _with_admin_settings(command)
         command = click.option("--all", "everything", is_flag=True, help=f"{verb} everything in the store.")(command)
+        command = click.option("--team", metavar="NAME", help=f"{verb} this team, with its kinds of job.")(command)
         command = click.option("--session", metavar="ID", help=f"{verb} this session, with all its runs.")(command)
         return click.command()(click.argument("run", metavar="[ID]", required=False)(command))
 
@@ -48,27 +57,70 @@ def _on_a_scope(verb: str) -> Callable[[Command], click.Command]:
 
 
 @_on_a_scope("Stop")
-def stop(settings: Settings, run: str | None, session: str | None, everything: bool) -> None:
-    """Stop a run, and cut its turns in flight."""
-    what, view = _act("stop", settings, run, session, everything)
-    click.echo(f"Stopped {what}.")
+@with_control_settings
+def stop(settings: Settings, run: str | None, session: str | None, team: str | None, everything: bool) -> None:
+    """Stop a run, and cut its turns in flight.
+
+    ID may be a unique prefix, or `last`.
+    """
+    view = (target := _target(settings, run, session, team, everything)).post("stop")
+    click.echo(f"Stopped {target}.")
     if view["mode"] == "observe":
-        click.echo("turnstop: this proxy only observes, so it will refuse nothing", err=True)
+        warn("this proxy only observes, so it will refuse nothing")
 
 
 @_on_a_scope("Resume")
-def resume(settings: Settings, run: str | None, session: str | None, everything: bool) -> None:
-    """Lift a run's stop, and give it its allowance and clock afresh."""
-    what, view = _act("resume", settings, run, session, everything)
-    click.echo(f"Resumed {what}.")
-    if view["state"] == "stopped":
-        wider = view.get("stop_message") or "turnstop: all runs are stopped. To go on: turnstop resume --all"
-        click.echo(f"turnstop: a wider stop still holds: {wider.removeprefix('turnstop: ')}", err=True)
+@click.option("--turns", metavar="N", help="Allow this many more turns.")
+@click.option("--tokens", metavar="N", help="Allow this many more tokens, such as 500k.")
+@click.option("--cost-usd", metavar="X", help="Allow this many more US dollars.")
+@click.option("--duration", metavar="D", help="Allow this much more time, such as 10m.")
+@with_control_settings
+def resume(
+    settings: Settings, run: str | None, session: str | None, team: str | None, everything: bool, **typed: str | None
+) -> None:
+    """Lift a stop or a pause, and allow more.
+
+    With amounts, a run or session is allowed exactly that much more than it has used, and a window is topped up.
+    With none, a run or session gets its allowance and clock afresh. ID may be a unique prefix, or `last`.
+    """
+    refuse_when_unattended()
+    amounts = {key: amount(key, value) for key, value in typed.items() if value is not None}
+    target = _target(settings, run, session, team, everything)
+    view = target.post("resume", dumps(amounts))
+    click.echo(f"Resumed {target}.")
+    limit_keys = {LIMITS[key][1]: key for key in view["used"] if view["limits"][key] is not None}
+    for unit in (AMOUNTS[key][0] for key in amounts):
+        if key := limit_keys.get(unit):
+            allowed, used = (messages.amount(view[part][key], unit) for part in ("limits", "used"))
+            click.echo(f"Now allowed: {allowed}{f' {unit}' * (unit in ('turns', 'tokens'))}, with {used} used ({key}).")
+        else:
+            owner = {"team": f"the window of {target}", "all": "the top-level window"}.get(target.kind, target)
+            warn(f"{owner} has no limit on {unit}, so {_FLAGS[unit]} changed nothing")
+    for obstacle in _obstacles(target, view):
+        warn(obstacle)
 
 
-def _act(action: str, settings: Settings, run: str | None, session: str | None, everything: bool) -> tuple[str, View]:
-    if [run is not None, session is not None, everything].count(True) != 1 or "" in (run, session):
-        raise click.UsageError("give one of a run's ID, --session ID or --all")
-    kind, name = ("run", run) if run else ("session", session)
-    view = Remote(settings).call("POST", f"{path_of(kind, name) if name else ''}/{action}")
-    return f"{kind} {name}" if name else "everything", view
+def _obstacles(target: Target, view: View) -> Iterator[str]:
+    """What would still refuse the next turn."""
+    if blocked := view["blocked"]:
+        flag = f"--{blocked['scope']} {blocked['id'] or ''}".strip()
+        wider = view.get("stop_message") or f"an operator's. To go on: turnstop resume {flag}"
+        yield f"a wider stop still holds: {wider.removeprefix('turnstop: ')}"
+    elif target.kind == "session" and view["run"]:
+        with contextlib.suppress(Rejected):  # the run may have expired
+            if own := target.api.call("GET", "/runs/{id}", view["run"])["stop_message"]:
+                yield own
+    for key in dict.fromkeys(view["spent"]):
+        scope, unit = LIMITS[key]
+        yield f"{key} is still spent. To allow more: turnstop resume {_flag(scope, target, view)} {_FLAGS[unit]} AMOUNT"
+
+
+def _flag(scope: str, target: Target, view: View) -> str:
+    """How to name this scope of the target."""
+    if scope == "run":
+        return target.name
+    if scope == "session":
+        return f"--session {view.get('session') or target.name}"
+    if target.kind == "team":
+        return f"--team {target.name}"
+    return f"(--team {view['team']} | --all)" if view.get("team") else "--all"

@@ -12,9 +12,12 @@ COMMANDS = {
     "serve": "turnstop.cli.serve:serve",
     "demo": "turnstop.cli.demo:demo",
     "exec": "turnstop.cli.exec:exec_command",
-    "runs": "turnstop.cli.control:runs",
+    "runs": "turnstop.cli.runs:runs",
     "stop": "turnstop.cli.control:stop",
     "resume": "turnstop.cli.control:resume",
+    "ui": "turnstop.cli.ui:ui",
+    "report": "turnstop.cli.report:report",
+    "reload": "turnstop.cli.reload:reload",
     "suggest": "turnstop.cli.suggest:suggest",
     "config": "turnstop.cli.config:config",
 }

@@ -2,35 +2,48 @@
 
 import functools
 import os
+import re
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from turnstop.settings.load import load_settings
-from turnstop.settings.schema import FILE_ONLY, Settings
+from turnstop.cli.output import Failure, warn
+from turnstop.errors import SetupError
+from turnstop.settings.load import load_settings, read_yaml
+from turnstop.settings.schema import FILE_ONLY, Settings, TeamLimits
 
 Command = Callable[..., Any]
 _KEYS = [key for key in Settings.model_fields if key not in FILE_ONLY]
 _VARIABLES = {key: f"TURNSTOP_{key.upper()}" for key in [*_KEYS, "config"]}
+_ADMIN_KEYS = ("admin_listen", "admin_token")
+_PLAIN_LINE = re.compile(r"""^(\w+): *["']?([^\s"']+)""", re.MULTILINE)
 
 
 def with_settings(
-    defaults: Mapping[str, object] | None = None, shown: tuple[str, ...] | None = None
+    defaults: Mapping[str, object] | None = None,
+    shown: tuple[str, ...] | None = None,
+    load: Callable[[Mapping[str, object], Path | None], Settings] | None = None,
 ) -> Callable[[Command], Command]:
-    """`defaults` replace the usual ones for this command. `shown` limits the flags that its help lists."""
+    """`defaults` replace the usual ones. A command with `shown` lists only those in its help, and serves no turn."""
+    keys = [key for key in _KEYS if not (shown and key == "team")]  # there, --team names what the command acts on
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(config: Path | None, **arguments: Any) -> Any:
             _warn_of_misspelt_variables()
-            given = {key: value for key in _KEYS if (value := arguments.pop(key)) is not None}
-            return command(settings=load_settings(given, config, defaults), **arguments)
+            given = {key: value for key in keys if (value := arguments.pop(key)) is not None}
+            if shown:
+                _drop_limit_flags(given)
+            return command(
+                settings=load(given, config) if load else load_settings(given, config, defaults), **arguments
+            )
 
         decorated: Command = run
-        for key in reversed(_KEYS):
+        for key in reversed(keys):
             field = Settings.model_fields[key]
             default = (defaults or {}).get(key, field.default)
             label = str(default).lower() if isinstance(default, bool) else default
@@ -49,9 +62,40 @@ def with_settings(
     return decorate
 
 
+def _load_admin_settings(given: Mapping[str, object], file: Path | None) -> Settings:
+    """Only how to reach the proxy. A fault in the rest of the file is for the proxy to find."""
+    try:
+        in_file = read_yaml(file) if file else {}
+    except SetupError:
+        if not (file and file.is_file() and os.access(file, os.R_OK)):
+            raise
+        in_file = dict(_PLAIN_LINE.findall(file.read_text("utf-8-sig", "replace")))
+    return load_settings({key: value for key, value in {**in_file, **given}.items() if key in _ADMIN_KEYS})
+
+
+with_admin_settings = with_settings(shown=_ADMIN_KEYS, load=_load_admin_settings)
+with_control_settings = with_settings(shown=(*_ADMIN_KEYS, "store"))
+
+
+def refuse_when_unattended() -> None:
+    if os.environ.get("TURNSTOP_UNATTENDED") == "1":
+        command = click.get_current_context().info_name
+        raise Failure(f"`{command}` is refused inside `turnstop exec`: an unattended agent must not grant itself more")
+
+
+def _drop_limit_flags(given: dict[str, object]) -> None:
+    """Limits in variables or a file earn no warning, since `serve` may share those."""
+    context = click.get_current_context()
+    for key in TeamLimits.model_fields:
+        if context.get_parameter_source(key) is ParameterSource.COMMANDLINE:
+            del given[key]
+            hint = "; to allow more, use --turns, --tokens, --cost-usd or --duration" * (context.info_name == "resume")
+            warn(f"--{key.replace('_', '-')} is ignored, as `{context.info_name}` sets no limit{hint}")
+
+
 def _warn_of_misspelt_variables() -> None:
     """Warn, but do not fail: Kubernetes sets variables such as TURNSTOP_PORT for a Service named turnstop."""
     known = _VARIABLES.values()
     for name in os.environ:
         if name.startswith("TURNSTOP_") and name not in known and (near := get_close_matches(name, known, 1, 0.88)):
-            click.echo(f"turnstop: {name} is not a setting; did you mean {near[0]}?", err=True)
+            warn(f"{name} is not a setting; did you mean {near[0]}?")

@@ -1,29 +1,26 @@
 """`turnstop suggest`."""
 
-import contextlib
-import time
-from pathlib import Path
+from collections.abc import Iterable
 
 import click
-from tabulate import tabulate
 
 from turnstop.cli import suggestion
-from turnstop.cli.options import with_settings
+from turnstop.cli.local import Local, store_exists
+from turnstop.cli.options import with_control_settings
+from turnstop.cli.output import warn
 from turnstop.cli.remote import NoProxy, Remote
 from turnstop.cli.suggestion import Measure, Suggestion
-from turnstop.cli.tables import short
-from turnstop.limits import views
-from turnstop.limits.state.repository import Repository
+from turnstop.cli.tables import short, table
+from turnstop.limits.views import View
 from turnstop.settings import state
 from turnstop.settings.schema import Settings
-from turnstop.stores.base import Transaction
-from turnstop.stores.opening import IN_MEMORY, open_store
+from turnstop.stores.opening import IN_MEMORY
 
 _SPREAD = {"median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1.0}
 
 
 @click.command()
-@with_settings(shown=("store", "admin_listen", "admin_token"))
+@with_control_settings
 def suggest(settings: Settings) -> None:
     """Propose limits from the runs seen so far.
 
@@ -35,30 +32,19 @@ def suggest(settings: Settings) -> None:
         click.echo(_proposal(found))
 
 
-def _runs(settings: Settings) -> list[views.View]:
-    if settings.store in IN_MEMORY:
-        return list(Remote(settings).runs())
-    if not settings.store:
-        with contextlib.suppress(NoProxy):
-            return list(Remote(settings).runs())
-    location = state.store_location(settings)
-    if "://" not in location and not Path(location).expanduser().exists():  # opening would create the file
-        click.echo(f"turnstop: there is no store at {location}", err=True)
-        return []
-
-    def read_all(transaction: Transaction) -> list[views.View]:
-        repo = Repository(transaction, settings, time.time())
-        runs, cursor = views.list_runs(repo, views.RunFilter(), None, 1000)
-        while cursor:
-            more, cursor = views.list_runs(repo, views.RunFilter(), cursor, 1000)
-            runs += more
-        return runs
-
-    with contextlib.closing(open_store(location)) as store:
+def _runs(settings: Settings) -> Iterable[View]:
+    if not settings.store or settings.store in IN_MEMORY:
         try:
-            return store.atomically(read_all, time.time(), writes=False)
-        except store.faults as error:
-            raise store.error(error) from None
+            (remote := Remote(settings)).check()
+        except NoProxy:
+            if settings.store:
+                raise
+        else:
+            return remote.runs()
+    if store_exists(settings):
+        return Local(settings).runs()
+    warn(f"there is no store at {state.store_location(settings)}")
+    return []
 
 
 def _introduction(found: Suggestion) -> str:
@@ -76,7 +62,7 @@ def _proposal(found: Suggestion) -> str:
     rows = [
         [measure.unit, *(short(measure.at(at), measure.unit) for at in _SPREAD.values())] for measure in found.measures
     ]
-    spread = tabulate(rows, ["", *_SPREAD], tablefmt="plain", disable_numparse=True)
+    spread = table(rows, ["", *_SPREAD])
     priced = any(measure.unit == "cost" for measure in found.measures)
     return "\n".join(
         [

@@ -1,7 +1,9 @@
 """Limits that fit the runs seen so far."""
 
 import math
-from collections.abc import Sequence
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -20,7 +22,7 @@ _MIN_LIMITS: dict[Unit, float] = {"turns": 5, "tokens": 10_000, "cost": 0.05, "t
 class Measure(NamedTuple):
     key: str
     unit: Unit
-    values: list[float]  # of the finished runs, in rising order
+    values: Sequence[float]  # of the finished runs, in rising order
     limit: float
 
     def at(self, share: float) -> float:
@@ -36,23 +38,35 @@ class Suggestion(NamedTuple):
     cut: int  # finished runs that went past any of the limits
 
 
-def suggest(runs: Sequence[View]) -> Suggestion:
-    """Suggest limits from the finished runs. Runs that `observe` would have stopped did finish, so they count."""
-    runs = [run for run in runs if run["turns"]]
-    stopped = sum(run["state"] == "stopped" for run in runs)
-    finished = [run for run in runs if run["state"] == "closed" or (run["state"] == "open" and run["answered"])]
-    # One-shot calls are left out: no run limit stops them, and many of them would lower every limit.
-    agents = [run for run in finished if not (run["one_shot"] and run["turns"] == 1)]
-    amounts = [_amounts(run) for run in agents]
+def suggest(runs: Iterable[View]) -> Suggestion:
+    """Suggest limits from the finished runs. Of each run, only four numbers are kept."""
+    kinds: Counter[str] = Counter()
+    columns = {unit: array("d") for unit in _MIN_LIMITS}
+    for run in runs:
+        kinds[kind := _kind(run)] += 1
+        if kind == "finished":
+            for unit, amount in _amounts(run).items():
+                columns[unit].append(amount)
     measures = []
     for key, (scope, unit) in LIMITS.items():
-        values = sorted(amount[unit] for amount in amounts if unit in amount)
         # A dollar limit refuses a model with no price, so one is suggested only if every run was priced.
-        if scope == "run" and len(values) == len(agents) >= FEWEST_RUNS:
+        if scope == "run" and len(columns[unit]) == kinds["finished"] >= FEWEST_RUNS:
+            values = array("d", sorted(columns[unit]))
             measures.append(Measure(key, unit, values, _round_up(HEADROOM * _quantile(values, SHARE_COVERED), unit)))
-    cut = sum(any(amount[measure.unit] > measure.limit for measure in measures) for amount in amounts)
-    unfinished, one_shot = len(runs) - stopped - len(finished), len(finished) - len(agents)
-    return Suggestion(len(agents), stopped, unfinished, one_shot, measures, cut)
+    cut = sum(any(columns[each.unit][row] > each.limit for each in measures) for row in range(kinds["finished"]))
+    return Suggestion(kinds["finished"], kinds["stopped"], kinds["unfinished"], kinds["one_shot"], measures, cut)
+
+
+def _kind(run: View) -> str:
+    """Runs that `observe` would have stopped did finish, so they count."""
+    if not run["turns"]:
+        return "empty"
+    if run["state"] == "stopped":
+        return "stopped"
+    if not (run["state"] == "closed" or (run["state"] == "open" and run["answered"])):
+        return "unfinished"
+    # One-shot calls are left out: no run limit stops them, and many of them would lower every limit.
+    return "one_shot" if run["one_shot"] and run["turns"] == 1 else "finished"
 
 
 def _amounts(run: View) -> dict[Unit, float]:

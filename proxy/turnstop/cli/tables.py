@@ -1,6 +1,6 @@
 """Format runs as tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from tabulate import tabulate
@@ -10,6 +10,10 @@ from turnstop.limits.budgets.usage import LIMITS, Unit
 from turnstop.limits.views import View
 
 _RUN_LIMITS = {key: unit for key, (scope, unit) in LIMITS.items() if scope == "run"}
+
+
+def table(rows: Iterable[Sequence[object]], headers: Sequence[str] = (), align: Sequence[str] | None = None) -> str:
+    return tabulate(rows, headers, tablefmt="plain", disable_numparse=True, colalign=align)
 
 
 def short(value: float, unit: Unit) -> str:
@@ -35,7 +39,8 @@ def _amounts(run: View) -> dict[str, str]:
 
 
 def _why(run: View) -> str:
-    return str(run["stop_reason"] or (f"would stop: {run['would_stop']}" if run["would_stop"] else ""))
+    paused_by = run["state"] == "paused" and run["blocked"]["reason"]
+    return str(run["stop_reason"] or paused_by or (f"would stop: {run['would_stop']}" if run["would_stop"] else ""))
 
 
 def _started(run: View) -> str:
@@ -45,13 +50,14 @@ def _started(run: View) -> str:
 def list_of(runs: Sequence[View]) -> str:
     headers = ["RUN", "STATE", *(unit.upper() for unit in _RUN_LIMITS.values()), "STEERS", "STARTED", "STOPPED BY"]
     rows = [[run["id"], run["state"], *_amounts(run).values(), run["steers"], _started(run), _why(run)] for run in runs]
-    return tabulate(rows, headers, tablefmt="plain", disable_numparse=True)
+    return table(rows, headers)
 
 
 def details_of(run: View) -> str:
     rows = {
         "run": run["id"],
         "session": run["session"],
+        **{key: run[key] for key in ("team", "client") if run[key]},
         "state": " ".join(filter(None, [run["state"], _why(run) and f"({_why(run)})"])),
         "started": _started(run),
         **_amounts(run),
@@ -61,5 +67,4 @@ def details_of(run: View) -> str:
         "steers": run["steers"],
         "models": ", ".join(run["models"]),
     }
-    table = tabulate(rows.items(), tablefmt="plain", disable_numparse=True)
-    return f"{table}\n\n{run['stop_message']}" if run["stop_message"] else table
+    return table(rows.items())

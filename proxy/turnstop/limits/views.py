@@ -94,7 +94,7 @@ def run_view(scopes: Scopes) -> View:
         "one_shot": run.one_shot,
         "started_at": run.started_at or run.created_at,
         "stop_message": stop and _message(stop, run, left),
-        "blocked": stop and _blocked(stop, run, left),
+        "blocked": stop and _blocked(stop, run.session, left),
         **budget,
     }
 
@@ -105,8 +105,8 @@ def _message(stop: Stop, run: Run, seconds_left: float | None) -> str:
     return messages.pause_message(stop, run.id, run.session, seconds_left)
 
 
-def _blocked(stop: Stop, run: Run, seconds_left: float | None) -> View:
-    name = {"session": run.session, "team": stop.team}.get(stop.kind)
+def _blocked(stop: Stop, session: str, seconds_left: float | None = None) -> View:
+    name = {"session": session, "team": stop.team}.get(stop.kind)
     amounts = {"used": stop.used, "allowed": stop.allowed, "seconds_left": seconds_left}
     return {"reason": stop.reason, "scope": stop.kind, "id": name, **amounts}
 
@@ -184,6 +184,7 @@ def show_session(repo: Repository, session_id: str) -> View | None:
         "team": session.team or None,
         "state": "stopped" if stop else "open",
         "stop_reason": stop and stop.reason,
+        "blocked": stop and _blocked(stop, session.id),
         "run": session.run or None,
         "turns": counters.turns,
         "estimated_turns": counters.estimated_turns,
@@ -203,6 +204,7 @@ def show_window(repo: Repository, team: str) -> View | None:
     return {
         "id": team or None,
         "state": "stopped" if stop else "open",
+        "blocked": stop and _blocked(stop, ""),
         "window": length if isinstance(length, str) else show_duration(length),
         "seconds_left": round(windows.seconds_left(window, repo.now), 3),
         **_budget(window, _TEAM_KEYS, repo.now),

@@ -54,9 +54,8 @@ class Admin:
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if request.path not in _OPEN_PATHS and not (
-            scheme.lower() == "bearer" and is_token(given.strip(), self._token)
-        ):
+        token = self._runtime.config.settings.admin_token or self._token  # a reload may have changed it
+        if request.path not in _OPEN_PATHS and not (scheme.lower() == "bearer" and is_token(given.strip(), token)):
             return _error(401, "send admin_token as `Authorization: Bearer`", {"WWW-Authenticate": "Bearer"})
         try:
             return await handler(request)

@@ -1,7 +1,7 @@
 """The routes that need nothing but a store."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 
 from turnstop.errors import SetupError
@@ -15,7 +15,7 @@ from turnstop.settings.load import validate
 from turnstop.settings.schema import RunLimits
 from turnstop.settings.values import ID_RULE
 
-Route = Callable[[Transactions, Call], Awaitable[View]]
+Route = Callable[[Transactions, Call], Coroutine[None, None, View]]
 Rule = Callable[[Repository, str], View | None]
 
 _PATHS: dict[control.Target, str] = {"run": "/runs/{id}", "session": "/sessions/{id}", "team": "/teams/{id}", "all": ""}

@@ -1,0 +1,65 @@
+"""`turnstop report`."""
+
+import csv
+import sys
+from collections.abc import Sequence
+
+import click
+
+from turnstop.apis.lenient_json import dumps
+from turnstop.cli import lookup
+from turnstop.cli.options import with_control_settings
+from turnstop.cli.tables import short, table
+from turnstop.limits.views import View
+from turnstop.server.control.report import grouping
+from turnstop.settings.schema import Settings
+
+_AMOUNTS = ("turns", "tokens", "cost_usd", "stops")
+
+
+@click.command()
+@click.option("--by", default="team", metavar="KEYS", help="Any of team, model and day, with commas between.  [team]")
+@click.option("--since", default="30d", metavar="WHEN", help="A duration, or a date such as 2026-03-01.  [30d]")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, as the control API gives it.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@with_control_settings
+def report(settings: Settings, by: str, since: str, as_json: bool, as_csv: bool) -> None:
+    """Sum turns, tokens, dollars and stops over whole UTC days."""
+    if as_json and as_csv:
+        raise click.UsageError("give --json or --csv, not both")
+    groups = grouping(by)
+    answer = lookup.connect(settings).call("GET", "/report", query={"by": by, "since": since})
+    if as_json:
+        click.echo(dumps(answer, indent=True))
+    elif as_csv:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow([*groups, *_AMOUNTS])
+        writer.writerows(_csv_row(row, groups) for row in answer["rows"])
+    else:
+        click.echo(_table(answer["rows"], groups) if answer["rows"] else "No turns in that time.")
+
+
+def _csv_row(row: View, groups: Sequence[str]) -> list[object]:
+    names = [row[group] if group == "day" else _as_text(row[group] or "") for group in groups]
+    return [*names, row["turns"], row["tokens"], f"{row['cost_usd']:.9f}".rstrip("0").rstrip("."), row["stops"]]
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet takes a cell that starts with a sign or a digit for a formula, a number or a date.
+
+    Where its separator is the semicolon, a cell may also start after one.
+    """
+    cells = name.split(";")
+    return ";".join(cell if not cell or cell[0].isalpha() else f"'{cell}" for cell in cells)
+
+
+def _table(rows: Sequence[View], groups: Sequence[str]) -> str:
+    def amounts(row: View) -> list[str]:
+        return [f"{row['turns']:,}", f"{row['tokens']:,}", short(row["cost_usd"], "cost"), f"{row['stops']:,}"]
+
+    lines = [[*(row[group] or "-" for group in groups), *amounts(row)] for row in rows]
+    if len(rows) > 1:
+        total = {key: sum(row[key] for row in rows) for key in _AMOUNTS}
+        lines.append(["TOTAL", *[""] * (len(groups) - 1), *amounts(total)])
+    headers = [name.upper() for name in (*groups, "turns", "tokens", "cost", "stops")]
+    return table(lines, headers, ["left"] * len(groups) + ["right"] * len(_AMOUNTS))

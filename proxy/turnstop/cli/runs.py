@@ -1,0 +1,54 @@
+"""`turnstop runs`."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+import click
+
+from turnstop.apis.lenient_json import dumps
+from turnstop.cli import lookup, tables, timeline
+from turnstop.cli.options import with_control_settings
+from turnstop.cli.output import warn
+from turnstop.limits.views import STATES, View
+from turnstop.settings.schema import Settings
+
+_SHOWN = 50
+
+
+@click.command()
+@click.argument("run", metavar="[ID]", required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, as the control API gives it.")
+@click.option("--state", type=click.Choice(STATES), help="Only runs in this state.")
+@click.option("--session", metavar="ID", help="Only runs of this session.")
+@click.option("--team", metavar="NAME", help="Only runs of this team.")
+@with_control_settings
+def runs(settings: Settings, run: str | None, as_json: bool, **filters: str | None) -> None:
+    """List runs, newest first, or show one with its turns.
+
+    ID may be a unique prefix, or `last`.
+    """
+    if run == "":
+        raise click.UsageError("the ID is empty")
+    if run:
+        api, view = lookup.find(settings, "run", run)
+        if as_json:
+            click.echo(dumps(view, indent=True))
+        else:
+            parts = [tables.details_of(view), *timeline.sections(list(api.turns(view["id"]))), view["stop_message"]]
+            click.echo("\n\n".join(filter(None, parts)))
+    elif as_json:
+        _print_as_they_come(lookup.connect(settings).runs(250, **filters))
+    else:
+        found = list(islice(lookup.connect(settings).runs(_SHOWN + 1, **filters), _SHOWN + 1))
+        click.echo(tables.list_of(found[:_SHOWN]) if found else "No runs.")
+        if len(found) > _SHOWN:
+            warn(f"these are the newest {_SHOWN}; --json lists them all")
+
+
+def _print_as_they_come(found: Iterable[View]) -> None:
+    """One JSON document. Nothing is printed if the first page fails."""
+    opening, count = b'{\n  "runs": [', 0
+    for count, run in enumerate(found, 1):
+        text = (b"\n" + dumps(run, indent=True)).replace(b"\n", b"\n    ")
+        click.echo((opening if count == 1 else b",") + text, nl=False)
+    click.echo((b"\n  " if count else opening) + b'],\n  "next": null\n}')
