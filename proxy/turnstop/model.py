@@ -5,7 +5,6 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-
 FREE_HOST = "free:"  # in place of a host's URL: its models cost nothing, unless the settings give a price
 
 

@@ -36,7 +36,7 @@ def test_the_arithmetic_agrees_with_the_librarys_and_stays_under_the_dearest_rat
     chance, book, compared = random.Random(1), prices(), 0
     provider = next(provider for provider in providers if provider.id == maker)
     for model in provider.models:
-        if listed.in_force.find(model.id, HOST) != (model, False):
+        if listed.in_force.find(model.id, HOST) != listed.Entry(model):
             continue
         for tier, speed in [("", ""), ("priority", ""), ("flex", ""), ("", "fast")]:
             part = [chance.randrange(1000) for _ in range(8)]
@@ -71,7 +71,6 @@ def test_the_arithmetic_agrees_with_the_librarys_and_stays_under_the_dearest_rat
         ("us.anthropic.claude-haiku-6-v1:0", "claude-haiku-5-5"),
         ("gpt-6.9-sol", "gpt-6.2-sol"),
         ("gpt-7-mini", "gpt-5.4-mini"),
-        ("gpt-5.2-2027-01-01", "gpt-5.2"),
         ("o5-mini", "o4-mini"),
         ("models/gemini-5-flash", "gemini-3.8-flash"),
     ],
@@ -79,6 +78,12 @@ def test_the_arithmetic_agrees_with_the_librarys_and_stays_under_the_dearest_rat
 def test_a_new_model_takes_its_familys_price(model, relative):
     book = prices()
     assert book.charge([PLAIN], model, model, HOST, NOW) == (book.charge([PLAIN], relative, "", HOST, NOW).cost, True)
+
+
+@pytest.mark.parametrize(("model", "same"), [("gpt-5.2-2027-01-01", "gpt-5.2"), ("openai.gpt-5.5", "gpt-5.5")])
+def test_another_name_of_a_listed_model_is_no_guess(model, same):
+    book = prices()
+    assert book.charge([PLAIN], model, model, HOST, NOW) == (book.charge([PLAIN], same, "", HOST, NOW).cost, False)
 
 
 @pytest.mark.parametrize("model", ["home-made", "model-1", "llama3.2", "qwen3:8b", "gpt-7-nova", "claude", "7", ""])

@@ -15,7 +15,8 @@ BUNDLED_VERSION, _BUNDLED_ON = "0.4.1", datetime(2026, 12, 22, tzinfo=UTC)  # th
 
 class Entry(NamedTuple):
     model: ModelInfo
-    guessed: bool = False  # it is another model of the same family
+    by_family: bool = False  # the list does not have the name itself
+    guessed: bool = False  # it is another version of the family
 
 
 class PriceList:
@@ -58,7 +59,7 @@ class PriceList:
             return bool(its) and its == version, its, float(getattr(rate, "base", rate) or 0)
 
         best = max((each for each in relatives if self._listed(each).get("input_mtok")), key=rank, default=None)
-        return Entry(best, guessed=True) if best else None
+        return Entry(best, by_family=True, guessed=not rank(best)[0]) if best else None
 
     def _by_the_token(self, model: ModelInfo) -> bool:
         """An entry with no rate at all is a free model."""

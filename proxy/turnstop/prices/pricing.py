@@ -38,8 +38,13 @@ class Prices:
         self._quotes = lru_cache(maxsize=512)(self._find_quotes)
         self._dearest = lru_cache(maxsize=512)(self._find_dearest)
 
-    def charge(self, usage: Sequence[Usage], served: str, asked: str, url: str, now: float) -> Priced | None:
-        """What a reply cost, or None if a model that served a part of it has no price."""
+    def charge(
+        self, usage: Sequence[Usage], served: str, asked: str, url: str, now: float, *, limited: bool = True
+    ) -> Priced | None:
+        """What a reply cost, or None if a model that served a part of it has no price.
+
+        Only under a dollar limit (`limited`) do the host's earlier reports stand in for a missing one.
+        """
         minute, dated = int(now // 60), listed.in_force.dated
         served = served or asked
         for part in usage:
@@ -54,7 +59,7 @@ class Prices:
             if part.model and parse_name(part.model) != parse_name(served):
                 names = (part.model, part.model)
             quotes = self._quotes(*names, url, part.tier, part.speed, part.region, minute, dated)
-            if not (quotes := quotes or self._stand_in(asked, url)):
+            if not (quotes := quotes or (self._stand_in(asked, url) if limited else [])):
                 return None
             cost_of_part, guess = max([(each.at(part.prompt).cost(part), each.guessed) for each in quotes])
             total, guessed = total + cost_of_part, guessed or guess
@@ -92,7 +97,8 @@ class Prices:
             own = self._own.get(served) or self._own[asked]
             return of(served if listed.in_force.find(served, url) else asked, own)
         of_served, of_asked = of(served, None), of(asked, self._own.get(asked))
-        if not of_served or (of_served[0].guessed and parse_name(served) == parse_name(asked)):
+        entry = listed.in_force.find(served, url)
+        if not entry or (entry.by_family and parse_name(served) == parse_name(asked)):
             return of_asked or of_served
         if asked in self._own and not listed.in_force.find(asked, url):
             return of_served + of_asked  # a gateway's alias, which may stand for that model or have fallen back to it
