@@ -55,7 +55,10 @@ class SocketAgent:
 
     def __init__(self, socket):
         self.socket, self.received = socket, []
-        self.next = {"input": [{"role": "user", "content": "Fix the bug."}], "tools": [{"type": "function", "name": "ls"}]}
+        self.next = {
+            "input": [{"role": "user", "content": "Fix the bug."}],
+            "tools": [{"type": "function", "name": "ls"}],
+        }
 
     async def exchange(self, **fields):
         """Gives the event that ended the reply."""
