@@ -65,6 +65,7 @@ def settle(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Settleme
         if record.outcome == "queued":
             repo.save_background(digest(record.reply.id), Background(turn, record.charge, record.reply.model))
         conversation.capped = record.capped
+        repo.short_lived = run.one_shot and run.counters.turns == 1 and not run.named
         if record.capped:
             stop = _hit_cap(scopes, conversation, turn)
         else:
@@ -73,7 +74,16 @@ def settle(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Settleme
     if record.cut and not scopes.stop and record.cut.reason in LIMITS:
         _stop(scopes, record.cut)
     _observe_time(scopes)
-    return _save(scopes, conversation, stop)
+    settlement = _save(scopes, conversation, stop)
+    if not record.charge and record.outcome == "ok" and _is_empty(run):  # the request turned out to be no turn
+        repo.delete_run(run)
+        return Settlement(None, views.RunStatus(run.id, False, []))
+    return settlement
+
+
+def _is_empty(run: Run) -> bool:
+    counters = run.counters
+    return not (run.named or run.limits or counters.turns or counters.reservations or counters.stop or counters.grants)
 
 
 def uncollected(repo: Repository, response_id: str) -> tuple[str, Admitted] | None:

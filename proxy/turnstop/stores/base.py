@@ -1,6 +1,7 @@
 """The store interface. The rules run inside `atomically`, so they are written once for all three stores."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, TypeVar
 
@@ -67,6 +68,10 @@ class Store(ABC):
     blocks: ClassVar[bool] = True
     faults: ClassVar[tuple[type[Exception], ...]] = ()
 
+    def __init__(self) -> None:
+        self.notices: deque[str] = deque(maxlen=16)  # faults to report that fail no transaction
+        self.used_ratio = 0.0  # of the memory that a server may use, as of the last sweep; 0 if it has no limit
+
     @abstractmethod
     def atomically(self, work: Callable[[Transaction], T], now: float, *, writes: bool) -> T:
         """Run `work` in isolation from all other transactions. `work` may be run more than once."""
@@ -80,8 +85,11 @@ class Store(ABC):
         """Ranks and values, highest rank first."""
 
     @abstractmethod
-    def sweep(self, now: float) -> None:
-        """Delete some expired rows: enough to keep up with the writes since the last sweep."""
+    def sweep(self, now: float) -> bool:
+        """Free some expired records, enough to keep up with the writes. Returns whether many more are left."""
+
+    def recover(self) -> None:  # noqa: B027
+        """Called after a failure."""
 
     def close(self) -> None:  # noqa: B027
         pass

@@ -16,6 +16,7 @@ class MemoryStore(Store):
     blocks = False
 
     def __init__(self, capacity: int = CAPACITY) -> None:
+        super().__init__()
         self._capacity = capacity
         self._evictable: OrderedDict[str, Row] = OrderedDict()
         self._pinned: OrderedDict[str, Row] = OrderedDict()
@@ -40,10 +41,11 @@ class MemoryStore(Store):
         listed = ((row.rank, row.value) for row in rows if row.rank and row.rank < before and row.expires > now)
         return heapq.nlargest(limit, listed)
 
-    def sweep(self, now: float) -> None:
+    def sweep(self, now: float) -> bool:
         while self._evictable and next(iter(self._evictable.values())).expires <= now:
             self._evictable.popitem(last=False)
         for _ in range(min(len(self._pinned), 2000)):  # in rotation, since their lifetimes differ widely
             key, row = self._pinned.popitem(last=False)
             if row.expires > now:
                 self._pinned[key] = row
+        return False

@@ -13,7 +13,7 @@ from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Store, T, Transaction
 APPLICATION_ID = 0x7473746F
 CHECKED_UP_TO_BYTES = 32 << 20  # checking a larger file would hold up the start
 _KEYS_PER_QUERY = 500
-_MIN_SWEEP_ROWS = 500
+_STRETCH = 1000  # rows that one sweep looks at
 _SCHEMA = (
     # With row ids, new records are appended together, so a large store does not slow a turn.
     "CREATE TABLE IF NOT EXISTS records"
@@ -33,8 +33,9 @@ class SqliteStore(Store):
     faults = (sqlite3.Error,)
 
     def __init__(self, path: Path) -> None:
+        super().__init__()
         self.name = str(path)
-        self._written = 0
+        self._owed = 0  # rows for the sweep to look at, so that it outruns the end of the table
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if path.exists() and not path.stat().st_mode & 0o222:
@@ -52,7 +53,7 @@ class SqliteStore(Store):
     def _check(self, thoroughly: bool) -> None:
         """Raise if the file is not a usable store. This only reads, so a rejected file is left unchanged."""
         owner, version, tables = self._db.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
         self.check_format(version if owner in (0, APPLICATION_ID) else 0)
         if tables and owner != APPLICATION_ID:
@@ -91,7 +92,7 @@ class SqliteStore(Store):
         with self._transaction(writes=writes):
             result = work(transaction)
             rows = [(key, row.expires, row.rank, row.value) for key, row in transaction.writes.items()]
-            self._written += len(rows)
+            self._owed += 4 * len(rows)
             for start in range(0, len(rows), 16):  # one statement for a turn's rows, and few distinct statements
                 batch = rows[start : start + 16]
                 self._db.execute(_UPSERT.format(",".join(["(?,?,?,?)"] * len(batch))), sum(batch, ()))
@@ -109,19 +110,28 @@ class SqliteStore(Store):
         query = "SELECT rank, value FROM records WHERE rank < ? AND expires > ? ORDER BY rank DESC LIMIT ?"
         return self._db.execute(query, (before, now, limit)).fetchall()
 
-    def sweep(self, now: float) -> None:
-        """Delete the expired rows in the next span of row ids. An index on expiry would slow every turn's write."""
+    def sweep(self, now: float) -> bool:
+        """Walks the rows a stretch at a time, which spares every turn the upkeep of an index on expiry."""
+        (after,) = self._db.execute("SELECT after FROM sweep").fetchone() or (0,)
+        try:
+            freed = self._sweep_stretch(after, now)
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_CORRUPT:  # go past the damage, or it would fail every sweep
+                (last,) = self._db.execute("SELECT max(rowid) FROM records").fetchone()
+                self._db.execute("REPLACE INTO sweep VALUES (1, ?)", (after + _STRETCH if after < (last or 0) else 0,))
+            raise
+        self._owed = max(0, self._owed - _STRETCH)
+        return self._owed > 0 or freed > _STRETCH // 10
+
+    def _sweep_stretch(self, after: int, now: float) -> int:
         with self._transaction(writes=True):
-            (after,) = self._db.execute("SELECT after FROM sweep").fetchone() or (0,)
-            span = (after, max(_MIN_SWEEP_ROWS, 4 * self._written))  # sweep faster than the table grows
-            last = self._db.execute("SELECT rowid FROM records WHERE rowid > ? ORDER BY rowid LIMIT 1 OFFSET ?", span)
-            (until,) = last.fetchone() or (0,)
-            self._db.execute(
-                "DELETE FROM records WHERE rowid > ? AND rowid <= ? AND expires <= ?", (after, until or math.inf, now)
-            )
+            query = "SELECT rowid FROM records WHERE rowid > ? ORDER BY rowid LIMIT 1 OFFSET ?"
+            (until,) = self._db.execute(query, (after, _STRETCH)).fetchone() or (0,)
             if until != after:
                 self._db.execute("REPLACE INTO sweep VALUES (1, ?)", (until,))
-        self._written = 0
+            self._owed *= bool(until)
+            query = "DELETE FROM records WHERE rowid > ? AND rowid <= ? AND expires <= ?"
+            return self._db.execute(query, (after, until or math.inf, now)).rowcount
 
     def close(self) -> None:
         self._db.close()

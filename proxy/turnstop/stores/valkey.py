@@ -1,12 +1,13 @@
 """Valkey or Redis, for replicas. A transaction is optimistic: it commits only if all that it read is unchanged."""
 
+import logging
 import random
 import secrets
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from valkey import Valkey, ValkeyError
+from valkey import ResponseError, Valkey, ValkeyError
 
 from turnstop.settings.values import without_secrets
 from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Store, T, Transaction
@@ -14,7 +15,8 @@ from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Store, T, Transaction
 PREFIX = "turnstop:"
 _FORMAT_KEY, _RANKS_KEY = PREFIX + "format", PREFIX + "ranks"
 _VERSION_LENGTH = 16
-_MIN_SWEEP_ROWS = 200
+_STRETCH = 1000  # list entries that one sweep looks at
+_COMMITTED_TO_AN_EMPTY_STORE = 2
 
 # A value is "VERSION EXPIRES RANK\nRECORD". KEYS: the format, the ranks, the keys read, the keys written.
 # ARGV: the format, how many keys were read, their versions, then a value, a lifetime and a rank for each write.
@@ -23,13 +25,13 @@ local reads = tonumber(ARGV[2])
 for i = 1, reads do
   if redis.call('GETRANGE', KEYS[2 + i], 0, 15) ~= ARGV[2 + i] then return 0 end
 end
-redis.call('SET', KEYS[1], ARGV[1], 'NX')
+local was_empty = redis.call('SET', KEYS[1], ARGV[1], 'NX')
 for i = 1, #KEYS - 2 - reads do
   local key, at = KEYS[2 + reads + i], reads + 3 * i
   redis.call('SET', key, ARGV[at], 'PX', ARGV[at + 1])
   if ARGV[at + 2] ~= '' then redis.call('ZADD', KEYS[2], 0, ARGV[at + 2] .. ' ' .. key) end
 end
-return 1
+return was_empty and 2 or 1
 """
 
 
@@ -37,17 +39,25 @@ class ValkeyStore(Store):
     faults = (ValkeyError, OSError)
 
     def __init__(self, url: str) -> None:
+        super().__init__()
+        self._evicted: int | None = None
         self.name = without_secrets(url)
         self._versions: dict[str, bytes] = {}
         self._swept_to = b""
-        self._listed = 0
+        self._owed = 0  # entries for the sweep to look at, so that it keeps up with new runs
         try:
             timeouts = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
-            self._client: Any = Valkey.from_url(url, **timeouts)
+            tls = {"ssl_check_hostname": True} if url.startswith(("rediss:", "valkeys:")) else {}
+            self._client: Any = Valkey.from_url(url, **timeouts, **tls)
             self._commit = self._client.register_script(_COMMIT)
             stored: Any = self._client.get(_FORMAT_KEY)
             self.check_format(int(stored or FORMAT))
             self._commit([_FORMAT_KEY, _RANKS_KEY], [FORMAT, 0])  # fails on a server that takes no writes
+            if (policy := self._read_memory().get("maxmemory_policy", "noeviction")) != "noeviction":
+                logging.getLogger("turnstop").warning(
+                    f"turnstop: the store {self.name} has maxmemory-policy {policy}, and may evict budgets and stops; "
+                    "set it to noeviction"
+                )
         except (ValueError, TypeError):  # the library's message may quote a part of the password
             raise self.error("its URL, or its format key, is malformed") from None
         except self.faults as error:
@@ -71,9 +81,29 @@ class ValkeyStore(Store):
         for row in transaction.writes.values():
             head = f"{version} {row.expires} {row.rank or ''}\n".encode()
             arguments += (head + row.value, max(1, round(1000 * (row.expires - now))), row.rank or "")
-            self._listed += bool(row.rank)
+            self._owed += bool(row.rank)
         keys = [_FORMAT_KEY, _RANKS_KEY, *self._versions, *(PREFIX + key for key in transaction.writes)]
-        return bool(self._commit(keys, arguments))
+        if (outcome := self._commit(keys, arguments)) == _COMMITTED_TO_AN_EMPTY_STORE:
+            self._report_loss("it was found empty")
+        return bool(outcome)
+
+    def _report_loss(self, sign: str) -> None:
+        self.notices.append(f"the store {self.name} has lost state, so counts and stops may be forgotten: {sign}")
+
+    def _read_memory(self) -> dict[str, Any]:
+        try:
+            info: dict[str, Any] = self._client.info("memory") | self._client.info("stats")
+        except ResponseError:  # a managed server may forbid INFO
+            return {}
+        earlier, self._evicted = self._evicted, info.get("evicted_keys", 0)
+        if earlier is not None and self._evicted > earlier:
+            self._report_loss(f"the server has evicted {self._evicted - earlier} keys")
+        self.used_ratio = info["used_memory"] / info["maxmemory"] if info.get("maxmemory") else 0
+        return info
+
+    def recover(self) -> None:
+        """After a failover the old connection leads to a server that takes no writes."""
+        self._client.connection_pool.disconnect()
 
     def read(self, keys: Sequence[str], now: float) -> dict[str, bytes]:
         found = {}
@@ -97,14 +127,19 @@ class ValkeyStore(Store):
             below = members[-1]
         return found[:limit]
 
-    def sweep(self, now: float) -> None:
-        """Remove expired records from the sorted set of ranks. The server expires only the records themselves."""
-        limit, self._listed = max(_MIN_SWEEP_ROWS, self._listed), 0
-        members = self._client.zrangebylex(_RANKS_KEY, b"(" + self._swept_to, "+", 0, limit)
+    def sweep(self, now: float) -> bool:
+        """The server expires records by itself, but not their places in the list."""
+        self._read_memory()
+        if not self._client.exists(_FORMAT_KEY):
+            self._stamps.clear()
+            self._write(Transaction(self, now), now)
+        members = self._client.zrangebylex(_RANKS_KEY, b"(" + self._swept_to, "+", 0, _STRETCH)
         values = self._listed_values(members, now) if members else []
-        if expired := [member for member, live in zip(members, values, strict=True) if not live]:
-            self._client.zrem(_RANKS_KEY, *expired)
-        self._swept_to = members[-1] if len(members) == limit else b""
+        if gone := [member for member, live in zip(members, values, strict=True) if not live]:
+            self._client.zrem(_RANKS_KEY, *gone)
+        self._swept_to = members[-1] if len(members) == _STRETCH else b""
+        self._owed = max(0, self._owed - _STRETCH) if self._swept_to else 0
+        return self._owed > 0 or len(gone) > _STRETCH // 10
 
     def close(self) -> None:
         self._client.close()

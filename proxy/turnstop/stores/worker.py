@@ -18,7 +18,7 @@ class Job(Struct):
     work: Callable[[Transaction], Any] | None  # None once its caller has given up, so that it is skipped
     writes: bool
     result: asyncio.Future[Any]  # gets what `work` returned or raised
-    sweeps: bool = False
+    alone: bool = False  # it works on the store itself, outside any batch, so that its failure is its own
 
 
 class Worker:
@@ -33,9 +33,9 @@ class Worker:
         self._thread = threading.Thread(target=self._serve, name="store", daemon=True)
         self._thread.start()
 
-    async def run(self, work: Callable[[Transaction], Any], *, writes: bool, sweeps: bool = False) -> Any:
+    async def run(self, work: Callable[[Transaction], Any], *, writes: bool, alone: bool = False) -> Any:
         """Returns what `work` returned or raised. If this is cancelled, a job that has begun still runs to its end."""
-        job = Job(work, writes, self._loop.create_future(), sweeps)
+        job = Job(work, writes, self._loop.create_future(), alone)
         if not self._store.blocks:
             return self._run([job])[0]
         self._jobs.put(job)
@@ -43,7 +43,7 @@ class Worker:
             return await job.result
         except asyncio.CancelledError:
             job.work = None
-            if not job.result.cancelled():
+            if not (job.result.cancelled() or alone):
                 self._on_late_result(job.result.result())
             raise
 
@@ -59,29 +59,37 @@ class Worker:
     def _serve_batch(self) -> bool:
         batch = []
         while job := self._jobs.get():
-            batch += [job] if job.work else []
+            if job.alone:
+                self._run_and_deliver([job])
+            elif job.work:
+                batch.append(job)
             if len(batch) == _MAX_BATCH or self._jobs.empty():
                 break
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._deliver, batch, self._run(batch) if batch else [])
+        if batch:
+            self._run_and_deliver(batch)
         return job is not None
+
+    def _run_and_deliver(self, batch: list[Job]) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._deliver, batch, self._run(batch))
 
     def _run(self, batch: list[Job]) -> list[Any]:
         store, now, works = self._store, self._clock(), [job.work for job in batch]
         try:
-            if any(job.sweeps for job in batch):
-                store.sweep(now)
+            if batch[0].alone:
+                return [work and work(Transaction(store, now)) for work in works]
             return store.atomically(
                 lambda transaction: [work and transaction.attempt(work) for work in works],
                 now,
                 writes=any(job.writes for job in batch),
             )
         except Exception as error:
+            store.recover()
             return [store.error(error)] * len(batch)
 
     def _deliver(self, batch: list[Job], results: list[Any]) -> None:
         for job, result in zip(batch, results, strict=True):
             if not job.result.cancelled():
                 job.result.set_result(result)
-            elif result is not None:
+            elif result is not None and not job.alone:
                 self._on_late_result(result)

@@ -72,6 +72,7 @@ class Repository:
         self.now = now
         self.team = ""  # of the request at hand. No team finds another's conversations
         self.proxy = ""
+        self.short_lived = False  # what links to a lone call is kept for a day at most, since few are ever continued
         self._offline = offline
         self._teams: dict[str, Settings] = {}
         self._expected: list[str] = []
@@ -94,6 +95,9 @@ class Repository:
     def _lifetime(self, in_flight: object) -> float:
         """However short the retention, a record outlasts its turns in flight."""
         return self._retention + DAY if in_flight else self._retention
+
+    def _link_lifetime(self) -> float:
+        return min(self._retention, DAY) if self.short_lived else self._retention
 
     def _own(self, key: str) -> str:
         return f"{self.team}~{key}" if self.team else key
@@ -143,6 +147,9 @@ class Repository:
         counters, rank = run.counters, f"{run.created_at:017.6f}:{run.id}"
         self._put(f"run:{run.id}", run, self._lifetime(counters.in_flight), rank=rank, pinned=counters.stop is not None)
 
+    def delete_run(self, run: Run) -> None:
+        self._put(f"run:{run.id}", run, 0)
+
     def runs(self, before: str | None, most: int) -> list[tuple[str, Run]]:
         """Newest first, each with the cursor that continues after it."""
         return [(rank, _RUN.decode(stored)) for rank, stored in self._transaction.scan(before, most)]
@@ -159,19 +166,19 @@ class Repository:
         return self._get(f"talk:{conversation_id}", _CONVERSATION) if conversation_id else None
 
     def save_conversation(self, conversation: Conversation) -> None:
-        self._put(f"talk:{conversation.id}", conversation, self._lifetime(conversation.in_flight))
+        self._put(f"talk:{conversation.id}", conversation, self._link_lifetime() + DAY * bool(conversation.in_flight))
 
     def links(self, key: str) -> list[ReplyRef]:
         return self._get(f"link:{self._own(key)}", _REPLY_REFS) or []
 
     def save_links(self, key: str, links: list[ReplyRef]) -> None:
-        self._put(f"link:{self._own(key)}", links, self._retention)
+        self._put(f"link:{self._own(key)}", links, self._link_lifetime())
 
     def value_ref(self, key: str) -> ValueRef | None:
         return self._get(f"value:{self._own(key)}", _VALUE_REF)
 
     def save_value_ref(self, key: str, ref: ValueRef) -> None:
-        self._put(f"value:{self._own(key)}", ref, self._retention)
+        self._put(f"value:{self._own(key)}", ref, self._link_lifetime())
 
     def runs_opened_with(self, opening: str) -> list[str]:
         return self._get(f"opening:{self._own(opening)}", _IDS) or []

@@ -10,6 +10,7 @@ from aiohttp import ClientError, ClientResponse, web
 
 from turnstop.server.http.headers import forwarded
 
+LINGER_SECONDS = 1.0
 _WRITE_BUFFER_BYTES = 1 << 16  # asyncio makes a writer wait above this
 
 
@@ -28,6 +29,8 @@ class Exchange:
 
     def __exit__(self, *exception: object) -> None:
         self.close_upstream()
+        if any(exception) and self.response.prepared:
+            self.abort()
 
     def close_upstream(self) -> None:
         if self.reply:
@@ -51,8 +54,18 @@ class Exchange:
 
     def abort(self) -> web.StreamResponse:
         """Close the client's connection with the response unfinished, as the provider did."""
-        if self.request.transport:
-            self.request.transport.close()
+        if transport := self.request.transport:
+            transport.close()  # this first sends what is buffered, which a client may never read
+            asyncio.get_running_loop().call_later(LINGER_SECONDS, transport.abort)
+        return self.response
+
+    async def finish(self, last: bytes, by: float | None) -> web.StreamResponse:
+        """End the response. A client that has not read it soon after the loop time `by` is disconnected."""
+        try:
+            async with asyncio.timeout_at(by and max(by, asyncio.get_running_loop().time()) + LINGER_SECONDS):
+                await self.response.write_eof(last)
+        except (TimeoutError, ConnectionError):
+            self.abort()
         return self.response
 
     async def write(self, data: bytes) -> None:

@@ -11,7 +11,7 @@ from turnstop.errors import StoreError
 from turnstop.events import Event
 from turnstop.limits.admit import admit
 from turnstop.limits.budgets.reservations import renew_lease
-from turnstop.limits.decisions import AdmissionRequest, Admitted, Decision
+from turnstop.limits.decisions import AdmissionRequest, Admitted, Decision, Wait
 from turnstop.limits.settle import Settlement, TurnRecord, settle
 from turnstop.limits.state.repository import Repository
 from turnstop.model import Reply
@@ -43,8 +43,13 @@ class Reservations:
     async def reserve(self, request: AdmissionRequest, settings: Settings) -> Decision:
         """Raises StoreError. If it raises or is cancelled, whatever it may have reserved is released."""
         admitted: list[Admitted] = []
+        begun = abandoned = False
 
         def decide(repo: Repository) -> Decision:
+            nonlocal begun
+            begun = True
+            if abandoned:
+                return Wait("")
             decision = admit(repo, request)
             admitted[:] = [decision] if isinstance(decision, Admitted) else []
             return decision
@@ -59,7 +64,9 @@ class Reservations:
             decision = await self._transactions.run(decide, settings)
         except BaseException:
             # The commit may still come, or only its answer may have been lost. Jobs run in order, so this follows it.
-            self.finish(request.turn, roll_back, settings)
+            abandoned = True
+            if begun:
+                self.finish(request.turn, roll_back, settings)
             raise
         if isinstance(decision, Admitted):
             self.unsettled.add(request.turn)

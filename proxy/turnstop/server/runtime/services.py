@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Callable
+import logging
+from collections.abc import Awaitable, Callable
 
 from turnstop.errors import StoreError
 from turnstop.limits import views
@@ -23,7 +24,9 @@ from turnstop.telemetry.live import LiveRuns
 
 TICK_SECONDS = 0.25
 _TICKS_PER_LEASE = 8
-_TICKS_PER_SWEEP = 40
+TIDY_SECONDS = 10.0
+_SWEEP_REST_SECONDS = 0.02  # between stretches of a backlog, for turns and other processes to get the store
+_ENDED_AT_ONCE = 500
 
 
 class Runtime:
@@ -42,9 +45,10 @@ class Runtime:
         self.client = UpstreamClient(emit)
         self.recent_replies = RecentReplies()  # used on the store's thread alone
         self.usage_option = UsageOptionSupport(clock)
-        self._ticking = asyncio.create_task(self._tick())
+        self._periodic = [asyncio.create_task(_repeat(work)) for work in (self._watch, self._tidy)]
 
-    async def _tick(self) -> None:
+    async def _watch(self) -> None:
+        """Keep this proxy's reservations alive, and notice what was decided elsewhere."""
         for tick in itertools.count(1):
             await asyncio.sleep(TICK_SECONDS)
             healthy = self.transactions.healthy
@@ -52,25 +56,36 @@ class Runtime:
                 continue
             if not healthy or (self.reservations.unsettled and tick % _TICKS_PER_LEASE == 0):
                 self.reservations.catch_up()
-            if tick % _TICKS_PER_SWEEP == 0:
-                await self.report_ended_runs(self.live.idle(), only_idle=True)
             await self.apply_control_changes()
+
+    async def _tidy(self) -> None:
+        await asyncio.sleep(TIDY_SECONDS)
+        await self.report_ended_runs(self.live.idle()[:_ENDED_AT_ONCE], only_idle=True)
+        while await self.transactions.sweep():
+            await asyncio.sleep(_SWEEP_REST_SECONDS)
 
     async def apply_control_changes(self) -> None:
         await self.in_flight.apply_control_changes()
         await self.paused.wake_due()
 
     async def report_ended_runs(self, runs: list[str], *, only_idle: bool) -> None:
-        """The periodic call also frees expired records."""
         with contextlib.suppress(StoreError):
             for status in await self.transactions.run(
                 lambda repo: views.report_ended_runs(repo, runs, only_idle=only_idle),
                 writes=bool(runs),
-                sweeps=only_idle,
             ):
                 self.live.update(*status)
 
     async def close(self) -> None:
-        self._ticking.cancel()
+        for task in self._periodic:
+            task.cancel()
         await self.client.close()
         await self.transactions.close()
+
+
+async def _repeat(work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            await work()
+        except Exception:
+            logging.getLogger("turnstop").exception("turnstop: periodic work failed, and is started again")

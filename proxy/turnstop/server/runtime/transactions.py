@@ -28,32 +28,45 @@ class Transactions:
         self._clock = clock
         self._emit = emit
 
-    async def run(
-        self, rule: Rule[T], settings: Settings | None = None, *, writes: bool = True, sweeps: bool = False
-    ) -> T:
+    async def run(self, rule: Rule[T], settings: Settings | None = None, *, writes: bool = True) -> T:
         """Raises StoreError, also if the store gives no answer in time."""
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
-                result, events = await self.commit(rule, settings, writes=writes, sweeps=sweeps)
+                result, events = await self.commit(rule, settings, writes=writes)
         except TimeoutError:
             raise self._failed(self._store.error("no answer in time")) from None
         for event in events:
             self._emit(event)
         return result
 
-    async def commit(
-        self, rule: Rule[T], settings: Settings | None, *, writes: bool = True, sweeps: bool = False
-    ) -> tuple[T, list[Event]]:
+    async def sweep(self) -> bool:
+        """Free some expired records, and return whether many more are left. A failure is reported and harms no turn."""
+        outcome = await self._worker.run(lambda _: self._store.sweep(self._clock()), writes=True, alone=True)
+        if isinstance(outcome, Exception):
+            self._store.notices.append(str(outcome))
+        self._report_notices()
+        return outcome is True
+
+    @property
+    def store_used_ratio(self) -> float:
+        return self._store.used_ratio
+
+    def _report_notices(self) -> None:
+        while self._store.notices:
+            self._emit(StoreErrorEvent(message=self._store.notices.popleft()))
+
+    async def commit(self, rule: Rule[T], settings: Settings | None, *, writes: bool = True) -> tuple[T, list[Event]]:
         """As `run`, but it waits for as long as the store takes, and leaves the events to the caller."""
 
         def work(transaction: Transaction) -> tuple[T, list[Event]]:
             repo = Repository(transaction, settings or self.settings, self._clock(), offline=self.offline)
             return rule(repo), repo.events
 
-        outcome: tuple[T, list[Event]] | Exception = await self._worker.run(work, writes=writes, sweeps=sweeps)
+        outcome: tuple[T, list[Event]] | Exception = await self._worker.run(work, writes=writes)
         if isinstance(outcome, Exception):
             raise self._failed(outcome)
         self.healthy |= writes
+        self._report_notices()
         return outcome
 
     def _on_late_result(self, outcome: tuple[Any, list[Event]] | Exception) -> None:

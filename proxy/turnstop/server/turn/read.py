@@ -13,6 +13,8 @@ from turnstop.server.http.exchange import Exchange
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.state import Turn
 
+MAX_HISTORY_ITEMS = 50_000
+
 
 async def read_request(runtime: Runtime, turn: Turn, http: Exchange) -> None:
     try:
@@ -30,6 +32,8 @@ def parse_request(turn: Turn, body: bytes) -> None:
     turn.started_at = time.monotonic()
     try:
         turn.document = Document(body, api.layout)
+        if len(turn.document.items) > MAX_HISTORY_ITEMS:
+            raise ProxyError(413, "request_too_large", f"the history has more than {MAX_HISTORY_ITEMS} items")
         if pinned:
             upstream.path = api.pin_model(turn.document, upstream.path, pinned)
         prompt = api.prompt(turn.document, upstream.path)

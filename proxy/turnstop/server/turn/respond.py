@@ -1,7 +1,6 @@
 """Phase 7: once the turn is stored, send the end of the reply that was held back, or an error in its place."""
 
 import asyncio
-import contextlib
 
 from aiohttp import web
 
@@ -48,14 +47,12 @@ async def _send_rest(turn: Turn, http: Exchange) -> web.StreamResponse:
     if http.reply and http.reply.content.at_eof() and not response.prepared:
         return web.Response(status=response.status, headers=response.headers, body=rest)
     if http.reply and http.reply.content.at_eof():
-        with contextlib.suppress(ConnectionError):
-            await response.write_eof(rest)
-        return response
+        return await http.finish(rest, turn.cut_at)
     try:
         async with asyncio.timeout_at(turn.cut_at):
             return await http.relay_rest(rest)
     except TimeoutError:  # a host may keep its connection open after the last event
-        return response if turn.meter and turn.meter.closed else http.abort()
+        return await http.finish(b"", turn.cut_at) if turn.meter and turn.meter.closed else http.abort()
 
 
 def _stop_error(turn: Turn, stop: Stop) -> ProxyError:
@@ -67,7 +64,6 @@ async def send_error(turn: Turn, http: Exchange, error: ProxyError) -> web.Strea
     if not http.response.prepared:
         error.headers |= http.own_headers if error.status == 502 else {}
         return error.response(turn.api)
-    with contextlib.suppress(ConnectionError):
-        await asyncio.sleep(turn.api.pause_before_error)
-        await http.response.write_eof((turn.meter or Meter(turn.api)).error(error.status, error.code, error.message))
-    return http.response
+    await asyncio.sleep(turn.api.pause_before_error)
+    last = (turn.meter or Meter(turn.api)).error(error.status, error.code, error.message)
+    return await http.finish(last, asyncio.get_running_loop().time())
