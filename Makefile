@@ -25,8 +25,8 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 lock: $(UV)
-	$(COMPILE) pyproject.toml --extra valkey --extra otel --generate-hashes -o requirements/runtime.txt
-	$(COMPILE) pyproject.toml --extra valkey --extra otel --group dev -c requirements/runtime.txt -o requirements/dev.txt
+	$(COMPILE) pyproject.toml --extra aws --extra otel --extra valkey --generate-hashes -o requirements/runtime.txt
+	$(COMPILE) pyproject.toml --extra aws --extra otel --extra valkey --group dev -c requirements/runtime.txt -o requirements/dev.txt
 
 $(UV):
 	$(PYTHON) -m venv $(VENV)

@@ -98,11 +98,12 @@ async def test_no_spelling_of_a_turn_passes_uncounted(start, provider, path):
     assert not provider.requests
 
 
-async def test_a_websocket_gets_426(start, provider):
+@pytest.mark.parametrize(("path", "asked"), [("/v1/responses", 1), ("/v1/realtime", 0)])
+async def test_a_websocket_that_the_provider_declines_or_that_cannot_be_counted_gets_426(start, provider, path, asked):
     rig = await start()
     with pytest.raises(aiohttp.WSServerHandshakeError, match="426"):
-        await rig.http.ws_connect(f"{rig.url}/v1/responses")
-    assert not provider.requests
+        await rig.http.ws_connect(rig.url + path)
+    assert len(provider.requests) == asked
 
 
 @every_api

@@ -131,7 +131,7 @@ class ValkeyStore(Store):
         """The server expires records by itself, but not their places in the list."""
         self._read_memory()
         if not self._client.exists(_FORMAT_KEY):
-            self._stamps.clear()
+            self._versions = {}
             self._write(Transaction(self, now), now)
         members = self._client.zrangebylex(_RANKS_KEY, b"(" + self._swept_to, "+", 0, _STRETCH)
         values = self._listed_values(members, now) if members else []

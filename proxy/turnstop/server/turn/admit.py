@@ -73,7 +73,7 @@ async def _decide(runtime: Runtime, turn: Turn, client: KeepsAlive) -> Admitted 
 
 
 def _request(runtime: Runtime, turn: Turn) -> AdmissionRequest:
-    prices, model, url, summary = turn.config.prices, turn.model, turn.upstream.provider.base, turn.summary
+    prices, model, url, summary = turn.config.prices, turn.model, turn.price_url, turn.summary
     assert summary
     advisor = Usage(0, 0, model=summary.prompt.advisor) if summary.prompt.advisor else None
 
@@ -98,7 +98,7 @@ def _request(runtime: Runtime, turn: Turn) -> AdmissionRequest:
 
 def _bounds(runtime: Runtime, turn: Turn) -> Bounds:
     assert turn.document and turn.summary
-    prices, model, url = turn.config.prices, turn.model, turn.upstream.provider.base
+    prices, model, url = turn.config.prices, turn.model, turn.price_url
     body, items, dearest = turn.document.body, turn.summary.raw_items, turn.summary.prompt.dearest
     return Bounds(
         body_bytes=len(body),
@@ -132,7 +132,8 @@ async def _wait_for_a_person(
                     async with asyncio.timeout(KEEP_ALIVE_SECONDS if streams else None):
                         await woken.wait()
                 if not woken.is_set():
-                    await client.keep_alive(turn.api.keep_alive, id_headers(paused.run, paused.session))
+                    headers = {"content-type": turn.api.stream_type} | id_headers(paused.run, paused.session)
+                    await client.keep_alive(turn.api.keep_alive, headers)
         if runtime.closing:
             raise shutting_down()
     except BaseException:

@@ -26,6 +26,10 @@ TURN_ERRORS = (ProxyError, Cut, PastCap, ReplyBroken, ClientLeft)
 
 async def serve_turn(runtime: Runtime, turn: Turn, http: Exchange) -> web.StreamResponse:
     await read_request(runtime, turn, http)
+    if turn.document and not turn.api.is_turn(turn.document):
+        turn.upstream.body = turn.document.to_bytes()
+        http.take_head(await runtime.client.send(turn.upstream, turn.config.settings.upstream_retries, raw=True))
+        return await http.relay_rest()
     try:
         await admit(runtime, turn, http)
     except ProxyError as refusal:

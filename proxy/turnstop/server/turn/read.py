@@ -27,7 +27,8 @@ async def read_request(runtime: Runtime, turn: Turn, http: Exchange) -> None:
 
 
 def parse_request(turn: Turn, body: bytes) -> None:
-    api, upstream = turn.api, turn.upstream
+    upstream = turn.upstream
+    api = turn.api = turn.api.for_body(body, upstream.path)
     pinned = None if isinstance(api, Other) else turn.limits.model  # that route may need another kind of model
     turn.started_at = time.monotonic()
     try:

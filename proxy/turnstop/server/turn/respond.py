@@ -9,7 +9,7 @@ from turnstop.limits.messages import stop_message
 from turnstop.limits.state.records import Stop
 from turnstop.server.http.errors import ProxyError, limit_error, shutting_down, unavailable
 from turnstop.server.http.exchange import Exchange
-from turnstop.server.turn.state import ClientLeft, Cut, ReplyBroken, Turn
+from turnstop.server.turn.state import ClientLeft, Cut, ReplyBroken, ReplyCorrupt, Turn
 
 _STORE_SECONDS = 10  # past this, a reply ends without waiting for its turn to be stored
 _STORE_SECONDS_WHEN_CUT = 0.05
@@ -20,6 +20,8 @@ async def respond(turn: Turn, http: Exchange, settled: asyncio.Task[Stop | None]
     if turn.error:
         http.close_upstream()
     error = await error_after(turn, settled)
+    if isinstance(turn.error, ReplyCorrupt):
+        return await send_error(turn, http, ProxyError(502, "provider_unreachable", str(turn.error)))
     if isinstance(turn.error, ReplyBroken | ClientLeft) and http.response.prepared:
         return http.abort()
     if turn.provider_refused and http.response.prepared:  # a keep-alive has already sent the status

@@ -29,8 +29,7 @@ def record_of(turn: Turn, now: float) -> TurnRecord:
     try:
         reply = _reply_of(turn)
         limited = bool(turn.admitted and any(usage.unit == "cost" for usage in turn.admitted.usages))
-        url = turn.upstream.provider.base
-        priced = turn.config.prices.charge(reply.usage, reply.model, turn.model, url, now, limited=limited)
+        priced = turn.config.prices.charge(reply.usage, reply.model, turn.model, turn.price_url, now, limited=limited)
     except Exception:  # a fault in reading a reply must not leave its turn reserved for ever
         logging.getLogger("turnstop").exception("turnstop: a reply could not be read, and is charged as an estimate")
         reply, priced = Reply(model=turn.model, usage=[Usage(turn.prompt_estimate, 0)], estimated=True), None

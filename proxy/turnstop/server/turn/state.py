@@ -26,6 +26,10 @@ class ReplyBroken(Exception):
     """The provider's reply broke off."""
 
 
+class ReplyCorrupt(ReplyBroken):
+    """The provider's reply cannot be read past some point. The message is for the client."""
+
+
 class PastCap(Exception):
     """The reply ran past what `hard_limits` reserved for it."""
 
@@ -88,6 +92,10 @@ class Turn:
     @property
     def limits(self) -> Settings:
         return self.config.settings_of(self.team)
+
+    @property
+    def price_url(self) -> str:
+        return self.api.priced_at or self.upstream.provider.base
 
     @property
     def hard(self) -> bool:

@@ -4,12 +4,13 @@ import time
 
 from aiohttp import ClientError, ClientResponse
 
+from turnstop.apis.framing import Corrupt
 from turnstop.apis.meter import Meter, Oversized
 from turnstop.events import UpstreamErrorEvent
 from turnstop.limits.loops.rules import judge_calls, safe_calls
 from turnstop.server.http.exchange import Exchange
 from turnstop.server.runtime.services import Runtime
-from turnstop.server.turn.state import ClientLeft, PastCap, ReplyBroken, Turn
+from turnstop.server.turn.state import ClientLeft, PastCap, ReplyBroken, ReplyCorrupt, Turn
 
 _KEEP_ALIVE_SECONDS = 10
 _SLACK = 1.4
@@ -19,10 +20,14 @@ async def stream_reply(runtime: Runtime, turn: Turn, http: Exchange) -> None:
     if turn.provider_refused or not http.reply:
         return
     turn.meter = meter = meter_for(
-        turn, labelled_sse=http.response.prepared or http.reply.content_type == "text/event-stream"
+        turn, labelled_sse=http.response.prepared or http.reply.content_type == turn.api.stream_type
     )
+    meter.reader.read_headers(http.reply.headers)
     try:
         await _relay(turn, meter, http.reply, http)
+    except Corrupt as fault:
+        _report_fault(runtime, turn)
+        raise ReplyCorrupt(f"the provider's reply is corrupt: {fault}") from None
     except (ClientError, ConnectionError, Oversized):
         if not (transport := http.request.transport) or transport.is_closing():
             raise ClientLeft from None
@@ -47,7 +52,7 @@ def meter_for(turn: Turn, *, labelled_sse: bool) -> Meter:
 
 
 async def _relay(turn: Turn, meter: Meter, reply: ClientResponse, http: Exchange) -> None:
-    if is_sse := reply.content_type == "text/event-stream":
+    if streams := reply.content_type == turn.api.stream_type:
         await http.response.prepare(http.request)
     data = await reply.content.readany()
     turn.note_first_byte()
@@ -59,7 +64,9 @@ async def _relay(turn: Turn, meter: Meter, reply: ClientResponse, http: Exchange
             return
         if watched:
             check_reply(turn, meter)
-            if not ready and is_sse and time.monotonic() - written_at > _KEEP_ALIVE_SECONDS:  # a long call is held back
+            if (
+                not ready and streams and time.monotonic() - written_at > _KEEP_ALIVE_SECONDS
+            ):  # a long call is held back
                 await http.write(ready := turn.api.keep_alive)
             written_at = time.monotonic() if ready else written_at
         data = await reply.content.readany()
