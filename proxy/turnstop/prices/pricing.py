@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from turnstop.digest import printable
-from turnstop.model import Usage
+from turnstop.model import FREE_HOST, Usage
 from turnstop.prices import listed
 from turnstop.prices.families import parse_name
 from turnstop.prices.quotes import Quote, quote
@@ -88,6 +88,10 @@ class Prices:
         self, served: str, asked: str, url: str, tier: str, speed: str, region: str, minute: int, _dated: float
     ) -> list[Quote]:
         """The price of the model that served, else of the one asked for. Of two, the dearer is charged."""
+
+        if url == FREE_HOST:
+            own = self._own.get(served) or self._own.get(asked)
+            return [Quote([(-1, Tariff.own(own, None) if own else Tariff.flat(Rates(0, 0)))])]
 
         def of(model: str, own: Price | None) -> list[Quote]:
             found = quote(own, listed.in_force.find(model, url), 60 * minute, tier, speed, region)
