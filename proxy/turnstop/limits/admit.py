@@ -11,10 +11,12 @@ from turnstop.limits.decisions import (
     AdmissionRequest,
     Admitted,
     CapOutput,
+    CountPrompt,
     Deadline,
     Decision,
     Edit,
     ForbidTools,
+    Wait,
 )
 from turnstop.limits.enforce import enforce, save_request
 from turnstop.limits.identity.boundaries import begin_turn
@@ -35,7 +37,8 @@ _ABSURD_OUTPUT_CAP = 1_000_000  # no model writes so much, so such a cap stands 
 def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     repo.team, repo.proxy, summary = request.team, request.proxy, request.summary
     repo.expect(windows=windows.current_keys(repo, request.team))
-    retry_of = request.conversation or _take_retry(repo, request)
+    awaited = [] if request.conversation else _awaiting_retry(repo, request)
+    retry_of = awaited[0] if awaited else request.conversation
     identity = identify(repo, request.ids, request.hints, summary, request.turn, request.recent, retry_of)
     scopes, conversation = identity.scopes, identity.conversation
     scopes.record_limits(pinned=request.private)
@@ -44,7 +47,10 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     loops = judge_results(conversation.loops, summary.results, limits)
     hard = [usage for usage in usages if request.bounds and _is_hard(usage, limits)]
     size = _bound(identity, request, hard, loops) if hard else _estimate(identity, request, usages)
-    if decision := enforce(identity, request, usages, loops.stop, size):
+    decision = enforce(identity, request, usages, loops.stop, size)
+    if awaited and not isinstance(decision, Wait | CountPrompt):  # after these two, the same request comes again
+        repo.save_awaiting_retry(request.retry_key(), awaited[1:])
+    if decision:
         return decision
 
     end_pause(scopes.run, repo.now)
@@ -74,13 +80,10 @@ def deadline(usages: Sequence[LimitUsage], limits: Settings) -> Deadline | None:
     return min(cuts, key=lambda cut: cut.seconds, default=None)
 
 
-def _take_retry(repo: Repository, request: AdmissionRequest) -> str:
-    """The conversation of the paused or capped request that this one takes the place of."""
-    if not (request.bounds or repo.team_settings(request.team).pause_for):
-        return ""
-    if conversations := repo.awaiting_retry(key := request.retry_key()):
-        repo.save_awaiting_retry(key, conversations[1:])
-    return conversations[0] if conversations else ""
+def _awaiting_retry(repo: Repository, request: AdmissionRequest) -> list[str]:
+    """The conversations of paused or capped requests. This one takes the place of the first."""
+    may_be_awaited = request.bounds or repo.team_settings(request.team).pause_for
+    return repo.awaiting_retry(request.retry_key()) if may_be_awaited else []
 
 
 def _is_hard(usage: LimitUsage, limits: Settings) -> bool:

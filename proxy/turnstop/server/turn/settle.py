@@ -36,7 +36,10 @@ def record_of(turn: Turn, now: float) -> TurnRecord:
     if not reply.usage:  # an error with the status 200, or a route that turned out to be no turn
         return TurnRecord(reply, None, "provider_error" if reply.failed else "ok", trace=trace)
     estimated = reply.estimated or bool(priced and priced.guessed)
-    charge = Charge(Tokens.of(reply.usage), priced.cost if priced else None, estimated)
+    cost, held = priced.cost if priced else None, turn.admitted.turn.reservation if turn.admitted else None
+    if held and held.hard and cost is not None and not (reply.complete or (turn.meter and turn.meter.reader.usage())):
+        cost = max(cost, held.cost)  # nothing says which tier served it, or what it wrote to the cache
+    charge = Charge(Tokens.of(reply.usage), cost, estimated)
     cut, blocked = turn.cut_by if isinstance(turn.error, Cut) else None, bool(turn.meter and turn.meter.blocked)
     return TurnRecord(reply, charge, _outcome_of(turn, reply), cut, blocked, trace, turn.hit_own_cap)
 

@@ -103,8 +103,13 @@ class Turn:
 
     @property
     def hit_own_cap(self) -> bool:
-        own_cap = self.admitted and self.admitted.turn.retry_key and self.cap_sent
-        return isinstance(self.error, PastCap) or bool(own_cap and self.meter and self.meter.reader.capped)
+        if isinstance(self.error, PastCap):
+            return True
+        if not (self.admitted and self.admitted.turn.retry_key and self.cap_sent and self.meter):
+            return False
+        # A reply also ends as capped at the client's cap of 0, or at the model's own maximum, far below an added cap.
+        reader, floor = self.meter.reader, self.admitted.turn.output_reserved // 2 if self.cap_added else 0
+        return reader.capped and (reader.output_so_far() > floor or not reader.usage())
 
     @property
     def run(self) -> str:

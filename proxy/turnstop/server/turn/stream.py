@@ -13,7 +13,7 @@ from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.state import ClientLeft, PastCap, ReplyBroken, ReplyCorrupt, Turn
 
 _KEEP_ALIVE_SECONDS = 10
-_SLACK = 1.4
+_SLACK, _SLACK_TOKENS = 0.4, 256  # a few long words can be far from four characters a token
 
 
 async def stream_reply(runtime: Runtime, turn: Turn, http: Exchange) -> None:
@@ -76,8 +76,8 @@ async def _relay(turn: Turn, meter: Meter, reply: ClientResponse, http: Exchange
 def check_reply(turn: Turn, meter: Meter) -> None:
     """Raises PastCap. Output is estimated while it streams, maybe too high, so a cap that the host took gets slack."""
     if turn.admitted and turn.admitted.turn.output_bounded and not meter.closed:
-        allowed = turn.admitted.turn.output_reserved * (_SLACK if turn.cap_sent else 1)
-        if meter.reader.output_so_far() > allowed:
+        cap = turn.admitted.turn.output_reserved
+        if meter.reader.output_so_far() > cap + (max(cap * _SLACK, _SLACK_TOKENS) if turn.cap_sent else 0):
             raise PastCap
 
 
