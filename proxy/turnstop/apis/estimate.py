@@ -25,8 +25,13 @@ _MAX_OBJECT_STREAMS, _MAX_OBJECT_STREAM_BYTES = 256, 1 << 18
 _INLINE = re.compile(rb'"(?:(?:url|image_url|file_data)"\s*:\s*"data:([\w\\/.+-]{1,99});base64,|data"\s*:\s*")([^"]*+)')
 _MEDIA_TYPE = re.compile(rb'"(?:media_type|mime_?[tT]ype|format)"\s*:\s*"([^"]{1,99})"')
 _LINKED = re.compile(
-    rb'"(?:image_url"\s*:\s*(?:\{[^{}]{0,99}?"url"\s*:\s*)?"(?!data:)|file_?(?:url|[uU]ri|id)"\s*:\s*"|type"\s*:\s*"url")'
+    rb'"(?:image_url"\s*:\s*(?:\{[^{}]{0,99}?"url"\s*:\s*)?"(?!data:)|file_?(?:url|[uU]ri|id)"\s*:\s*"|type"\s*:\s*"url"'
+    rb'|s3Location"\s*:|type"\s*:\s*"(?:image|audio|video|document)"(?=[^{}]{0,99}"uri")'
+    rb'|uri"\s*:(?=[^{}]{0,999}"type"\s*:\s*"(?:image|audio|video|document)"))'
 )
+_CONVERSE_MEDIA = re.compile(rb'"(image|audio|document)"\s*:\s*\{[^{}]{0,999}\{\s*"bytes"\s*:\s*"([^"]*+)')
+_OLLAMA_IMAGES = re.compile(rb'"images"\s*:\s*\[((?:\s*"[\w\\/+=]{64,}+"\s*,?)++)')
+_PDF_IN_BASE64 = b"JVBER"
 _TOOLS = re.compile(rb'"(?:tools|functions)"\s*:')
 _BUILT_IN_TOOL = re.compile(rb'"type"\s*:\s*"[a-z_]{1,40}_20\d{6}"')
 _PAGE = re.compile(rb"/Type\s*/Page\b")
@@ -47,6 +52,10 @@ def upper_bound(raw: bytes) -> int:
         bound += TOOL_PROMPT_TOKENS + BUILT_IN_TOOL_TOKENS * len(_BUILT_IN_TOOL.findall(raw))
     for inline in _INLINE.finditer(raw):
         bound += _media_bound(inline[1] or _type_beside(raw, inline), inline[2]) - len(inline[2])
+    for kind, data in _CONVERSE_MEDIA.findall(raw):
+        bound += _media_bound(b"/pdf" if data.startswith(_PDF_IN_BASE64) else kind, data) - len(data)
+    for images in _OLLAMA_IMAGES.findall(raw):
+        bound += IMAGE_TOKENS * (images.count(b'"') // 2) - len(images)
     return bound
 
 
