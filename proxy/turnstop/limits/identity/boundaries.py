@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from turnstop import clients
 from turnstop.digest import digest
-from turnstop.limits.budgets.scopes import OPERATOR, Scopes
+from turnstop.limits.budgets.scopes import Scopes
 from turnstop.limits.identity.reply_index import Found
 from turnstop.limits.identity.request import ClientHints, RequestSummary
-from turnstop.limits.state.records import AdmittedTurn, Conversation, Run
+from turnstop.limits.state.records import OPERATOR, AdmittedTurn, Conversation, Run
 from turnstop.model import Reply
 
 MAX_SUB_AGENTS = 256

@@ -89,11 +89,10 @@ class RecentReplies:
         return [fresh for sources in found if (fresh := [source for source in sources if source.at >= since])]
 
     def _candidates(self, caller: str, text: Words) -> Iterator[int]:
-        hashes = list(map(hash, text))
+        by_hash = {hash(word): word for word in set(text)}
         for generation in self._generations:
-            if generation.longest.isdisjoint(hashes):
-                continue
-            for at in list(compress(count(), map(generation.longest.__contains__, hashes)))[::-1]:
+            hits = {by_hash[each] for each in generation.longest.intersection(by_hash)}
+            for at in list(compress(count(), map(hits.__contains__, text)))[::-1] if hits else ():
                 for pair in (tuple(text[at : at + 2]), (text[at],)):
                     for before, length in generation.places.get(hash(pair), ()):
                         yield hash((caller, *text[at - before : at - before + length]))

@@ -3,9 +3,9 @@
 from zlib import crc32
 
 from turnstop.digest import digest
-from turnstop.limits.budgets.scopes import IDLE_SECONDS, OPERATOR
+from turnstop.limits.budgets.scopes import IDLE_SECONDS
 from turnstop.limits.identity.request import RequestSummary, typed_text
-from turnstop.limits.state.records import Run
+from turnstop.limits.state.records import OPERATOR, Run
 from turnstop.limits.state.repository import Repository
 
 _MAX_RUNS = 8  # with one opening
