@@ -1,5 +1,6 @@
 """All that a reply reports is priced."""
 
+import asyncio
 import json
 import re
 
@@ -8,9 +9,10 @@ from aiohttp import web
 from yarl import URL
 
 from tests.support.agent import send
+from tests.support.billing import cap_field
 from tests.support.provider import Say
 from tests.support.recordings import recorded
-from tests.support.rig import busy
+from tests.support.rig import busy, eventually, every_api
 from tests.support.wire import reply_json
 
 DECEMBER_27 = 1_798_372_800  # list prices change with the date
@@ -86,6 +88,7 @@ async def test_a_new_model_of_a_known_family_takes_its_price_and_is_named_once(s
     await rig.agent("messages", "/r/new", model="claude-opus-5-8").turns(2)
     known, new = await rig.run("known"), await rig.run("new")
     assert new["cost_usd"] == known["cost_usd"] > 0
+    assert (known["estimated_turns"], new["estimated_turns"]) == (0, 2)
     [line] = [record.message for record in caplog.records if record.name == "turnstop"]
     assert "'claude-opus-5-8'" in line and "claude-opus-5-6" in line
 
@@ -121,6 +124,44 @@ async def test_an_advisor_with_no_price_is_not_charged_as_its_executor(behind):
     rig = await behind(reporting("messages", "claude-haiku-4-5", {"iterations": passes}))
     await rig.agent("messages", "/r/job", model="claude-haiku-4-5").ask()
     assert (await rig.run("job"))["unpriced_turns"] == 1
+
+
+@pytest.mark.parametrize("hard", [False, True])
+async def test_an_advisor_with_no_price_is_refused_under_a_dollar_limit(start, hard):
+    async def consulting(model):
+        tools = [{"type": "advisor_20260301", "name": "advisor", "model": model}]
+        body = {"model": "claude-haiku-4-5", "max_tokens": 1000, "tools": tools}
+        return await rig.send("/v1/messages", json=body | {"messages": [{"role": "user", "content": "Hi."}]})
+
+    rig = await start(max_cost_usd=5, hard_limits=hard)
+    assert (await consulting("claude-opus-5-5")).ok
+    assert (await consulting("home-made")).reason == "unpriced"
+
+
+@pytest.mark.parametrize("hard", [False, True])
+async def test_background_responses_are_held_to_their_caps(behind, hard):
+    async def queue(request):
+        reply = reply_json("responses", Say(usage=False), "gpt-4o")
+        return web.json_response(reply | {"status": "queued", "background": True})
+
+    rig = await behind(queue, max_cost_usd=1, hard_limits=hard)
+    agents = [rig.agent("responses", "/r/job", background=True, max_output_tokens=30_000) for _ in range(20)]
+    started = sum(answer.ok for answer in await asyncio.gather(*(agent.ask() for agent in agents)))
+    cost = (await rig.run("job"))["cost_usd"]
+    assert 0.9 < cost <= 1 if hard else started == 4
+
+
+@every_api
+@pytest.mark.parametrize("hard", [False, True])
+async def test_an_absurd_cap_or_count_takes_no_window_from_others(start, provider, api, hard):
+    go_on = asyncio.Event()
+    provider.script = lambda seen: Say("Hi.", output=2**32 - 1, before=go_on) if b"Greedy" in seen.body else Say("Hi.")
+    rig = await start(window="365d", window_max_tokens=10**6, hard_limits=hard)
+    greedy = asyncio.create_task(rig.agent(api, prompt="Greedy.", **cap_field(api, 2**31 - 1)).ask())
+    await eventually(lambda: provider.turns)
+    assert (await asyncio.wait_for(rig.agent(api).ask(), 8)).ok
+    go_on.set()
+    assert (await greedy).ok and (await rig.agent(api, prompt="Later.").ask()).ok
 
 
 def cost_in(response):

@@ -68,3 +68,11 @@ async def test_a_refresh_adds_prices_and_a_bad_one_keeps_them_and_is_said_once(s
         assert await cost_of_a_turn(rig, "dearer", "brand-new") == 0.009
     finally:
         task.cancel()
+
+
+async def test_the_setting_starts_the_refresh(source, start, provider):
+    provider.script = busy(prompt=1000, output=0)
+    rig = await start(prices_url=source.url, max_cost_usd=5)
+    await eventually(lambda: source.asked >= 2)
+    assert await cost_of_a_turn(rig, "new", "brand-new") == 0.007
+    assert await rig.metric("prices_age_seconds") < 60

@@ -12,6 +12,7 @@ from turnstop.limits.state.records import Conversation, Stop
 
 _SHARE, _SMALLEST_SHARE = 8, 8192
 _NOTE_TOKENS = 256  # for one that this request may gain
+_COUNT_MARGIN = 1.01  # Anthropic calls its count an estimate
 _REWRITTEN_BYTES = 512  # as when a client moves its cache marks
 
 
@@ -45,7 +46,7 @@ def prompt_bound(conversation: Conversation, summary: RequestSummary, bounds: Bo
     """The provider's own count holds for the part that it has seen, if that part is as long as it was."""
     notes = sum(map(len, conversation.notes.values())) + gains_note * _NOTE_TOKENS
     if bounds.counted is not None:
-        return bounds.counted + notes
+        return math.ceil(bounds.counted * _COUNT_MARGIN) + notes
     whole, seen = bounds.tokens_from(None), conversation.prompt_tokens + conversation.output_tokens
     if summary.prompt.continues:
         return whole + seen + notes
@@ -77,14 +78,16 @@ def fit(
     left, free = room(narrowest, narrowest.left), room(busiest, busiest.left - busiest.reserved)
     asked, least = summary.prompt.output_cap or math.inf, summary.prompt.min_output
     wanted = max(least, min(asked, _SMALLEST_SHARE))
-    if free < wanted and bounds.countable:
+    # A bound is about four times the count. That much must not cut a retry short, or keep parallel turns waiting.
+    crowds = busiest.reserved and room(busiest, (busiest.left - busiest.reserved) / _SHARE) < 0
+    if bounds.countable and (crowds or free < (asked if takes_all else wanted)):
         return replace(sized(least), wants_count=True)
     if left < least:
         return replace(sized(least), short_of=narrowest)
     if free < min(wanted, left):
         return replace(sized(least), waits_for=busiest)
     if free == math.inf:  # a model that costs nothing
-        return sized(min(asked, _SMALLEST_SHARE))
+        return sized(summary.prompt.output_cap or _SMALLEST_SHARE)
     cap = free if takes_all else min(free, max(free // _SHARE, _SMALLEST_SHARE, least))
     if asked <= cap:
         return sized(asked)
