@@ -55,7 +55,8 @@ class Client:
     ) -> float:
         """Returns the seconds until the reply's last byte."""
         began, call_id, manner = time.perf_counter(), request.call_id, request.manner
-        async with self.session.post(f"{program.url}/v1/chat/completions", data=request.body) as reply:
+        headers = {"authorization": f"Bearer {request.key}"}
+        async with self.session.post(f"{program.url}/v1/chat/completions", data=request.body, headers=headers) as reply:
             del request
             body = await reply.content.readany()
             opened()

@@ -31,11 +31,14 @@ http {{
 }}"""
 
 Command = Callable[[int, Path], list[object]]  # given its port and its home
+SettingsFile = Callable[[Path], dict[str, object]]  # its content, given the program's home
+_ADMIN_PORT_OFFSET = 10_000
 
 
 class Program:
     def __init__(self, name: str, port: int, command: Command, folder: Path) -> None:
         self.name, self.port, self.url = name, port, f"http://127.0.0.1:{port}"
+        self.admin_url = f"http://127.0.0.1:{port + _ADMIN_PORT_OFFSET}"  # if it is turnstop
         self.turns = 0  # that it has relayed
         self._home = tempfile.TemporaryDirectory()
         home = Path(self._home.name)
@@ -101,16 +104,18 @@ class Programs(ExitStack):
         script = Path(__file__).with_name("floor.py")
         return self.start("floor", lambda port, _: [sys.executable, script, port, self.provider.url])
 
-    def turnstop(self, *flags: str, at: Path | None = None) -> Program:
+    def turnstop(self, *flags: str, at: Path | None = None, settings: SettingsFile = lambda home: {}) -> Program:
         """Starts this checkout's turnstop, or that of the checkout `at`, with its own `.venv` if it has one."""
         checkout = at or ROOT
         python = at / ".venv/bin/python" if at and (at / ".venv").exists() else sys.executable
         serve = [python, "-m", "turnstop", "serve", "--upstream", self.provider.url, *flags]
-        return self.start(
-            "the baseline" if at else "turnstop",
-            lambda port, _: [*serve, "--listen", f"127.0.0.1:{port}", "--admin-listen", "127.0.0.1:0"],
-            checkout / "proxy",  # `python -m` looks in the working folder before any installed copy
-        )
+
+        def command(port: int, home: Path) -> list[object]:
+            (file := home / "settings.json").write_text(json.dumps(settings(home)))
+            return [*serve, "--config", file, "--listen", port, "--admin-listen", port + _ADMIN_PORT_OFFSET]
+
+        # `python -m` looks in the working folder before any installed copy.
+        return self.start("the baseline" if at else "turnstop", command, checkout / "proxy")
 
     def redis(self) -> Program:
         return self.start(

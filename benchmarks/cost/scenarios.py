@@ -4,11 +4,12 @@ import statistics
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.cost.loads import PACED_STREAMS, Client, Series
-from benchmarks.cost.programs import Program, Programs
+from benchmarks.cost.programs import Program, Programs, SettingsFile
 from benchmarks.cost.traffic import AGENT, SMALL, Conversation, Shape
 
 NO_RUN_LIMITS = ("--max-turns", "off", "--max-total-tokens", "off", "--max-duration", "off")
@@ -52,6 +53,7 @@ class Scenario:
     shape: Shape
     traffic: Traffic = new
     flags: tuple[str, ...] = ()  # for `turnstop serve`
+    settings: SettingsFile = lambda home: {}
     in_flight: int = 0  # other turns that stay open meanwhile
     floor: bool = False  # run the floor in place of turnstop
     checkout: Path | None = None  # run the turnstop of this checkout
@@ -66,7 +68,8 @@ async def side_by_side(client: Client, programs: Programs, scenarios: Sequence[S
     async with AsyncExitStack() as stack:
         all_series = []
         for scenario in scenarios:
-            program = programs.floor() if scenario.floor else programs.turnstop(*scenario.flags, at=scenario.checkout)
+            turnstop = partial(programs.turnstop, *scenario.flags, at=scenario.checkout, settings=scenario.settings)
+            program = programs.floor() if scenario.floor else turnstop()
             stack.callback(program.stop)
             all_series.append(await scenario.traffic(client, program, scenario.shape))
         for scenario, series in zip(scenarios, all_series, strict=True):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from benchmarks.cost import scenarios
+from benchmarks.cost import scenarios, teams
 from benchmarks.cost.loads import HELD_STREAMS, Client
 from benchmarks.cost.programs import Programs
 from benchmarks.cost.scenarios import NO_RUN_LIMITS, Scenario
@@ -13,6 +13,7 @@ CONTINUING = Scenario(AGENT, scenarios.continuing, NO_RUN_LIMITS)
 OWN_NOTE = Scenario(LARGE, scenarios.with_own_note, NO_RUN_LIMITS)
 STRANGERS_NOTE = Scenario(LARGE, scenarios.with_strangers_note)
 BUSY_WINDOW = Scenario(SMALL, flags=("--window-max-tokens", "1000000M"), in_flight=1000)
+TEAMS = Scenario(SMALL, teams.each_in_turn, settings=teams.settings)
 
 
 class Ratio(NamedTuple):
@@ -33,8 +34,11 @@ RATIOS = (
     Ratio("Large with its own note, over none", OWN_NOTE, replace(OWN_NOTE, traffic=scenarios.continuing), 1.25),
     Ratio("Large with a stranger's note stored, over none", STRANGERS_NOTE, Scenario(LARGE), 1.3),
     Ratio("Small under a window with 1,000 in flight, over none", BUSY_WINDOW, replace(BUSY_WINDOW, in_flight=0), 1.4),
+    Ratio("Small with 1,000 teams, over none", TEAMS, Scenario(SMALL), 1.15),
+    Ratio("Agent with 1,000 teams, over none", replace(TEAMS, shape=AGENT), Scenario(AGENT), 1.15),
 )
 MOST_MIB_IDLE, MOST_MIB_STREAMING = 85, 140
+MOST_REPORT_SECONDS = 2
 
 
 class Result(NamedTuple):
@@ -49,6 +53,8 @@ async def measure(client: Client, programs: Programs) -> list[Result]:
     for ratio in RATIOS:
         measured, over = await scenarios.side_by_side(client, programs, [ratio.measured, ratio.over])
         results.append(Result(ratio.title, measured.cpu_ms / over.cpu_ms, ratio.most, (measured.cpu_ms, over.cpu_ms)))
+    seconds = await teams.report_seconds(client, programs)
+    results.append(Result("A report of 1,000 teams over 400 days (s)", seconds, MOST_REPORT_SECONDS))
     return results + await _memory(client, programs)
 
 

@@ -38,6 +38,7 @@ class Request(NamedTuple):
     body: bytes
     call_id: str  # that the reply must hold
     manner: Manner
+    key: str = "sk-dummy"
 
 
 def compact(value: object) -> bytes:

@@ -53,6 +53,11 @@ def test_a_flag_beats_a_variable_the_file_the_preset_and_the_default(config):
         ("ignore_tools", "wait, sleep_*", ["wait", "sleep_*"]),
         ("force_run", "007", "007"),
         ("listen", "0.0.0.0:80", "0.0.0.0:80"),
+        ("preset", "Coding", "coding"),
+        ("mode", "OBSERVE", "observe"),
+        ("unmetered", "Pass", "pass"),
+        ("window", "Month", "month"),
+        ("notes", "FALSE", False),
     ],
 )
 def test_a_value_means_the_same_in_a_flag_a_variable_and_a_file(config, key, typed, meant):
@@ -98,6 +103,21 @@ def test_a_file_gives_the_same_settings_however_it_is_saved(config, file):
         ("store: redis:/:SECRET@db:6379/0", "store"),
         ("store: redis://db/one", "store"),
         ("prices: {m: {input: 1}}", "prices.m.output"),
+        ("prices: {m: 3}", "prices.m: expected input and output, such as"),
+        ("preset: cooking", "preset: expected coding"),
+        ("webhook_secret: whsec_a", "webhook_secret: expected whsec_"),
+        ("teams: {a: {max_turn: 3}}", "'teams.a.max_turn'.*'max_turns'"),
+        ("teams: {a: {listen: 1}}", "'teams.a.listen'.*only at the top level"),
+        ("teams: {a: {token: SECRET}}", "'teams.a.token'.*'token_(env|file)'"),
+        ("teams: {a: {mode: watch}}", "teams.a.mode: expected enforce or observe"),
+        ("teams: {a: 3}", "teams.a: expected `key: value`"),
+        ("teams: [a, b]", "teams: expected `key: value`"),
+        ("teams: {a.b: }", "teams.a.b: .* no a under teams"),
+        ("teams: {a: , a.b.c: }", "teams.a.b.c: .* no a.b under teams"),
+        *((f"teams: {{a: , '{name}': }}", f"teams.{name}: expected TEAM") for name in ("a~b", "a b", "a.", "a..b", "")),
+        ("teams: {a: {token_env: T}, b: {token_env: T}}", "teams.b: .*teams.a"),
+        ("teams: {a: {token_env: T, token_file: t}}", "teams.a: .*not both"),
+        ("teams: {a: }\nteam: b", "team: there is no b"),
         ("max_turns: 1\nmax_turns: 2", "line 2.*max_turns"),
         ("max_turns: [", "line 1"),
         ("- max_turns", "key: value"),
@@ -129,6 +149,30 @@ def test_what_is_printed_reads_back_the_same(config):
         "--preset", "coding", "--warn-at", "0.8", "--max-cost-usd", "0.00001", file="prices: {m: {input: 1, output: 2}}"
     ).stdout
     assert config(file=printed).stdout == printed
+
+
+def test_a_preset_takes_effect_in_any_letter_case(config):
+    assert config("--preset", "CODING").shown == config("--preset", "coding").shown
+
+
+def test_teams_are_shown_with_their_own_keys_alone_and_read_back_the_same(config):
+    file = """
+    webhook_url: https://host.test/SECRET
+    teams:
+      search: {token_env: TOKEN, preset: Coding, max_turns: off, max_duration: 90, webhook_secret: whsec_SECRETAA}
+      search.nightly:
+    """
+    result = config(file=file, TOKEN="SECRET")
+    own = {"token_env": "TOKEN", "preset": "coding", "max_turns": None, "max_duration": "1m30s", "webhook_secret": "***"}
+    assert result.shown["teams"] == {"search": own, "search.nightly": {}}
+    assert "SECRET" not in result.output
+    assert config(file=result.stdout).stdout == result.stdout
+
+
+def test_config_finds_a_shared_token_and_needs_no_token(config):
+    file = "teams: {a: {token_env: A}, b: {token_env: B}}"
+    assert config(file=file).exit_code == 0
+    assert "teams.b: its token is the same as that of teams.a" in config(file=file, A="same", B="same").stderr
 
 
 def test_the_example_and_the_manual_have_every_key(config):
