@@ -163,7 +163,13 @@ def test_teams_are_shown_with_their_own_keys_alone_and_read_back_the_same(config
       search.nightly:
     """
     result = config(file=file, TOKEN="SECRET")
-    own = {"token_env": "TOKEN", "preset": "coding", "max_turns": None, "max_duration": "1m30s", "webhook_secret": "***"}
+    own = {
+        "token_env": "TOKEN",
+        "preset": "coding",
+        "max_turns": None,
+        "max_duration": "1m30s",
+        "webhook_secret": "***",
+    }
     assert result.shown["teams"] == {"search": own, "search.nightly": {}}
     assert "SECRET" not in result.output
     assert config(file=result.stdout).stdout == result.stdout

@@ -117,7 +117,10 @@ async def test_keys_and_tokens_are_read_again(start, provider, tmp_path):
     agents = [rig.agent(at="/t/ads", headers={"authorization": f"Bearer {age}-token"}) for age in ("old", "new")]
     assert [(await agent.turn()).status for agent in agents] == [403, 200]
     assert provider.turns[0].headers["authorization"] == "Bearer new-key"
-    assert [(await rig.admin("GET", "/runs")).status, (await rig.admin("GET", "/runs", "new-admin")).status] == [401, 200]
+    assert [(await rig.admin("GET", "/runs")).status, (await rig.admin("GET", "/runs", "new-admin")).status] == [
+        401,
+        200,
+    ]
 
 
 @pytest.mark.parametrize("key", ["max_total_tokens", "window_max_tokens"])

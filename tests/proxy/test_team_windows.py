@@ -104,7 +104,9 @@ async def test_a_team_that_observes_is_bound_by_the_top_level_window_and_by_an_o
 
 
 async def test_a_team_that_enforces_does_so_under_a_top_level_that_observes(start):
-    rig = await start(mode="observe", teams={"ads": {"mode": "enforce", SPENT: 2 * TURN}, "ads.try": {"mode": "observe"}})
+    rig = await start(
+        mode="observe", teams={"ads": {"mode": "enforce", SPENT: 2 * TURN}, "ads.try": {"mode": "observe"}}
+    )
     assert [await turns_until_refused(rig, team) for team in ("ads.try", "ads")] == [2, 0]
     await rig.agent().turns(1)
 
