@@ -153,21 +153,19 @@ def _upstream_request(
     if is_turn:
         headers["Accept-Encoding"] = "identity"
     query = config.credentials.apply(provider.name, route, headers, url.query)
-    return UpstreamRequest(provider, request.method, url.path, query, headers)
+    return UpstreamRequest(provider.for_request(route, headers), request.method, url.path, query, headers)
 
 
 async def _route_as_sent(request: web.BaseRequest, url: UrlPrefix, provider: Provider) -> tuple[Route, Peeked | None]:
     """The route of the URL that the provider would get, and the body's start if the URL does not tell enough."""
     route = routes.find_route(request.method, url.path, provider.path(url.path))
-    if route.purpose not in (Purpose.SESSION_EVENTS, Purpose.UNKNOWN):
+    if not route.depends_on_body:
         return route, None
     peeked = await peek(request)
-    if route.purpose is Purpose.SESSION_EVENTS and not routes.only_interrupts(peeked.json):
-        route = route._replace(purpose=Purpose.UNMETERED)
-    return route, peeked
+    return route.with_body(peeked.json), peeked
 
 
 def _error_format(request: web.BaseRequest, url: UrlPrefix, route: Route) -> Api:
     """The API in whose shape this client expects an error."""
     hints = {route.provider, url.prefix.get("p"), *marked_providers(url, request.headers)}
-    return route.api or next((api for api in (routes.GEMINI, routes.MESSAGES) if api.provider in hints), routes.CHAT)
+    return route.api or routes.api_of(hints)

@@ -45,6 +45,8 @@ PUBLIC_URLS = {
     "openai": "https://api.openai.com/v1",
     "anthropic": "https://api.anthropic.com",
     "gemini": "https://generativelanguage.googleapis.com",
+    "bedrock": "https://bedrock-runtime.AWS_REGION.amazonaws.com",  # the variable's value takes the place of its name
+    "ollama": "http://127.0.0.1:11434",
 }
 
 PRESETS: dict[str, dict[str, object]] = {
@@ -68,11 +70,14 @@ class ProviderSettings(Strict):
     url: Annotated[str, BeforeValidator(values.url), _masked_url]
     api_key_env: Word = None
     api_key_file: File = None
+    sign: Annotated[Literal["aws"] | None, BeforeValidator(optional(choice("aws")))] = None
 
     @model_validator(mode="after")
     def _has_one_key(self) -> Self:
         if self.api_key_env and self.api_key_file:
             raise ValueError("give api_key_env or api_key_file, not both")
+        if self.sign and (self.api_key_env or self.api_key_file):
+            raise ValueError("give `sign` or a key, not both")
         return self
 
 

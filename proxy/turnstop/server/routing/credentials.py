@@ -8,14 +8,14 @@ from urllib.parse import unquote
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from turnstop.apis.routes import Purpose, Route
+from turnstop.apis.routes import Route, api_of
 from turnstop.errors import SetupError
 from turnstop.server.http.errors import ProxyError
+from turnstop.server.routing.signing import access_key_id
 from turnstop.settings.keys import read_key, team_tokens
 from turnstop.settings.schema import Settings
 
 KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
-_MAY_USE_HELD_KEY = (Purpose.TURN, Purpose.FETCH, Purpose.SUPPORT)
 
 
 def is_token(given: str, token: str) -> bool:
@@ -29,6 +29,7 @@ class Credentials:
             for name, entry in settings.providers.items()
             if (key := read_key(f"providers.{name}.api_key", entry.api_key_env, entry.api_key_file))
         }
+        self._holds_any = bool(self._held) or any(entry.sign for entry in settings.providers.values())
         tokens = team_tokens(settings)
         self.teams_with_token = frozenset(tokens)
         self.held_keys = {*self._held.values(), *tokens.values()}
@@ -38,7 +39,7 @@ class Credentials:
             tokens[""] = settings.client_token
         # Tokens are found by digest, so the time taken tells nothing of them and does not grow with their number.
         self._owners = {_digest(token): team for team, token in tokens.items()}
-        self._needs_token = bool(settings.client_token or (self._held and not _is_loopback(settings.listen.host)))
+        self._needs_token = bool(settings.client_token or (self._holds_any and not _is_loopback(settings.listen.host)))
         if self._needs_token and not tokens:
             raise SetupError(
                 f"listen: a proxy that holds a key needs client_token, or teams' tokens, to listen on {settings.listen}"
@@ -46,7 +47,7 @@ class Credentials:
 
     def check(self, headers: CIMultiDictProxy[str], query: str) -> str:
         """Returns the team whose token the request sent, or "" for none."""
-        if self._held and "origin" in headers:
+        if self._holds_any and "origin" in headers:
             raise ProxyError(
                 403, "browser_request", "a proxy that holds a key takes no requests from browsers (Origin)"
             )
@@ -65,14 +66,15 @@ class Credentials:
     def _owner(self, credential: str) -> str | None:
         """The token's team, "" for `client_token`, and None for anything else."""
         token = unquote(credential[4:]) if _is_key_field(credential) else credential.rpartition(" ")[2]
-        return self._owners.get(_digest(token))
+        # boto3 sends no bearer token over http://, so it gives the token as its access key id.
+        return self._owners.get(_digest(access_key_id(credential) or token))
 
     def _is_own_token(self, credential: str) -> bool:
         return self._owner(credential) is not None
 
     def apply(self, provider: str, route: Route, headers: CIMultiDict[str], query: str) -> str:
         """Put the right key in the headers, and return the query. No token of the proxy's goes to a provider."""
-        key = self._held.get(provider) if route.purpose in _MAY_USE_HELD_KEY else None
+        key = self._held.get(provider) if route.may_use_held_key else None
         if not key and not self._owners:
             return query
         header = _header_for(provider, route, headers, query)
@@ -97,11 +99,13 @@ def _header_for(provider: str, route: Route, headers: Mapping[str, str], query: 
     """Where this request's API wants its key."""
     if "api-key" in headers:  # Azure
         return "api-key"
-    speaks = route.api.provider if route.api else route.provider or provider
-    if speaks == "anthropic" or "anthropic-version" in headers:
+    own = (route.api or api_of([route.provider or provider])).key_header
+    # Google takes a bearer token on the routes that it shares with OpenAI.
+    if own and (route.api or own != "x-goog-api-key" or "authorization" not in headers):
+        return own
+    if "anthropic-version" in headers:
         return "x-api-key"
-    google = speaks == "gemini" and (route.api or "authorization" not in headers)
-    return "x-goog-api-key" if google or "x-goog-api-key" in headers or _is_key_field(query) else "authorization"
+    return "x-goog-api-key" if "x-goog-api-key" in headers or _is_key_field(query) else "authorization"
 
 
 def _is_loopback(host: str) -> bool:
