@@ -344,3 +344,30 @@ async def test_six_agents_that_ask_for_128000_under_three_dollars_do_not_wait(ha
     finally:
         provider.gate.set()
     assert all(answer.ok for answer in await turns)
+
+
+@streamed_or_not
+async def test_a_capped_run_pauses_and_finishes_its_reply_after_a_grant(hard, provider, stream):
+    provider.wants = lambda seen: 7000
+    rig = await hard(max_total_tokens=6000, pause_for="10m")
+    agent = agent_of(rig, stream=stream)
+    assert is_retried(await agent.turn())
+    retry = asyncio.create_task(agent.turn())
+    await eventually(lambda: rig.logged("pause"))
+    await rig.control("POST", "/runs/job/resume", json={"tokens": 10_000})
+    assert (await asyncio.wait_for(retry, 8)).ok
+
+
+@every_api
+async def test_a_raised_limit_lifts_the_stop_of_a_turn_that_did_not_fit(hard, api):
+    rig = await hard(max_total_tokens=10_000)
+    agent = agent_of(rig, api, prompt=LONG)
+    assert (await agent.turn()).reason == "max_total_tokens"
+    await rig.control("PUT", "/runs/job", json={"max_total_tokens": 100_000})
+    await agent.turns(1)
+
+
+async def test_a_prompt_too_large_for_a_window_keeps_no_smaller_one_out(hard):
+    rig = await hard(window="365d", window_max_tokens=20_000)
+    assert (await agent_of(rig, prompt=LONG).turn()).reason == "window_max_tokens"
+    await agent_of(rig, at="/r/small").turns(1)
