@@ -1,5 +1,6 @@
 """Whether a turn may go to the provider: identify it, check its limits, and reserve it."""
 
+import math
 from collections.abc import Sequence
 
 from turnstop.limits.budgets import ceiling, reservations, windows
@@ -54,7 +55,7 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
         return decision
 
     end_pause(scopes.run, repo.now)
-    turn = _reserve(identity, request, size or Fit(summary.prompt.size, 0, 0), hard=bool(hard))
+    turn = _reserve(identity, request, usages, size or Fit(summary.prompt.size, 0, 0), hard=bool(hard))
     conversation.loops = loops.state
     report_steers(scopes, loops.steers)
     notes = add_notes(identity, summary, turn, usages, loops.steers, request.price)
@@ -119,13 +120,16 @@ def _prompt_estimate(conversation: Conversation, summary: RequestSummary) -> int
     return size
 
 
-def _reserve(identity: Identity, request: AdmissionRequest, size: Fit, *, hard: bool) -> AdmittedTurn:
+def _reserve(
+    identity: Identity, request: AdmissionRequest, usages: Sequence[LimitUsage], size: Fit, *, hard: bool
+) -> AdmittedTurn:
     scopes, summary = identity.scopes, request.summary
     amounts = size.prompt + size.output, size.cost
     amounts = amounts if hard else reservations.at_least_average(scopes.run.counters, *amounts)
     wanted = Reservation(*amounts, request.proxy, scopes.repo.now, hard=hard)
     for scope in scopes.all():
-        reservations.reserve(scope.counters, request.turn, wanted)
+        left = [usage.left - usage.reserved for usage in usages if usage.unit == "turns" and usage.scope == scope.kind]
+        reservations.reserve(scope.counters, request.turn, wanted, min(left, default=math.inf))
     if request.turn not in scopes.run.counters.reservations:
         scopes.repo.save_in_group(request.turn, reservations.group_of(request.turn, request.proxy, hard))
     return AdmittedTurn(

@@ -12,7 +12,7 @@ from turnstop.limits.state.records import Charge, Counters, Reservation
 from turnstop.limits.state.repository import DAY, Repository
 
 LEASE_SECONDS = 10.0
-_MAX_SINGLES = 8
+_MAX_SINGLES, _NEAR_TURNS = 8, 128
 
 
 def group_of(turn: str, proxy: str, hard: bool) -> str:
@@ -20,8 +20,10 @@ def group_of(turn: str, proxy: str, hard: bool) -> str:
     return f"{proxy}/{turn[:7]}{'!' * hard}"
 
 
-def reserve(counters: Counters, turn: str, wanted: Reservation) -> None:
-    key = turn if len(counters.reservations) < _MAX_SINGLES else group_of(turn, wanted.proxy, wanted.hard)
+def reserve(counters: Counters, turn: str, wanted: Reservation, turns_left: float) -> None:
+    """Near a limit on turns each is reserved singly, since a replica of release 0.1 takes a group for one turn."""
+    single = len(counters.reservations) < _MAX_SINGLES or turns_left <= _NEAR_TURNS
+    key = turn if single else group_of(turn, wanted.proxy, wanted.hard)
     group = counters.reservations.get(key)
     if group and not group.expired:
         _add(group, wanted, 1)
@@ -37,7 +39,7 @@ def release(counters: Counters, turn: str, reserved: Reservation, charge: Charge
     key = turn if turn in counters.reservations else group_of(turn, reserved.proxy, reserved.hard)
     if stored := counters.reservations.get(key):
         _add(stored, reserved, -1)
-        if stored.turns <= 0:
+        if stored.turns <= 0 and stored.tokens <= 0:
             del counters.reservations[key]
         if stored.expired:
             _count_lost(counters, reserved, -1)
@@ -49,7 +51,7 @@ def release(counters: Counters, turn: str, reserved: Reservation, charge: Charge
 
 
 def _add(total: Reservation, part: Reservation, sign: int) -> None:
-    total.turns += sign * part.turns
+    total.turns = max(0, total.turns + sign * part.turns)
     total.tokens += sign * part.tokens
     total.cost += sign * part.cost
 
