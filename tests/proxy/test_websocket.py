@@ -135,6 +135,14 @@ async def test_hard_limits_cap_a_message_and_end_a_capped_reply_in_our_error(con
     assert (await rig.run("job"))["tokens"]["total"] <= 5000
 
 
+async def test_hard_limits_count_what_a_warm_up_has_put_in_the_prompt(connect, host):
+    host.script = lambda message: Say("On and on", prompt=3000, output=message["max_output_tokens"], capped=True)
+    rig, agent = await connect("/r/job", hard_limits=True, max_total_tokens=8000)
+    warmed = await agent.exchange(generate=False, input=[{"role": "developer", "content": "x" * 3000}])
+    assert "max_total_tokens" in await agent.turn(previous_response_id=warmed["response"]["id"])
+    assert 3000 < (await rig.run("job"))["tokens"]["total"] <= 8000
+
+
 async def test_a_held_key_goes_on_the_upgrade(start, aiohttp_raw_server, host, monkeypatch):
     monkeypatch.setenv("HELD", "held-key")
     url = str((await aiohttp_raw_server(host.handle)).make_url("/v1"))

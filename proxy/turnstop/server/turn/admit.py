@@ -102,7 +102,7 @@ def _bounds(runtime: Runtime, turn: Turn) -> Bounds:
     body, items, dearest = turn.document.body, turn.summary.raw_items, turn.summary.prompt.dearest
     return Bounds(
         body_bytes=len(body),
-        tokens_from=lambda start: upper_bound(body if start is None else b",".join(items[start:])),
+        tokens_from=lambda start: turn.warmed_up + upper_bound(body if start is None else b",".join(items[start:])),
         rates=lambda prompt: prices.rates(model, url, runtime.clock(), prompt, dearest),
         countable=True,
     )

@@ -66,6 +66,7 @@ class Turn:
     client: str = ""
     model: str = ""
     prompt_estimate: int = 0
+    warmed_up: int = 0  # the most tokens that a socket's warm-up has put ahead of this request's own prompt
     # admit. None if the store is out of reach in observe mode, which forwards all the same.
     admitted: Admitted | None = None
     waited: float = 0

@@ -8,6 +8,7 @@ from typing import Literal
 from aiohttp import ClientError, ClientSession, ClientWSTimeout, DummyCookieJar, web
 
 from turnstop.apis import responses_socket
+from turnstop.apis.estimate import upper_bound
 from turnstop.apis.meter import MAX_WAITING_BYTES, Meter, Oversized
 from turnstop.apis.responses_socket import ClientMessage
 from turnstop.events import TOO_LARGE, UNMETERED, RefusalEvent
@@ -65,7 +66,7 @@ class _Connection:
     ) -> None:
         self._runtime, self._client, self._provider, self._news = runtime, client, provider, news
         self._new_turn = new_turn
-        self._warm_up_id = ""
+        self._warm_up_id, self._warm_up_bound = "", 0
         self._has_tools = False  # they may be sent once, and then hold for the socket's later turns
         self._busy = False  # the provider may still be writing a reply that nobody reads
 
@@ -129,7 +130,7 @@ class _Connection:
         summary, prompt = turn.summary, turn.summary.prompt
         self._has_tools = prompt.has_tools = prompt.has_tools or (self._has_tools and bool(prompt.continues))
         if prompt.continues and prompt.continues == self._warm_up_id:
-            prompt.continues = ""
+            prompt.continues, turn.warmed_up = "", self._warm_up_bound
             turn.summary = RequestSummary(prompt, summary.raw_items, summary.raw_fields)
 
     async def _serve_turn(self, turn: Turn) -> None:
@@ -149,6 +150,8 @@ class _Connection:
 
     async def _warm_up(self, turn: Turn) -> None:
         """It is no turn, so its reply is dropped if it has any output."""
+        if turn.document and turn.config.has_hard_limits(turn.team):
+            self._warm_up_bound = turn.warmed_up + upper_bound(turn.document.body)
         rewrite_request(self._runtime, turn)
         try:
             await self._relay(turn, meter := Meter(turn.api), may_generate=False)
