@@ -1,7 +1,8 @@
 # turnstop serve --config config/turnstop.yaml
 #
 # Every line below is commented out, and shows a default or an example. Each key is also a flag (--max-turns 20) and a
-# variable (TURNSTOP_MAX_TURNS=20). `off` lifts a limit. `turnstop config` checks the file and prints what is in force.
+# variable (TURNSTOP_MAX_TURNS=20). `off` lifts a limit. `turnstop config` checks the file and prints what is in force,
+# and `turnstop reload` makes a running proxy read it again.
 
 # For coding agents: 200 turns, 10M tokens and 1h per run, with the stale rule on and polling allowed.
 # preset: coding
@@ -42,15 +43,17 @@
 
 ## Teams, each with its own limits and window
 # teams:
-#   search: {max_turns: 200, window: month, window_max_cost_usd: 500}
-# team: search
+#   search: {token_env: SEARCH_TOKEN, max_turns: 200, window: month, window_max_cost_usd: 500}
+#   search.nightly: {max_turns: 1000}
+#   others: {window: week, window_max_cost_usd: 20}
+# team: others
 
 ## Which run a request belongs to
 # force_session: nightly
 # force_run: job-1
 # prompt_gap: 1m
 
-## Providers. openai, anthropic and gemini are known; agents reach any other at /p/NAME.
+## Providers. openai, anthropic, gemini, bedrock and ollama are known; agents reach any other at /p/NAME.
 # upstream: http://127.0.0.1:8000/v1
 # providers:
 #   anthropic:

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.cost.loads import Client, Series
 from benchmarks.cost.programs import Program, Programs
-from benchmarks.cost.traffic import Conversation, Shape
+from benchmarks.cost.traffic import SMALL, Conversation, Shape
 from turnstop.limits import totals
 from turnstop.limits.state.repository import DAY, Repository
 from turnstop.settings.schema import Settings
@@ -43,6 +43,7 @@ async def report_seconds(client: Client, programs: Programs) -> float:
     with TemporaryDirectory() as folder:
         _fill(store := f"{folder}/store.db")
         program = programs.turnstop("--store", store, "--admin-token", "sk-dummy", settings=settings)
+        await client.send(program, Conversation(SMALL).next())  # by then the admin listener is up too
         seconds = []
         for _ in range(client.rounds):
             began = time.perf_counter()

@@ -190,6 +190,7 @@ async def test_sighup_reloads_with_a_stream_in_flight_and_variables_still_beat_t
         turn = asyncio.create_task(rig.agent(at="/r/job", stream=True).turns(1))
         await eventually(lambda: provider.open_streams)
         assert "the reload failed" in await hang_up("max_turns: [")
+        assert "is now empty" in await hang_up("")
         assert await hang_up(json.dumps(new)) == "turnstop: reloaded the settings\n"
         gate.set()
         await turn

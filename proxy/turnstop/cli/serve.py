@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import ctypes
 import gc
+import io
 import resource
 import signal
-import sys
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import click
 
@@ -19,6 +18,7 @@ from turnstop.server.app import App
 from turnstop.settings.load import load_settings
 from turnstop.settings.schema import Settings
 from turnstop.telemetry.log import EventLog
+from turnstop.telemetry.output import QueuedOutput, fill_closed_descriptors
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -31,24 +31,34 @@ def serve(settings: Settings) -> None:
     Each flag is also a key in the settings file (max_turns) and a variable (TURNSTOP_MAX_TURNS). `off` lifts a limit.
     SIGHUP reads the settings file and the key files again.
     """
+    fill_closed_descriptors()
     with contextlib.suppress(ValueError, OSError):  # each stream takes two sockets, and the usual limit is 1,024
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     _keep_freed_memory()
-    with (
-        open(sys.stdout.fileno(), "wb", buffering=0, closefd=False) as output,
-        contextlib.closing(EventLog(output)) as log,
+    with (  # no write may block the event loop
+        io.TextIOWrapper(io.BufferedWriter(QueuedOutput(2)), errors="backslashreplace", line_buffering=True) as errors,
+        contextlib.redirect_stderr(errors),
+        QueuedOutput(1) as output,
+        contextlib.closing(EventLog(cast(BinaryIO, output))) as log,
     ):
-        asyncio.run(_serve(settings, partial(_read_again, click.get_current_context().params), log))
+        asyncio.run(_serve(settings, _settings_reader(click.get_current_context().params), log))
 
 
-def _read_again(options: Mapping[str, Any]) -> Settings:
-    """Flags and variables still beat the file."""
-    file = options["config"]
-    if file and file.exists() and not file.is_file():  # a pipe would now be empty, and so lift all that it had set
-        raise SetupError(f"{file} is not a regular file, so it cannot be read again")
+def _settings_reader(options: Mapping[str, Any]) -> Callable[[], Settings]:
+    """Reads the file again. Flags and variables still beat it."""
     given = {key: value for key in Settings.model_fields if (value := options.get(key)) is not None}
-    return load_settings(given, file)
+    file = options["config"]
+    began_empty = file and file.is_file() and not file.stat().st_size
+
+    def read() -> Settings:
+        # A used pipe, or a file that a failed write left empty, would remove every team and token.
+        with contextlib.suppress(OSError):  # loading names the cause
+            if file and not began_empty and not file.stat().st_size:
+                raise SetupError(f"{file} is now empty, or is not a regular file; for the defaults, write {{}} in it")
+        return load_settings(given, file)
+
+    return read
 
 
 def _keep_freed_memory() -> None:
