@@ -50,7 +50,8 @@ async def report_seconds(client: Client, programs: Programs) -> float:
             async with client.session.get(f"{program.admin_url}/report?by=team&since={totals.DAYS_KEPT}d") as reply:
                 body = await reply.read()
             seconds.append(time.perf_counter() - began)
-            if [row["turns"] for row in json.loads(body).get("rows", ())] != [totals.DAYS_KEPT] * len(NAMES):
+            turns = [row["turns"] for row in json.loads(body).get("rows", ()) if row["team"]]
+            if turns != [totals.DAYS_KEPT] * len(NAMES):
                 raise SystemExit(f"the report is wrong: {body[:500]!r}")
         program.stop()
     return statistics.median(seconds)

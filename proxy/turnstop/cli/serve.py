@@ -37,7 +37,7 @@ def serve(settings: Settings) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     _keep_freed_memory()
     with (  # no write may block the event loop
-        io.TextIOWrapper(io.BufferedWriter(QueuedOutput(2)), errors="backslashreplace", line_buffering=True) as errors,
+        io.TextIOWrapper(cast(BinaryIO, QueuedOutput(2)), errors="backslashreplace", write_through=True) as errors,
         contextlib.redirect_stderr(errors),
         QueuedOutput(1) as output,
         contextlib.closing(EventLog(cast(BinaryIO, output))) as log,
