@@ -1,5 +1,7 @@
 """A person grants, resumes and stops on the page. `make test-browser` runs these."""
 
+import asyncio
+
 import pytest
 from playwright.async_api import expect
 
@@ -109,6 +111,20 @@ async def test_one_grant_covers_every_limit_that_is_spent():
         assert (await agent).ok
         limits = (await rig.run("job"))["limits"]
         assert (limits["max_turns"], limits["max_total_tokens"]) == (5, 1830)
+
+
+async def test_a_run_that_is_out_of_time_is_offered_half_as_much_again():
+    clock = Clock()
+    async with proxy_and_tab(clock=clock, max_duration="10m", pause_for="1h") as (rig, page):
+        agent = rig.agent(at="/r/slow", prompt="9")
+        await agent.turn()
+        clock.skip(660)
+        waiting = asyncio.create_task(agent.turn())
+        await expect(page.get_by_label("More time")).to_have_value("5m")
+        await button(page, "Grant").click()
+        assert (await waiting).ok
+        run = await rig.run("slow")
+        assert run["limits"]["max_duration"] - run["used"]["max_duration"] == pytest.approx(300, abs=30)
 
 
 @pytest.mark.parametrize(

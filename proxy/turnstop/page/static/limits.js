@@ -5,7 +5,7 @@ import { compact, dollars, duration, number } from "./format.js";
 /** By the field of a grant. `write` gives an amount as the API reads it. */
 export const UNITS = {
   turns: { label: "Turns", noun: "turns", show: number, write: String },
-  tokens: { label: "Tokens", noun: "tokens", show: compact, write: compact },
+  tokens: { label: "Tokens", noun: "tokens", show: compact, write: (count) => compact(count).replace("B", "G") },
   cost_usd: { label: "Cost", noun: "dollars", show: dollars, write: String },
   duration: { label: "Time", noun: "time", show: duration, write: (seconds) => duration(seconds).replace(" ", "") },
 };
@@ -44,7 +44,8 @@ export function why(run) {
   const { show, noun } = UNITS[unit];
   const verb = { cost_usd: "spent", duration: "ran for" }[unit] ?? "used";
   const who = { run: "It", session: "Its session", team: `Team ${run.blocked.id}`, window: "All runs together" }[scope];
-  return `${who} ${verb} ${show(used)} of ${show(allowed)}${verb === "used" ? ` ${noun}` : ""}`;
+  const short = used < allowed ? ", which leaves too little for another turn" : "";
+  return `${who} ${verb} ${show(used)} of ${show(allowed)}${verb === "used" ? ` ${noun}` : ""}${short}`;
 }
 
 /** A round amount to offer: about half of a run's limit again, or a tenth of a window's. */
