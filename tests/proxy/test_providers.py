@@ -62,14 +62,12 @@ async def test_the_route_and_the_headers_choose_the_provider(start, provider, se
 
 
 UNMETERED = [
-    "/model/anthropic.claude-v2%3A1/converse",
-    "/model/m/invoke-with-response-stream",
+    "/model/m/invoke-with-bidirectional-stream",
     "/v1/batches",
     "/v1/messages/batches",
     "/v1beta/models/m:batchGenerateContent",
     "/v1/threads/t/runs",
     "/v1/complete",
-    "/v1beta/interactions",
 ]
 
 

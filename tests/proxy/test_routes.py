@@ -49,7 +49,7 @@ async def test_nothing_after_a_turns_path_hides_it(start, provider, end):
     ("base", "path", "reason"),
     [
         ("/v1/threads/t", "/runs", "unmetered"),
-        ("/model/m", "/converse", "unmetered"),
+        ("/model/m", "/invoke-with-bidirectional-stream", "unmetered"),
     ],
 )
 async def test_the_providers_base_path_is_part_of_the_route(start, provider, base, path, reason):

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from tests.support.provider import Say, reply_events, reply_json
 from turnstop.apis.document import Document
 from turnstop.apis.meter import Meter
-from turnstop.apis.routes import APIS, GEMINI
+from turnstop.apis.routes import APIS, CHAT, GEMINI, MESSAGES, RESPONSES
 from turnstop.limits.identity.request import RequestSummary
 from turnstop.limits.notes import placement as notes
 
-apis = st.sampled_from(APIS)
+apis = st.sampled_from([CHAT, RESPONSES, MESSAGES, GEMINI])
 cuts = st.lists(st.floats(0, 1), max_size=12) | st.just("every byte")
 texts = st.text('aé€😀"\\\n\r{}[]: ', max_size=12)
 says = st.builds(
