@@ -1,22 +1,13 @@
 """`turnstop runs`, `stop`, `resume` and `suggest`, against a running proxy."""
 
-import asyncio
 import json
 import re
 
 import pytest
-from click.testing import CliRunner
 
+from tests.support.commands import turnstop
 from tests.support.provider import Say
-from tests.support.redis import free_port
-from tests.support.rig import TOKEN, busy, in_order, in_process
-from turnstop.cli.main import main
-
-
-async def turnstop(rig, *words, **env):
-    address = rig.admin_url.removeprefix("http://") if rig else f"127.0.0.1:{free_port()}"
-    env = {"TURNSTOP_ADMIN_LISTEN": address, "TURNSTOP_ADMIN_TOKEN": TOKEN} | env
-    return await asyncio.to_thread(CliRunner().invoke, main, words, env=env, catch_exceptions=False)
+from tests.support.rig import busy, in_order, in_process
 
 
 @pytest.fixture
