@@ -3,12 +3,13 @@
 import asyncio
 import json
 import re
+import sys
 
 import pytest
 
 from tests.support.commands import turnstop
 from tests.support.provider import Say
-from tests.support.rig import TOKEN, Clock, as_process, busy, eventually, in_order, in_process, stuck
+from tests.support.rig import TOKEN, Clock, as_process, busy, command, eventually, in_order, in_process, stuck
 
 
 @pytest.fixture
@@ -19,7 +20,9 @@ def default_store(tmp_path):
 @pytest.fixture
 async def rig(provider):
     provider.script = busy(prompt=90, output=10)
-    async with in_process(provider.url, max_turns=2, max_total_tokens=200, teams={"ads": {"window_max_tokens": 100}}) as rig:
+    async with in_process(
+        provider.url, max_turns=2, max_total_tokens=200, teams={"ads": {"window_max_tokens": 100}}
+    ) as rig:
         await rig.agent(at="/s/night/r/job").until_stopped()
         yield rig
 
@@ -97,8 +100,8 @@ async def test_a_paused_run_says_why_and_the_command_that_it_names_works(provide
         await eventually(lambda: rig.logged("pause"))
         _, row = (await turnstop(rig, "runs", "--state", "paused")).stdout.splitlines()
         assert (row.split()[1], row.split()[-1]) == ("paused", "max_turns")
-        command = (await turnstop(rig, "runs", "last")).stdout.partition("To go on: turnstop ")[2]
-        assert (await turnstop(rig, *command.split())).exit_code == 0
+        named = (await turnstop(rig, "runs", "last")).stdout.partition("To go on: turnstop ")[2]
+        assert (await turnstop(rig, *named.split())).exit_code == 0
         assert (await waiting).ok
 
 
@@ -198,3 +201,17 @@ async def test_reload_lets_the_proxy_judge_the_file(provider, tmp_path):
         assert (await reload("", "--admin-token", TOKEN)).exit_code == 0
         assert [(await rig.admin("GET", "/runs", token=token)).status for token in (TOKEN, "rotated")] == [401, 200]
     assert (await turnstop(None, "reload")).exit_code == 1
+
+
+async def test_the_run_of_an_exec_that_has_ended_is_listed_and_resumed(provider, tmp_path):
+    provider.script = busy()
+    agent = (
+        "import json, os, urllib.request as r\n"
+        "body = json.dumps({'model': 'gpt-4o', 'messages': [{'role': 'user', 'content': 'Go.'}]}).encode()\n"
+        "while True: r.urlopen(os.environ['OPENAI_BASE_URL'] + '/chat/completions', body).read()"
+    )
+    words = ["--upstream", provider.url, "--max-turns", 2, "--", sys.executable, "-c", agent]
+    process = await command(tmp_path, "exec", *words, env={"XDG_STATE_HOME": str(tmp_path / "state")})
+    await process.communicate()
+    assert re.search(" stopped +2/2 ", (await turnstop(None, "runs")).stdout)
+    assert "3 turns, with 2 used" in (await turnstop(None, "resume", "last", "--turns", 1)).stdout

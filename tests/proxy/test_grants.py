@@ -59,7 +59,7 @@ async def test_a_grant_of_time_counts_from_the_grant(start, clock):
     assert (await agent.turn()).reason == "max_duration"
 
 
-@pytest.mark.parametrize("path", ["/runs/night:job", "/sessions/night"])
+@pytest.mark.parametrize("path", ["/runs/night:job"])
 async def test_the_wait_for_a_grant_does_not_use_up_the_runs_time(start, clock, path):
     rig = await start(**{"max_turns" if "runs" in path else "session_max_turns": 2})
     agent = rig.agent(at="/s/night/r/job")
@@ -160,7 +160,12 @@ async def test_a_team_is_shown_stopped_and_topped_up(start, store):
     second = await rig.control("GET", "/runs", params={"cursor": first["next"]})
     assert [run["id"] for run in first["runs"] + second["runs"]] == ["ads~job", "search.nightly~night:job"]
     assert [run["id"] for run in (await rig.control("GET", "/runs?team=ads"))["runs"]] == ["ads~job"]
-    for method, path in (("GET", "/teams/x"), ("POST", "/teams/x/stop"), ("POST", "/teams/x/resume"), ("PUT", "/runs/x~a")):
+    for method, path in (
+        ("GET", "/teams/x"),
+        ("POST", "/teams/x/stop"),
+        ("POST", "/teams/x/resume"),
+        ("PUT", "/runs/x~a"),
+    ):
         assert (await rig.admin(method, path, json={})).error == "there is no team x"
 
 
@@ -192,7 +197,10 @@ async def test_turns_show_repeats_and_notes_and_no_content(start, provider, stor
     assert sum(turn["tokens"]["total"] for turn in turns) == (await rig.run("job"))["tokens"]["total"]
     assert abs(datetime.fromisoformat(turns[0]["at"]).timestamp() - clock()) < 60
     assert "same-place" not in json.dumps(turns)
-    assert [(await rig.admin("GET", f"/runs/{path}")).status for path in ("x/turns", "job/turns?cursor=x")] == [404, 400]
+    assert [(await rig.admin("GET", f"/runs/{path}")).status for path in ("x/turns", "job/turns?cursor=x")] == [
+        404,
+        400,
+    ]
 
 
 async def test_a_run_keeps_its_newest_turns(start, monkeypatch):

@@ -1,8 +1,11 @@
 """`GET /report`: the daily totals, summed by team, model or day."""
 
+import asyncio
 import contextlib
+from collections.abc import Sequence
 from datetime import date, timedelta
 from functools import partial
+from operator import itemgetter
 
 from turnstop.errors import SetupError
 from turnstop.limits import totals
@@ -27,15 +30,19 @@ async def report(store: Transactions, call: Call) -> View:
     for start in range(0, len(days), _DAYS_PER_TRANSACTION):  # so that no turn waits long for the store
         read = partial(totals.of_days, days=days[start : start + _DAYS_PER_TRANSACTION])
         totals.add_up(sums, await store.run(read, writes=False), by)
+    return {"rows": await asyncio.to_thread(_rows, sums, by, days)}  # there may be very many, and streams must go on
+
+
+def _rows(sums: totals.Sums, by: Sequence[str], days: range) -> list[View]:
     dates = {day: str(_EPOCH + timedelta(day)) for day in days}
-    places = [totals.GROUPS.index(group) for group in by]
     rows = []
-    for key in sorted(sums, key=lambda key: [key[place] for place in places]):
+    for key in sorted(sums, key=itemgetter(*map(totals.GROUPS.index, by))):
         names = {"team": key[0] or None, "model": key[1] or None, "day": dates.get(key[2])}
-        turns, tokens, cost, stops = sums[key]
-        amounts = {"turns": turns, "tokens": tokens, "cost_usd": cost / NANO, "stops": stops}
-        rows.append({group: names[group] for group in by} | amounts)
-    return {"rows": rows}
+        row: View = {group: names[group] for group in by}
+        row["turns"], row["tokens"], row["cost_usd"], row["stops"] = sums[key]
+        row["cost_usd"] /= NANO
+        rows.append(row)
+    return rows
 
 
 def grouping(by: str) -> list[str]:
