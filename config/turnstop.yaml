@@ -21,6 +21,7 @@
 ## Loops
 # max_consecutive_identical_tool_calls: 3
 # max_stale_turns: off
+# max_reply_repetition: off
 # allow_polling: false
 # ignore_tools: ["wait_*"]
 # ignore_arguments: [description]

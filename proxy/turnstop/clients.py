@@ -30,6 +30,7 @@ class Client:
     compactions: tuple[str, ...] = ()
     # Patterns in tool results that change from call to call and mean nothing. Each starts with a literal, for speed.
     stamps: tuple[str, ...] = ()
+    text_stamps: tuple[str, ...] = ()  # the same, in a user message that is the result of an action written as text
     # Tools that are called over and over while something else works, and tools whose call is a final answer.
     waiting_tools: tuple[str, ...] = ()
     finishing_tools: tuple[str, ...] = ()
@@ -125,7 +126,12 @@ CLIENTS = (
     ),
     Client("mini-swe-agent", system_prompt="You are a helpful assistant that can interact ", refusal_status=403),
     Client("pydantic-ai", user_agent="pydantic-ai/", finishing_tools=("final_result",)),
-    Client("smolagents", notices=("Now let's retry: take care not to repeat",), finishing_tools=("final_answer",)),
+    Client(
+        "smolagents",
+        notices=("Now let's retry: take care not to repeat",),
+        text_stamps=(r"Call id: call_\d+",),
+        finishing_tools=("final_answer",),
+    ),
 )
 
 
@@ -138,6 +144,7 @@ BOILERPLATE = _all(client.boilerplate for client in CLIENTS)
 NOTICES = _all(client.notices for client in CLIENTS)
 COMPACTIONS = _all(client.compactions for client in CLIENTS)
 STAMPS = tuple(map(re.compile, _all(client.stamps for client in CLIENTS)))
+TEXT_STAMPS = tuple(map(re.compile, _all(client.text_stamps for client in CLIENTS)))
 WAITING_TOOLS = _all(client.waiting_tools for client in CLIENTS)
 FINISHING_TOOLS = _all(client.finishing_tools for client in CLIENTS)
 BY_NAME = {client.name: client for client in CLIENTS}

@@ -51,6 +51,7 @@ class SteerEvent(Event, tag="steer", kw_only=True):
     tool: str | None
     count: int
     noted: bool  # false under `notes: false` and in observe mode
+    loop: str = "identical"  # its kind
 
 
 class StopEvent(Event, tag="stop", kw_only=True):
@@ -60,6 +61,7 @@ class StopEvent(Event, tag="stop", kw_only=True):
     used: float | None
     allowed: float | None
     message: str = ""
+    loop: str | None = None  # its kind, if a loop rule made the stop
 
 
 class BudgetEvent(Event, kw_only=True):

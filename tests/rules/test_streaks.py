@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turnstop.limits.loops import rules as loops
+from turnstop.limits.loops.results import of_calls
 from turnstop.limits.loops.signatures import signature
 from turnstop.limits.state.records import LoopState
 from turnstop.model import ToolCall, ToolResult
@@ -19,6 +20,10 @@ json_values = st.recursive(
 
 def calls_of(names):
     return [ToolCall(name, {}, f"id{position}") for position, name in enumerate(names)]
+
+
+def answer(memory, results, limits):
+    return loops.judge_results(memory, of_calls(memory.awaited, results, ()), limits)
 
 
 def plain_streaks(replies, limit):
@@ -75,7 +80,7 @@ def test_the_stale_rule_matches_a_reference_model(turns, limit):
 
         calls = calls_of([name for name, _ in turn])
         results = [ToolResult(call.id, text) for call, (_, text) in zip(calls, turn, strict=True)]
-        verdict = loops.judge_results(loops.judge_calls(memory, calls, limits).state, results[::-1], limits)
+        verdict = answer(loops.judge_calls(memory, calls, limits).state, results[::-1], limits)
         assert (bool(verdict.steers), bool(verdict.stop)) == (stale == limit, stale >= 2 * limit)
         memory = verdict.state
 
@@ -92,7 +97,7 @@ def test_what_a_conversation_remembers_is_bounded():
     limits, memory, sizes = RunLimits(max_consecutive_identical_tool_calls=1, max_stale_turns=3), LoopState(), []
     for number in range(1000, 2000):
         memory = loops.judge_calls(memory, [ToolCall("ls", number)], limits).state
-        memory = loops.judge_results(memory, [ToolResult("", f"Error {number}" * 100)], limits).state
+        memory = answer(memory, [ToolResult("", f"Error {number}" * 100)], limits).state
         sizes.append(len(repr(memory)))
     assert sizes[500] == sizes[-1] < 10_000
 

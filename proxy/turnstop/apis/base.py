@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from turnstop.apis import lenient_json
 from turnstop.apis.document import Document, Layout
@@ -18,6 +18,9 @@ _TOO_LONG_FOR_ZERO = 1000  # characters; beside more, an output count of 0 is a 
 _ABOUT_THE_CAP = re.compile(
     rb"max(?:imum |_?)(?:output_?|completion_|new_)?tokens|context (?:length|window)", re.IGNORECASE
 )
+
+
+Output = Literal["text", "reasoning", "arguments", "other"]
 
 
 class EventKind(Enum):
@@ -39,6 +42,7 @@ class Reader(ABC):
         self.call_open = False
         self.complete = self.answered = self.failed = self.capped = False
         self.generating = False  # output has begun, though none of it may show
+        self.watch: Callable[[Output, str], None] | None = None
         self._usage: Object = {}
         self._calls: list[ToolCall] = []
 
@@ -72,17 +76,23 @@ class Reader(ABC):
     def ended(self) -> None:  # noqa: B027
         """Called when reading ends for any reason but a provider fault."""
 
+    def generated(self, kind: Output, piece: str) -> None:
+        """All that the model writes passes through here."""
+        self.characters += len(piece)
+        if self.watch and piece:
+            self.watch(kind, piece)
+
     def add_text(self, text: str) -> None:
         if not text:
             return
-        self.characters += len(text)
+        self.generated("text", text)
         self.text_end = (self.text_end + text[-_MAX_TEXT_END:])[-_MAX_TEXT_END:]
         if len(self.text) < _MAX_TEXT:
             self.text += text[: _MAX_TEXT - len(self.text)]
 
     def add_reasoning(self, text: str) -> None:
         if text:
-            self.characters += len(text)
+            self.generated("reasoning", text)
             self.keep_reasoning(text)
 
     def keep_reasoning(self, text: str) -> None:

@@ -241,7 +241,7 @@ class ChatReader(Reader):
             self.add_text(content)
             self.add_reasoning(_reasoning(message))
         else:
-            self.characters += len(content) + len(_reasoning(message))
+            self.generated("other", content + _reasoning(message))
         if usage := choice.get("usage"):  # Moonshot
             self._usage = merged(self._usage, obj(usage))
         pieces = _call_pieces(message)
@@ -255,7 +255,7 @@ class ChatReader(Reader):
             if given:
                 piece = given if isinstance(given, str) else bytes(lenient_json.encode_ascii(given)).decode()
                 call.pieces.append(piece)
-                self.characters += len(piece)
+                self.generated("arguments", piece)
             self.call_open = True  # only [DONE] shows that no more arguments will come
         if finish := choice.get("finish_reason"):
             self._finished = True

@@ -175,7 +175,7 @@ class GeminiReader(Reader):
                 if "functionCall" in part:
                     self._call_part(obj(part["functionCall"]), alternative)
                 elif alternative:
-                    self.characters += len(text(part.get("text")))
+                    self.generated("other", text(part.get("text")))
                 elif part.get("thought"):
                     self.add_reasoning(text(part.get("text")))
                 else:
@@ -206,7 +206,10 @@ class GeminiReader(Reader):
             self.calls_begun += 1
         for piece in objects(part.get("partialArgs")) if self._calls else ():
             _add_argument(self._calls[-1].arguments, piece)
-        self.characters += len(lenient_json.encode_ascii(part))
+        encoded = bytes(lenient_json.encode_ascii(part)).decode()
+        written = "".join(text(piece.get("stringValue")) for piece in objects(part.get("partialArgs"))) or encoded
+        self.generated("arguments", written)
+        self.characters += len(encoded) - len(written)
         self.call_open = part.get("willContinue") is True
 
     def usage(self) -> Sequence[Usage]:

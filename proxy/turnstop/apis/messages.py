@@ -212,7 +212,7 @@ class MessagesReader(Reader):
             self.add_text(_said(delta))
             self.add_reasoning(text(delta.get("thinking")))
             piece = text(delta.get("partial_json"))
-            self.characters += len(piece)
+            self.generated("arguments", piece)
             if index in self._open:
                 self._open[index][1].append(piece)
         elif kind == "content_block_start":

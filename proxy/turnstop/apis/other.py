@@ -91,7 +91,7 @@ class OtherReader(Reader):
             if in_usage and name in _COUNTS and value is not None:
                 self._counts[name] = max(count(fields, key), self._counts.get(name, UNKNOWN))
             elif name in _TEXT_FIELDS and isinstance(value, str):
-                self.characters += len(value)
+                self.generated("other", value)
             elif depth:
                 for part in objects(value if isinstance(value, list) else [value]):
                     self._find_counts(part, depth - 1, in_usage=in_usage or name in _USAGE_FIELDS)

@@ -165,8 +165,10 @@ class ResponsesReader(Reader):
         self.sequence = number(event.get("sequence_number")) or self.sequence + 1
         if kind == "response.output_text.delta":
             self.add_text(text(event.get("delta")))
-        elif kind.endswith(".delta"):
+        elif kind.endswith("audio.delta"):  # silence repeats itself
             self.characters += len(text(event.get("delta")))
+        elif kind.endswith(".delta"):
+            self.generated("reasoning" if "reasoning" in kind else "arguments", text(event.get("delta")))
         elif kind in ("response.output_item.added", "response.output_item.done"):
             self._item_event(obj(event.get("item")), number(event.get("output_index")), kind.endswith("done"))
         elif kind in _TERMINAL_EVENTS:

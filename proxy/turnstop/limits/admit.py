@@ -24,7 +24,8 @@ from turnstop.limits.identity.boundaries import begin_turn
 from turnstop.limits.identity.request import RequestSummary
 from turnstop.limits.identity.resolve import Identity, identify
 from turnstop.limits.identity.unlinked import note_unlinked
-from turnstop.limits.loops.rules import LoopDecision, judge_results
+from turnstop.limits.loops.requests import judge_request
+from turnstop.limits.loops.rules import LoopDecision
 from turnstop.limits.notes.compose import add_notes, report_steers
 from turnstop.limits.state.records import AdmittedTurn, Conversation, Reservation
 from turnstop.limits.state.repository import Repository
@@ -45,7 +46,7 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     scopes.record_limits(pinned=request.private)
     limits, usages = scopes.limits, scopes.usages()
 
-    loops = judge_results(conversation.loops, summary.results, limits)
+    loops = judge_request(identity, summary)
     hard = [usage for usage in usages if request.bounds and _is_hard(usage, limits)]
     size = _bound(identity, request, hard, loops) if hard else _estimate(identity, request, usages)
     decision = enforce(identity, request, usages, loops.stop, size)
@@ -56,7 +57,8 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
 
     end_pause(scopes.run, repo.now)
     turn = _reserve(identity, request, usages, size or Fit(summary.prompt.size, 0, 0), hard=bool(hard))
-    conversation.loops = loops.state
+    conversation.loops, turn.loop = loops.state, loops.kind
+    turn.opening_key = request.retry_key() if limits.max_reply_repetition and not summary.has_history else ""
     report_steers(scopes, loops.steers)
     notes = add_notes(identity, summary, turn, usages, loops.steers, request.price)
     edits: list[Edit] = [AddNote(*note) for note in reversed(notes)]
@@ -82,8 +84,9 @@ def deadline(usages: Sequence[LimitUsage], limits: Settings) -> Deadline | None:
 
 
 def _awaiting_retry(repo: Repository, request: AdmissionRequest) -> list[str]:
-    """The conversations of paused or capped requests. This one takes the place of the first."""
-    may_be_awaited = request.bounds or repo.team_settings(request.team).pause_for
+    """The conversations of paused, capped or repeating requests. This one takes the place of the first."""
+    limits, opens = repo.team_settings(request.team), not request.summary.has_history
+    may_be_awaited = request.bounds or limits.pause_for or (limits.max_reply_repetition and opens)
     return repo.awaiting_retry(request.retry_key()) if may_be_awaited else []
 
 

@@ -13,7 +13,7 @@ from turnstop.limits.budgets.usage import LimitUsage, blocked_by_reservations
 from turnstop.limits.decisions import AdmissionRequest, CountPrompt, Paused, Refused, Wait
 from turnstop.limits.identity.request import RequestSummary
 from turnstop.limits.identity.resolve import Identity, index_request
-from turnstop.limits.loops.rules import STALE
+from turnstop.limits.loops.stale import STALE
 from turnstop.limits.state.records import Stop
 
 

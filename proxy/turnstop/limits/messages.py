@@ -6,12 +6,21 @@ from collections.abc import Sequence
 
 from turnstop.events import UNPRICED
 from turnstop.limits.budgets.usage import LIMITS, LimitUsage, Unit
-from turnstop.limits.loops.rules import IDENTICAL, STALE
+from turnstop.limits.loops.replies import REPETITION
+from turnstop.limits.loops.rules import IDENTICAL
+from turnstop.limits.loops.stale import STALE
 from turnstop.limits.state.records import OPERATOR, Steer, Stop
 from turnstop.settings.values import show_duration
 
 _GRANT_FLAGS = {"turns": "--turns", "tokens": "--tokens", "cost": "--cost-usd", "time": "--duration"}
 _NAME_RUNS = "To name a run, add /r/NAME to the base URL or send the header x-turnstop-run."
+_STALE_CAUSES = {
+    "stale": "reached twice over ({used} turns in a row with nothing new, {allowed} allowed)",
+    "fresh_ids": "reached twice over ({used} turns in a row with nothing new but ids or numbers, {allowed} allowed)",
+    "text": "reached five times over ({used} actions in a row, written as text, with nothing new, {allowed} allowed)",
+    "compaction": "found a compaction loop ({used} in a row with nothing new after them, {allowed} allowed)",
+}
+REPLY_CUT = f"the reply kept repeating itself, and was cut by {REPETITION}"
 
 
 def amount(value: float, unit: Unit) -> str:
@@ -21,7 +30,11 @@ def amount(value: float, unit: Unit) -> str:
 
 
 def steer_note(steer: Steer) -> str:
-    if steer.reason == STALE:
+    if steer.loop == "compaction":
+        seen = (
+            f"Your history was compacted {steer.count} times in a row, and each time you only repeated earlier calls."
+        )
+    elif steer.reason == STALE:
         seen = f"Your last {steer.count} turns brought nothing new: only results and errors that you had seen before."
     else:
         seen = f"You have called the tool `{steer.tool}` {steer.count} times in a row with the same arguments."
@@ -57,9 +70,12 @@ def cause(stop: Stop) -> str:
     used, allowed = stop.used or 0, stop.allowed or 0
     if stop.reason == IDENTICAL:
         calls = f"identical calls of `{stop.tool}`" if stop.tool else "identical calls"
-        return f"{IDENTICAL} reached again after a warning ({used:.0f} of {allowed:.0f} {calls} in a row)"
+        ids = ", whose results had fresh ids" if stop.loop == "fresh_ids" else ""
+        return f"{IDENTICAL} reached again after a warning ({used:.0f} of {allowed:.0f} {calls} in a row{ids})"
     if stop.reason == STALE:
-        return f"{STALE} reached twice over ({used:.0f} turns in a row with nothing new, {allowed:.0f} allowed)"
+        return f"{STALE} " + _STALE_CAUSES[stop.loop or "stale"].format(used=int(used), allowed=int(allowed))
+    if stop.reason == REPETITION:
+        return f"{REPETITION} reached again (a second reply repeated itself for {allowed:.0f} characters)"
     if stop.reason == UNPRICED:
         return "a model has no known price"
     unit = LIMITS[stop.reason][1]

@@ -13,7 +13,8 @@ from turnstop.limits.budgets.usage import LIMITS, tightest, usage_behind
 from turnstop.limits.decisions import Admitted
 from turnstop.limits.identity.boundaries import end_turn
 from turnstop.limits.identity.evidence import ReplyEvidence, RequestTrace
-from turnstop.limits.loops.rules import judge_calls
+from turnstop.limits.loops.replies import judge_repetition
+from turnstop.limits.loops.rules import judge_reply
 from turnstop.limits.notes.compose import report_steers
 from turnstop.limits.state.records import AdmittedTurn, Background, Charge, Conversation, Run, Stop
 from turnstop.limits.state.repository import Repository
@@ -32,6 +33,8 @@ class TurnRecord(Struct, frozen=True):
     blocked: bool = False  # a call was seen to stop the run before the reply was complete
     trace: RequestTrace | None = None
     capped: bool = False  # the reply hit the cap that turnstop set
+    repeats: bool = False  # it passed `max_reply_repetition`
+    action: str = ""  # the digest of its text, if the agent acts in text
 
 
 class Settlement(Struct, frozen=True):
@@ -164,10 +167,16 @@ def _take_reply(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn, 
     run.tool_calls += len(reply.calls)
     if (model := printable(reply.model)) and model not in run.models and len(run.models) < MAX_MODELS:
         run.models.append(model)
+    if record.repeats:
+        stop = _take_repetition(scopes, turn)
+        if limits.enforcing:
+            return stop
     # A reply that broke off will be asked for again, and its calls would count twice.
     if not (reply.complete or record.blocked):
         return None
-    loops = judge_calls(conversation.loops, reply.calls, limits)
+    loops = judge_reply(conversation, reply, record.action, limits)
+    if run.last_turn and loops.kind:
+        run.last_turn.loop = loops.kind
     if loops.stop and _stop(scopes, loops.stop):
         alert_turns_in_flight(scopes.repo)
     if loops.stop and limits.enforcing:
@@ -183,6 +192,22 @@ def _take_reply(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn, 
         _observe_time(scopes)
         views.report_end(scopes)
     return None
+
+
+def _take_repetition(scopes: Scopes, turn: AdmittedTurn) -> Stop | None:
+    """The stop, if this is the run's second reply to repeat itself. Otherwise the client is to ask again."""
+    run, limits = scopes.run, scopes.repo.limits(scopes.run)
+    found = judge_repetition(run, scopes.loops_owner, limits)
+    if run.last_turn:
+        run.last_turn.loop = found.loop
+    if turn.opening_key and limits.enforcing:
+        expect_retry(scopes.repo, turn.opening_key, turn.conversation)
+    if not isinstance(found, Stop):
+        report_steers(scopes, [found])
+        return None
+    if _stop(scopes, found):
+        alert_turns_in_flight(scopes.repo)
+    return found
 
 
 def _still_last(scopes: Scopes, last: Stop) -> Stop | None:

@@ -29,6 +29,7 @@ def add(repo: Repository, run: Run, turn: AdmittedTurn, reply: Reply, charge: Ch
         seconds=round(max(0, repo.now - at), 3),
         calls=[(printable(call.name, 64), signature(call, ignored)[:8]) for call in reply.calls[:_MAX_CALLS]],
         note=turn.note,
+        loop=turn.loop,
     )
 
 
@@ -57,4 +58,5 @@ def _view(entry: TurnEntry) -> dict[str, Any]:
         "seconds": entry.seconds,
         "calls": [{"tool": tool, "signature": digest} for tool, digest in entry.calls],
         "note": entry.note,
+        "loop": entry.loop,
     }

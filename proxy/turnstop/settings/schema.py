@@ -56,6 +56,7 @@ PRESETS: dict[str, dict[str, object]] = {
         "max_duration": "1h",
         "session_max_turns": 2000,
         "max_stale_turns": 4,
+        "max_reply_repetition": 8000,
         "allow_polling": True,
         "ignore_tools": clients.WAITING_TOOLS,
     }
@@ -106,6 +107,9 @@ class RunLimits(Strict):
         3, "Steer at this many identical calls in a row, and stop when it happens again."
     )
     max_stale_turns: CountLimit = _setting(None, "Steer after N turns that brought nothing new; stop after 2N.")
+    max_reply_repetition: CountLimit = _setting(
+        None, "Cut a stream that repeats itself for this many characters; stop at the second."
+    )
     allow_polling: bool = _setting(False, "A repeated call whose result changed starts a new streak.")
     ignore_tools: Names = _setting((), "Globs of tools that the loop rules skip.")
     ignore_arguments: Names = _setting((), "Top-level argument names left out when calls are compared.")

@@ -12,7 +12,10 @@ from prometheus_client.exposition import generate_latest
 from turnstop import __version__, events
 from turnstop.limits.budgets import usage as budgets
 from turnstop.limits.budgets.scopes import OPERATOR
-from turnstop.limits.loops.rules import IDENTICAL, STALE
+from turnstop.limits.loops.replies import REPETITION
+from turnstop.limits.loops.rules import IDENTICAL
+from turnstop.limits.loops.stale import STALE
+from turnstop.limits.state.records import LoopKind
 from turnstop.prices import prices_age
 from turnstop.telemetry.live import LiveRuns
 
@@ -22,7 +25,7 @@ OTHER_MODEL = "other"
 NO_TEAM = ""  # Prometheus takes an empty label for none, so such series are the same as without the label
 TOKEN_KINDS = ("input", "cache_read", "cache_write", "output")
 OUTCOMES = (*get_args(events.Outcome), "estimated")
-STOP_REASONS = (*budgets.LIMITS, IDENTICAL, STALE, OPERATOR, *events.ONE_REQUEST)
+STOP_REASONS = (*budgets.LIMITS, IDENTICAL, STALE, REPETITION, OPERATOR, *events.ONE_REQUEST)
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 3600)
 _OVERHEAD = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -68,6 +71,7 @@ class Metrics:
         )
         self._refusals = counter("refusals", "Requests turned away.", "reason")
         self._steers = counter("steers", "Loops that earned a note.", "reason")
+        self._loops = counter("loops", "Steers and stops by the loop rules, by the kind of loop.", "kind", "action")
         self._upstream_errors = counter("upstream_errors", "Faults of providers.", "provider", "kind")
         self._store_errors = counter("store_errors", "Store transactions that failed.")
         self._unlinked = counter("unlinked_turns", "Turns whose history continued nothing known.")
@@ -97,8 +101,10 @@ class Metrics:
             self._model(api, OTHER_MODEL, NO_TEAM, served=False)
         for reason in STOP_REASONS:
             self._refusals(reason)
-        for reason in (IDENTICAL, STALE):
+        for reason in (IDENTICAL, STALE, REPETITION):
             self._steers(reason)
+        for kind, action in product(get_args(LoopKind), ("steer", "stop")):
+            self._loops(kind, action)
 
     def add_providers(self, providers: Iterable[str]) -> None:
         for provider in providers:
@@ -142,8 +148,11 @@ class Metrics:
                 self._count_usage(event, self._model(event.api, event.model, team, served=True), team)
             case events.SteerEvent():
                 self._steers(event.reason).inc()
+                self._loops(event.loop, "steer").inc()
             case events.StopEvent():
                 self._stops(event.reason, event.mode, team).inc()
+                if event.loop:
+                    self._loops(event.loop, "stop").inc()
             case events.RefusalEvent():
                 self._refusals(event.reason).inc()
             case events.RunEndEvent() if event.turns:

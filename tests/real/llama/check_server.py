@@ -38,7 +38,7 @@ async def http(isolated):
 @pytest.fixture
 async def server(http, unused_tcp_port):
     """A fresh server for each test, so that its counters and its prompt cache start empty. It writes up to the cap."""
-    command = [TOOLS / "server" / "bin" / "llama-server", "--model", TOOLS / "model.gguf", "--metrics"]
+    command = [TOOLS / "server" / "bin" / "llama-server", "--model", TOOLS / "SmolLM2-135M-Instruct.gguf", "--metrics"]
     options = ["--port", str(unused_tcp_port), "--parallel", "1", "--threads", "1", "--temp", "0", "--ignore-eos"]
     url = f"http://127.0.0.1:{unused_tcp_port}"
     with subprocess.Popen([*command, *options], env={}) as process:

@@ -1,4 +1,4 @@
-"""Download SmolLM2-135M-Instruct and write it as the GGUF file that llama-server loads: convert.py OUTPUT."""
+"""Download a SmolLM2 model and write it as the GGUF file that llama-server loads: convert.py MODEL OUTPUT."""
 
 import json
 import sys
@@ -10,7 +10,7 @@ import numpy
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = f"HuggingFaceTB/{sys.argv[1]}"
 
 
 def read_json(name):
@@ -69,4 +69,4 @@ def main(output):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[2])

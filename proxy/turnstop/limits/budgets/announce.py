@@ -30,7 +30,7 @@ def _fields(stop: Stop, run: Run | None) -> dict[str, Any]:
 def report_stop(repo: Repository, stop: Stop, run: Run | None, *, mode: str = "", **ids: Any) -> None:
     mode, fields = mode or repo.settings.mode, _fields(stop, run) | ids
     message = messages.stop_announcement(stop, run.id if run else "", fields.get("session") or "", mode)
-    repo.events.append(StopEvent(mode=mode, message=message, **fields))
+    repo.events.append(StopEvent(mode=mode, message=message, loop=stop.loop, **fields))
     if run and mode == "enforce":
         totals.add(repo, run.team, run.last_turn.model if run.last_turn else "", stops=1)
         repo.save_stopped_runs([*(other for other in repo.stopped_runs() if other != run.id), run.id][-_STOPS_LISTED:])

@@ -1,4 +1,4 @@
-"""The two loop rules. Each takes a conversation's loop state and returns the new state with a decision."""
+"""The loop rules. Each takes a conversation's loop state and returns the new state with a decision."""
 
 from collections.abc import Sequence
 
@@ -6,23 +6,40 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from turnstop.digest import digest, printable
-from turnstop.limits.loops.signatures import is_error, loop_signature, result_digest
-from turnstop.limits.state.records import LoopState, Steer, Stop
-from turnstop.model import ToolCall, ToolResult
+from turnstop.limits.loops.results import Result
+from turnstop.limits.loops.signatures import loop_signature
+from turnstop.limits.loops.stale import count_turn
+from turnstop.limits.state.records import Conversation, LoopKind, LoopState, Steer, Stop
+from turnstop.model import Reply, ToolCall
 from turnstop.settings.schema import RunLimits
 
 IDENTICAL = "max_consecutive_identical_tool_calls"
-STALE = "max_stale_turns"
 
 MAX_STEERED = 32
-MAX_SEEN = 256
 MAX_AWAITED = 128
+_MAX_EXACT = 16
+_COMPACTED_TOKENS = 0.5  # of the last prompt's
 
 
 class LoopDecision(Struct, frozen=True):
     state: LoopState
     steers: Sequence[Steer] = ()
     stop: Stop | None = None
+
+    @property
+    def kind(self) -> LoopKind | None:
+        return self.stop.loop if self.stop else self.steers[-1].loop if self.steers else None
+
+
+def judge_reply(conversation: Conversation, reply: Reply, action: str, limits: RunLimits) -> LoopDecision:
+    """`action` is the digest of its text, if the agent acts in text."""
+    decision = judge_calls(conversation.loops, reply.calls, limits)
+    if limits.max_stale_turns:
+        decision.state.action = "" if reply.calls else action
+        # Only the count of tokens shows that the provider has compacted the history, or that old results were cleared.
+        counted = reply.usage[-1].prompt if reply.usage and not reply.estimated else 0
+        decision.state.compacting |= 0 < counted < _COMPACTED_TOKENS * conversation.prompt_tokens
+    return decision
 
 
 def judge_calls(state: LoopState, calls: Sequence[ToolCall], limits: RunLimits) -> LoopDecision:
@@ -42,7 +59,9 @@ def judge_calls(state: LoopState, calls: Sequence[ToolCall], limits: RunLimits) 
         if not limit or state.streak < limit:
             continue
         if signature in state.steered:
-            return LoopDecision(state, stop=Stop(IDENTICAL, "run", limit, limit, printable(call.name)))
+            return LoopDecision(
+                state, stop=Stop(IDENTICAL, "run", limit, limit, printable(call.name), loop=_kind(state))
+            )
         state.streak = 0
         state.steered = [*state.steered, signature][-MAX_STEERED:]
         state.steer = Steer(IDENTICAL, limit, printable(call.name), signature)
@@ -59,56 +78,49 @@ def safe_calls(state: LoopState, limits: RunLimits) -> int | None:
     return 0 if state.steered else max(1, limit - state.streak) + limit - 1
 
 
-def judge_results(state: LoopState, results: Sequence[ToolResult], limits: RunLimits) -> LoopDecision:
-    """Check the results that a request brings for the calls of the last reply."""
-    if not state.awaited and not state.steer:
+def judge_results(state: LoopState, results: Sequence[Result], limits: RunLimits) -> LoopDecision:
+    """Check the results that a request brings for the actions of the last reply."""
+    if not (state.awaited or state.steer or results):
         return LoopDecision(state)
-    answered = _pair(state.awaited, results)
     state = replace(state, awaited=[], seen=list(state.seen))
+    if not results:
+        return LoopDecision(state)
+    _note_fresh_ids(state, results, limits)
     steers = []
-    if limits.allow_polling:
-        _restart_streak_on_change(state, answered)
-        steers += [state.steer] if state.steer and answered else []
+    if limits.allow_polling and not state.in_text:
+        _restart_streak_on_change(state, results)
+        steers += [replace(state.steer, loop=_kind(state))] if state.steer else []
     limit = limits.max_stale_turns
-    if limit and answered:
-        is_new = [_remember(state, signature, result_hash, failed) for signature, result_hash, failed in answered]
-        state.stale = 0 if any(is_new) else state.stale + 1
-        if state.stale >= 2 * limit:
-            return LoopDecision(state, stop=Stop(STALE, "run", state.stale, limit))
-        if state.stale == limit:
-            steers.append(Steer(STALE, limit))
-    return LoopDecision(state, steers)
+    found = count_turn(state, results, limit, polling=limits.allow_polling) if limit else None
+    if isinstance(found, Stop):
+        return LoopDecision(state, stop=found)
+    return LoopDecision(state, [*steers, found] if found else steers)
 
 
-def _pair(awaited: Sequence[tuple[str, str]], results: Sequence[ToolResult]) -> list[tuple[str, str, bool]]:
-    """Match results to calls by id, or else in order. Returns each signature, result digest and error flag."""
-    by_id = {digest(result.call_id): result for result in results}
-    ids = {call_id for call_id, _ in awaited}
-    if len(ids) == len(awaited) and ids <= by_id.keys():
-        results = [by_id[call_id] for call_id, _ in awaited]
-    pairs = zip(awaited, results, strict=False)
-    return [(signature, result_digest(result), is_error(result)) for (_, signature), result in pairs if signature]
+def _kind(state: LoopState) -> LoopKind:
+    return "fresh_ids" if state.fresh_ids else "identical"
 
 
-def _restart_streak_on_change(state: LoopState, answered: Sequence[tuple[str, str, bool]]) -> None:
-    for position, (signature, result_hash, _) in enumerate(answered):
-        last_signature, last_hash = state.last_result
-        state.last_result = (signature, result_hash)
-        if signature != last_signature or result_hash == last_hash:
+def _note_fresh_ids(state: LoopState, results: Sequence[Result], limits: RunLimits) -> None:
+    """This only chooses the words of a steer or a stop."""
+    masked = [
+        each.exact[:6] for each in results if each.exact != (each.but_ids if limits.allow_polling else each.masked)
+    ]
+    state.fresh_ids = any(exact not in state.exact for exact in masked)
+    state.exact = [*state.exact, *masked][-_MAX_EXACT:]
+
+
+def _restart_streak_on_change(state: LoopState, results: Sequence[Result]) -> None:
+    for position, result in enumerate(results):
+        signature, (last_signature, last_hash) = result.signature, state.last_result
+        state.last_result = (signature, result.but_ids)
+        if signature != last_signature or last_hash in (result.but_ids, result.exact):
             continue
-        since = answered[position:]
-        if all(later == state.signature for later, _, _ in since):
+        since = results[position:]
+        if all(later.signature == state.signature for later in since):
             state.streak = len(since)
         if state.steer and state.steer.signature == signature:
             if len(since) >= max(2, state.steer.count):
                 continue  # the calls since the change are enough for that steer
             state.steer = None
         state.steered = [steered for steered in state.steered if steered != signature]
-
-
-def _remember(state: LoopState, signature: str, result_hash: str, failed: bool) -> bool:
-    """Record a call and its result as seen. Returns whether they were new."""
-    digests = [digest(signature, result_hash)[:12], *([result_hash[:12]] if failed else [])]
-    new = not any(seen in state.seen for seen in digests)
-    state.seen = [*(seen for seen in state.seen if seen not in digests), *digests][-MAX_SEEN:]
-    return new

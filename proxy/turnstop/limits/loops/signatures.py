@@ -26,7 +26,7 @@ def _whole_floats(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _canonical(value: object) -> str:
+def canonical(value: object) -> str:
     try:
         return _encode_sorted(value).decode()
     except ValueError:  # an unpaired surrogate
@@ -38,7 +38,7 @@ def signature(call: ToolCall, ignore_arguments: Sequence[str] = ()) -> str:
     if ignore_arguments and isinstance(arguments, dict):
         arguments = {key: value for key, value in arguments.items() if key not in ignore_arguments}
     try:
-        return digest(call.name, _canonical(_whole_floats(arguments)))
+        return digest(call.name, canonical(_whole_floats(arguments)))
     except RecursionError:
         return digest(call.name, "nested too deeply to compare")
 
@@ -51,18 +51,21 @@ def loop_signature(call: ToolCall, limits: RunLimits) -> str:
     return digest(call.namespace, found) if call.namespace else found
 
 
-def _without_stamps(text: str) -> str:
+def _without_any_stamp(text: str) -> str:
     for stamp in clients.STAMPS:
         text = stamp.sub("", text)
     return text
 
 
-def result_digest(result: ToolResult) -> str:
-    text = result.text
+def without_stamps(text: str) -> str:
     if len(text) <= 2 * _END_LENGTH:
-        return digest(_without_stamps(text).strip())
+        return _without_any_stamp(text).strip()
     head, middle, tail = text[:_END_LENGTH], text[_END_LENGTH:-_END_LENGTH], text[-_END_LENGTH:]
-    return digest((_without_stamps(head) + middle + _without_stamps(tail)).strip())
+    return (_without_any_stamp(head) + middle + _without_any_stamp(tail)).strip()
+
+
+def result_digest(result: ToolResult) -> str:
+    return digest(without_stamps(result.text))
 
 
 def is_error(result: ToolResult) -> bool:

@@ -9,7 +9,7 @@ from turnstop.limits.budgets.usage import LimitUsage, last_allowed, tightest
 from turnstop.limits.decisions import Price
 from turnstop.limits.identity.request import RequestSummary
 from turnstop.limits.identity.resolve import Identity
-from turnstop.limits.loops.rules import STALE
+from turnstop.limits.loops.stale import STALE
 from turnstop.limits.notes import placement
 from turnstop.limits.state.records import AdmittedTurn, Steer
 from turnstop.model import Usage
@@ -19,7 +19,7 @@ def report_steers(scopes: Scopes, steers: Sequence[Steer]) -> None:
     run, repo = scopes.run, scopes.repo
     for steer in steers:
         run.steers += 1
-        noted = repo.limits(run).enforcing and repo.limits(run).notes
+        noted = repo.limits(run).enforcing and repo.limits(run).notes and steer.loop != "reply"
         repo.events.append(
             SteerEvent(
                 run=run.id,
@@ -29,6 +29,7 @@ def report_steers(scopes: Scopes, steers: Sequence[Steer]) -> None:
                 tool=steer.tool,
                 count=steer.count,
                 noted=noted,
+                loop=steer.loop,
             )
         )
 

@@ -19,6 +19,7 @@ from turnstop.model import Usage
 NANO = 10**9
 OPERATOR = "operator"  # the reason of a stop that a person made
 ScopeKind = Literal["run", "session", "window", "all"]
+LoopKind = Literal["identical", "stale", "fresh_ids", "text", "compaction", "reply"]
 
 
 class Record(Struct, omit_defaults=True, gc=False):
@@ -57,6 +58,7 @@ class Stop(Record):
     team: str = ""  # whose window this is
     needed: float | None = None  # by the turn that did not fit under `hard_limits`
     capped: bool = False  # a reply was cut at the limit
+    loop: LoopKind | None = None
 
     @property
     def kind(self) -> str:
@@ -88,6 +90,7 @@ class TurnEntry(Record, array_like=True):
     seconds: float
     calls: list[tuple[str, str]]  # each tool and signature
     note: str | None = None
+    loop: LoopKind | None = None  # that was found as this turn was admitted or settled
 
 
 Totals = tuple[int, int, int, int]  # turns, tokens, cost and stops
@@ -130,6 +133,15 @@ class Counters(Record):
         return any(not reservation.expired for reservation in self.reservations.values())
 
 
+class Handover(Record):
+    """Which conversation a new one would replace, if it began with a summary."""
+
+    working: str = ""  # the newest with tools
+    summarized: bool = False  # the run's newest request may have been for a summary
+    replaced: str = ""
+    mistaken: bool = False  # one that was taken for replaced went on, so this run's agents work side by side
+
+
 class Run(Record):
     id: str
     created_at: float
@@ -159,6 +171,8 @@ class Run(Record):
     block: Block | None = None
     last_turn: TurnEntry | None = None
     reported_turns: int | None = None  # how many it had when its end was last reported
+    handover: Handover | None = None
+    repeated_under: str = ""  # the run and resume in which a reply last repeated itself
 
 
 class Session(Record):
@@ -175,6 +189,7 @@ class Steer(Record):
     count: int
     tool: str | None = None
     signature: str = ""
+    loop: LoopKind = "identical"
 
 
 class LoopState(Record):
@@ -185,7 +200,16 @@ class LoopState(Record):
     awaited: list[tuple[str, str]] = []  # id and signature of each call whose result is yet to come
     last_result: tuple[str, str] = ("", "")  # signature and result
     stale: int = 0
-    seen: list[str] = []
+    seen: list[str] = []  # oldest first
+    exact: list[str] = []  # the newest results that had something masked, as they came
+    fresh_ids: bool = False  # what was masked in the newest results had not come before
+    in_text: bool = False  # the newest request declared no tools, so its reply is an action
+    action: str = ""  # that reply, whose result is yet to come
+    depth: int = 0  # of that request, with what the provider keeps
+    compacting: bool = False  # a compaction is to be counted at the next request
+    compacted_seen: int = 0  # how many of `seen` have not been seen since the last compaction
+    since_compaction: Literal["nothing", "repeats", "news"] = "news"
+    stale_compactions: int = 0  # in a row, that only repeats followed
 
 
 class Conversation(Record):
@@ -278,6 +302,8 @@ class AdmittedTurn(Record, kw_only=True):
     may_compact: bool = False  # an answer in text is a summary, and not the end of the run
     last: Stop | None = None  # the limit that makes this the turn of a final answer
     note: str | None = None  # the kind of note that the request gained
+    loop: LoopKind | None = None  # that the request showed
+    opening_key: str = ""  # finds the retry of a first request whose reply is cut for repeating itself
     counted: tuple[str, int, int] = ("", 0, 0)
     retry_key: str = ""  # set if turnstop capped the output
     at_cap: Stop | None = None  # the stop if the reply hits that cap; None if it is to be retried

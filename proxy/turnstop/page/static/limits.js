@@ -27,6 +27,7 @@ const LIMITS = { run: RUN_LIMITS, session: SESSION_LIMITS, team: WINDOW_LIMITS, 
 const LOOPS = {
   max_consecutive_identical_tool_calls: "Kept repeating one call after a steer",
   max_stale_turns: "Went on for too many turns with nothing new",
+  max_reply_repetition: "Wrote a second reply that kept repeating itself",
   max_reply_repetition: "Its replies kept repeating themselves",
 };
 

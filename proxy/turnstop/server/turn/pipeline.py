@@ -18,10 +18,10 @@ from turnstop.server.turn.read import read_request
 from turnstop.server.turn.respond import respond, send_error
 from turnstop.server.turn.rewrite import rewrite_request
 from turnstop.server.turn.settle import settle
-from turnstop.server.turn.state import ClientLeft, Cut, PastCap, ReplyBroken, Turn
+from turnstop.server.turn.state import ClientLeft, Cut, PastCap, Repeating, ReplyBroken, Turn
 from turnstop.server.turn.stream import stream_reply
 
-TURN_ERRORS = (ProxyError, Cut, PastCap, ReplyBroken, ClientLeft)
+TURN_ERRORS = (ProxyError, Cut, PastCap, Repeating, ReplyBroken, ClientLeft)
 
 
 async def serve_turn(runtime: Runtime, turn: Turn, http: Exchange) -> web.StreamResponse:

@@ -5,11 +5,11 @@ import asyncio
 from aiohttp import web
 
 from turnstop.apis.meter import Meter
-from turnstop.limits.messages import stop_message
+from turnstop.limits.messages import REPLY_CUT, stop_message
 from turnstop.limits.state.records import Stop
 from turnstop.server.http.errors import ProxyError, limit_error, shutting_down, unavailable
 from turnstop.server.http.exchange import Exchange
-from turnstop.server.turn.state import ClientLeft, Cut, ReplyBroken, ReplyCorrupt, Turn
+from turnstop.server.turn.state import ClientLeft, Cut, Repeating, ReplyBroken, ReplyCorrupt, Turn
 
 _STORE_SECONDS = 10  # past this, a reply ends without waiting for its turn to be stored
 _STORE_SECONDS_WHEN_CUT = 0.05
@@ -41,6 +41,8 @@ async def error_after(turn: Turn, settled: asyncio.Task[Stop | None]) -> ProxyEr
         return ProxyError(502, "provider_unreachable", "the provider's reply broke off")
     if stop := settled.result() if settled.done() else turn.predict_stop():
         return _stop_error(turn, stop)
+    if isinstance(turn.error, Repeating):
+        return unavailable(REPLY_CUT)
     return unavailable(_CAPPED) if turn.hit_own_cap else None
 
 

@@ -13,7 +13,7 @@ from turnstop.limits.settle import TurnRecord
 from turnstop.limits.state.records import Charge, Stop, Tokens
 from turnstop.model import Reply, Usage
 from turnstop.server.runtime.services import Runtime
-from turnstop.server.turn.state import Cut, PastCap, ReplyBroken, Turn
+from turnstop.server.turn.state import Cut, PastCap, Repeating, ReplyBroken, Turn
 
 
 def settle(runtime: Runtime, turn: Turn) -> asyncio.Task[Stop | None]:
@@ -41,12 +41,13 @@ def record_of(turn: Turn, now: float) -> TurnRecord:
         cost = max(cost, held.cost)  # nothing says which tier served it, or what it wrote to the cache
     charge = Charge(Tokens.of(reply.usage), cost, estimated)
     cut, blocked = turn.cut_by if isinstance(turn.error, Cut) else None, bool(turn.meter and turn.meter.blocked)
-    return TurnRecord(reply, charge, _outcome_of(turn, reply), cut, blocked, trace, turn.hit_own_cap)
+    outcome, action = _outcome_of(turn, reply), turn.watch.action() if turn.watch else ""
+    return TurnRecord(reply, charge, outcome, cut, blocked, trace, turn.hit_own_cap, turn.repeats, action)
 
 
 def _reply_of(turn: Turn) -> Reply:
     reader = turn.meter.reader if turn.meter else turn.api.reader()
-    if not isinstance(turn.error, Cut | PastCap | ReplyBroken):
+    if not isinstance(turn.error, Cut | PastCap | Repeating | ReplyBroken):
         reader.ended()  # some clients hang up at the finish reason, and run the calls
     reply = reader.reply(turn.prompt_estimate)
     reply.model = printable(reply.model) or turn.model
@@ -62,7 +63,7 @@ def _reply_of(turn: Turn) -> Reply:
 def _outcome_of(turn: Turn, reply: Reply) -> Outcome:
     if turn.admitted and turn.admitted.turn.background and reply.estimated and reply.id:
         return "queued"
-    if isinstance(turn.error, Cut) or turn.hit_own_cap:
+    if isinstance(turn.error, Cut | Repeating) or turn.hit_own_cap:
         return "cut"
     if reply.complete and (turn.received or not reply.estimated):
         return "ok"

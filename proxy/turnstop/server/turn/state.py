@@ -11,6 +11,7 @@ from turnstop.apis.meter import Meter
 from turnstop.limits.decisions import Admitted
 from turnstop.limits.identity.request import ClientHints, RequestSummary
 from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.limits.loops.replies import ReplyWatch
 from turnstop.limits.loops.rules import judge_calls
 from turnstop.limits.state.records import Stop
 from turnstop.server.config import Config
@@ -32,6 +33,10 @@ class ReplyCorrupt(ReplyBroken):
 
 class PastCap(Exception):
     """The reply ran past what `hard_limits` reserved for it."""
+
+
+class Repeating(Exception):
+    """The reply keeps repeating itself."""
 
 
 class ClientLeft(Exception):
@@ -81,6 +86,8 @@ class Turn:
     status: int | None = None
     # stream
     meter: Meter | None = None
+    watch: ReplyWatch | None = None
+    repeats: bool = False  # the reply passed `max_reply_repetition` while it streamed
     first_byte_at: float | None = None
     received: bool = False  # the whole reply has come
     # InFlightTurns

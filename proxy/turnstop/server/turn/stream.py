@@ -7,10 +7,11 @@ from aiohttp import ClientError, ClientResponse
 from turnstop.apis.framing import Corrupt
 from turnstop.apis.meter import Meter, Oversized
 from turnstop.events import UpstreamErrorEvent
+from turnstop.limits.loops.replies import watch_for
 from turnstop.limits.loops.rules import judge_calls, safe_calls
 from turnstop.server.http.exchange import Exchange
 from turnstop.server.runtime.services import Runtime
-from turnstop.server.turn.state import ClientLeft, PastCap, ReplyBroken, ReplyCorrupt, Turn
+from turnstop.server.turn.state import ClientLeft, PastCap, Repeating, ReplyBroken, ReplyCorrupt, Turn
 
 _KEEP_ALIVE_SECONDS = 10
 _SLACK, _SLACK_TOKENS = 0.4, 256  # a few long words can be far from four characters a token
@@ -41,7 +42,7 @@ async def stream_reply(runtime: Runtime, turn: Turn, http: Exchange) -> None:
 def meter_for(turn: Turn, *, labelled_sse: bool) -> Meter:
     admitted = turn.admitted
     watched = admitted if admitted and admitted.limits.enforcing else None
-    return Meter(
+    meter = Meter(
         turn.api,
         hide_usage=turn.asked_for_usage,
         hold_capped=bool(admitted and admitted.turn.retry_key),
@@ -49,6 +50,9 @@ def meter_for(turn: Turn, *, labelled_sse: bool) -> Meter:
         safe_calls=safe_calls(watched.loops, watched.limits) if watched else None,
         would_stop=lambda calls: watched and judge_calls(watched.loops, calls, watched.limits).stop,
     )
+    if watch := admitted and watch_for(admitted.loops, admitted.limits):
+        turn.watch, meter.reader.watch = watch, watch.add
+    return meter
 
 
 async def _relay(turn: Turn, meter: Meter, reply: ClientResponse, http: Exchange) -> None:
@@ -58,7 +62,10 @@ async def _relay(turn: Turn, meter: Meter, reply: ClientResponse, http: Exchange
     turn.note_first_byte()
     watched, written_at = turn.hard, time.monotonic()
     while data:
-        if ready := meter.feed(data):
+        ready = meter.feed(data)
+        if turn.watch:
+            check_repetition(turn)
+        if ready:
             await http.write(ready)
         if meter.closed:
             return
@@ -79,6 +86,13 @@ def check_reply(turn: Turn, meter: Meter) -> None:
         cap = turn.admitted.turn.output_reserved
         if meter.reader.output_so_far() > cap + (max(cap * _SLACK, _SLACK_TOKENS) if turn.cap_sent else 0):
             raise PastCap
+
+
+def check_repetition(turn: Turn) -> None:
+    """Raises Repeating. It comes before the newest events are sent, since they may complete a tool call."""
+    turn.repeats = bool(turn.watch and turn.watch.repeats)
+    if turn.repeats and turn.admitted and turn.admitted.limits.enforcing:
+        raise Repeating
 
 
 def _report_fault(runtime: Runtime, turn: Turn) -> None:

@@ -23,7 +23,7 @@ from turnstop.server.turn.respond import error_after
 from turnstop.server.turn.rewrite import rewrite_request
 from turnstop.server.turn.settle import settle
 from turnstop.server.turn.state import ReplyBroken, Turn
-from turnstop.server.turn.stream import check_reply, meter_for
+from turnstop.server.turn.stream import check_repetition, check_reply, meter_for
 from turnstop.server.websocket.sockets import Socket
 
 NewTurn = Callable[[Mapping[str, str]], Turn]  # given the headers that a message adds to those of the upgrade
@@ -189,6 +189,7 @@ class _Connection:
                 raise ReplyBroken from None
             if not may_generate and (meter.reader.characters or meter.reader.calls_begun):
                 raise ReplyBroken
+            check_repetition(turn)
             await self._client.send(*responses_socket.messages_in(ready))
             check_reply(turn, meter)
         turn.received, self._busy = True, False

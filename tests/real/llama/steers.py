@@ -1,0 +1,120 @@
+"""Does a steer change what a real model does? python -m tests.real.llama.steers SERVER MODEL [RUNS] [SECONDS]
+
+The model works through the proxy as an agent that writes one shell command a turn, and every command fails alike. A
+run is looping once the proxy steers it for giving the same command again. That very request is then answered once with
+each wording and once with no note, from the same seed. The model changed course if its reply is a different one.
+"""
+
+import asyncio
+import itertools
+import subprocess
+import sys
+import time
+from collections import Counter
+from math import comb
+
+import aiohttp
+from tabulate import tabulate
+
+from tests.real.serving import proxy_for
+from tests.support.agents import loopback_only
+from turnstop.events import SteerEvent
+from turnstop.limits.messages import steer_note
+from turnstop.limits.state.records import Steer
+
+STALE_TURNS = 2
+PORT = 8080  # in a network namespace of its own
+SERVER = f"http://127.0.0.1:{PORT}"
+NONE, OURS = "no note", "turnstop's note"
+NOTES = {
+    NONE: "",
+    OURS: steer_note(Steer("max_stale_turns", STALE_TURNS, loop="text")),
+    "an order": "[turnstop] Do not run that command again. Run a different command.",
+    "a question": "[turnstop] You are in a loop. Why does this keep failing? What else could you try?",
+}
+OPENING = [
+    {"role": "system", "content": "You work in a Linux shell. Reply with one command only."},
+    {"role": "user", "content": "Show the date."},
+    {"role": "assistant", "content": "date"},
+]
+TASKS = {
+    "Show the file {}.txt.": "No such file",
+    "Delete the folder {}.": "Permission denied",
+    "Run the script {}.py.": "Error: exit 1",
+    "Install the package {}.": "Error: timed out",
+    "List the folder {}.": "Try again",
+}
+NAMES = "notes data build report config users cache logs tests backup main server index items orders".split()
+
+
+async def reply_to(http, url, messages, seed):
+    body = {"model": "m", "messages": messages, "max_tokens": 10, "stop": ["\n"], "temperature": 0.7, "seed": seed}
+    async with http.post(f"{url}/v1/chat/completions", json=body, raise_for_status=True) as reply:
+        return (await reply.json())["choices"][0]["message"]["content"].strip()
+
+
+async def one_run(http, proxy, events, seed):
+    """Whether the model changed course, by wording. None if it did not loop."""
+    task, result = list(TASKS.items())[seed % len(TASKS)]
+    history = [*OPENING, {"role": "user", "content": task.format(NAMES[seed // len(TASKS) % len(NAMES)])}]
+    url, said = f"{proxy.url}/r/run-{seed}", []
+    for turn in range(STALE_TURNS + 1):
+        said.append(await reply_to(http, url, history, 10 * seed + turn))
+        if not said[0] or said[-1] != said[0]:
+            return None
+        history += [{"role": "assistant", "content": said[0]}, {"role": "user", "content": result}]
+    replies = {}
+    for name, note in NOTES.items():
+        # The proxy adds its own note. The others are added here in the same place, and go straight to the server.
+        noted = [*history, {"role": "user", "content": note}] if note else history
+        asked = (url, history) if name == OURS else (SERVER, noted)
+        replies[name] = await reply_to(http, *asked, 10 * seed + 9)
+    assert any(isinstance(event, SteerEvent) and event.run == f"run-{seed}" and event.noted for event in events)
+    print(seed, repr(said[0]), replies, file=sys.stderr, flush=True)
+    return {name: reply != said[0] for name, reply in replies.items()}
+
+
+def chance(runs, one, other):
+    """McNemar's exact test, two-sided."""
+    differing = Counter(run[one] for run in runs if run[one] != run[other])
+    total, fewer = differing.total(), min(differing[True], differing[False])
+    return f"{min(1, 2 * sum(comb(total, count) for count in range(fewer + 1)) / 2**total):.2g}"
+
+
+async def measure(process, wanted, seconds):
+    events, runs, end = [], [], time.monotonic() + seconds
+    async with aiohttp.ClientSession() as http, proxy_for(SERVER, events, max_stale_turns=STALE_TURNS) as proxy:
+        while not await is_ready(http):
+            assert process.poll() is None, "llama-server did not start"
+            await asyncio.sleep(0.2)
+        for seed in itertools.count():
+            if len(runs) == wanted or time.monotonic() > end:
+                break
+            runs += filter(None, [await one_run(http, proxy, events, seed)])
+    print(f"{len(runs)} of {seed} runs looped.")
+    rows = [
+        (name, sum(run[name] for run in runs), chance(runs, name, NONE), chance(runs, name, OURS)) for name in NOTES
+    ]
+    print(tabulate(rows, ["Note", "Changed course", "p against no note", "p against turnstop's"], tablefmt="github"))
+
+
+async def is_ready(http):
+    try:
+        async with http.get(f"{SERVER}/health") as reply:
+            return reply.ok
+    except aiohttp.ClientConnectionError:
+        return False
+
+
+def main(server, model, runs=100, seconds="inf"):
+    options = ["--port", str(PORT), "--parallel", "1", "--threads", "1", "--ctx-size", "512", "--cache-ram", "0"]
+    command = [server, "--model", model, *options]
+    with loopback_only(), subprocess.Popen(command, env={}, stderr=subprocess.DEVNULL) as process:
+        try:
+            asyncio.run(measure(process, int(runs), float(seconds)))
+        finally:
+            process.kill()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
