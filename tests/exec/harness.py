@@ -44,7 +44,8 @@ class Done:
 class Bench:
     def __init__(self, folder, provider):
         self.folder, self.provider, self.started = folder, provider, []
-        self.write("bin/turn", f'#!/bin/sh\nexec {sys.executable} -IS {Path(__file__).with_name("turn.py")} "$@"\n')
+        for name in "turn", "chat":
+            self.write(f"bin/{name}", f'#!/bin/sh\nexec {sys.executable} -IS {Path(__file__).parent}/{name}.py "$@"\n')
         self.env = {
             "HOME": str(folder / "home"),
             "PATH": f"{folder / 'bin'}:/usr/bin:/bin",

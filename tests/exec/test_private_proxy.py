@@ -10,6 +10,9 @@ import pytest
 
 from tests.exec.harness import EXEC, FIX, FIXED, IDLE
 from tests.support.provider import Say
+from turnstop.errors import SetupError
+from turnstop.settings.schema import Settings
+from turnstop.supervisor.environment import private_settings
 
 EVERY_API = (
     'turn && turn 1 "$ANTHROPIC_BASE_URL/v1/messages" && '
@@ -88,6 +91,36 @@ async def test_a_base_url_that_was_set_is_reached_as_it_would_have_been(bench, p
     await bench.task([EVERY_API])
     expected = [f"{path.rstrip('/')}/chat/completions", "/a/v1/messages", "/g/v1beta/models/g:generateContent"]
     assert paths(bench) == expected
+
+
+async def test_the_clients_of_bedrock_and_ollama_are_pointed_at_the_proxy(bench):
+    bench.env["OLLAMA_HOST"] = bench.provider.url.removeprefix("http://")
+    bench.env["ANTHROPIC_BEDROCK_BASE_URL"] = f"{bench.provider.url}/b"
+    variables = "OLLAMA_HOST", "ANTHROPIC_BEDROCK_BASE_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
+    done = await bench.task([" && ".join(f'turn 1 "${name}/v1/chat/completions"' for name in variables)])
+    assert paths(bench) == ["/v1/chat/completions", "/b/v1/chat/completions", "/b/v1/chat/completions"]
+    assert done.runs[0]["turns"] == 3
+
+
+@pytest.mark.parametrize(
+    ("host", "url"),
+    [
+        ("0.0.0.0", "http://0.0.0.0:11434"),
+        (":8000", "http://127.0.0.1:8000"),
+        ("box/ollama", "http://box:11434/ollama"),
+        ("::1", "http://[::1]:11434"),
+        ("[::1]:8000", "http://[::1]:8000"),
+        ("https://box", "https://box"),
+    ],
+)
+def test_ollama_host_is_read_as_ollama_reads_it(host, url):
+    assert private_settings(Settings(), {"OLLAMA_HOST": host}).providers["ollama"].url == url
+
+
+def test_two_urls_for_one_provider_are_refused():
+    inherited = {"AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "http://one", "ANTHROPIC_BEDROCK_BASE_URL": "http://two"}
+    with pytest.raises(SetupError, match="different URL for bedrock"):
+        private_settings(Settings(), inherited)
 
 
 async def test_upstream_is_never_bypassed(bench):

@@ -11,7 +11,7 @@ import termios
 
 import pytest
 
-from tests.exec.harness import CHILDREN, EXEC, until
+from tests.exec.harness import CHILDREN, EXEC, FIX, FIXED, until
 from tests.support.needs import need
 
 LOGIN = "import os; os.login_tty(0); os.execlp('bash', 'bash', '--norc', '--noediting', '-i')"
@@ -98,3 +98,37 @@ async def test_an_agent_that_is_killed_leaves_the_terminal_as_it_was(bench, scre
     await screen.status(4)
     assert (bench.folder / "raw").exists()
     assert termios.tcgetattr(screen.keys) == before
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "status"),
+    [
+        # As a real program does, it restores the terminal when it is told to end.
+        ("trap 'stty sane; exit 0' TERM; stty raw; sleep 300 & wait", ("--timeout", "2s"), 3),
+        ("stty raw; sleep 1; stty sane", FIXED, 1),
+        ("stty raw; kill -KILL $$", (), 4),
+    ],
+)
+async def test_an_agent_that_used_raw_mode_is_never_started_again(bench, screen, script, flags, status):
+    screen.exec(*flags, "--", bench.agent(script)[0], then="2> errors")
+    await screen.status(status)
+    assert len(bench.prompts()) == 1
+    assert "--interactive" in bench.read("errors").splitlines()[-1] and "WARNING" not in bench.read("errors")
+
+
+@pytest.mark.parametrize(("mode", "words"), [("-echo", ["{prompt}"]), ("raw", ["-p", "{prompt}"])])
+async def test_a_password_prompt_or_a_headless_agent_is_still_repaired(bench, screen, mode, words):
+    screen.exec("--task", "Fix it", *FIXED, "--", bench.agent(f"stty {mode}", FIX)[0], *words, then="2> errors")
+    await screen.status(0)
+    assert "--interactive" not in bench.read("errors")
+
+
+@pytest.mark.parametrize(("reaction", "status"), [("trap 'echo go on; read line; exit 0' INT;", 0), ("", 130)])
+async def test_ctrl_c_is_for_an_interactive_agent_alone(bench, screen, reaction, status):
+    screen.exec("--interactive", "--", bench.agent(f"{reaction}{ASK}")[0])
+    await screen.shows("name?")
+    screen.type("\x03")
+    if reaction:
+        await screen.shows("go on")
+        screen.type("\n")
+    await screen.status(status)

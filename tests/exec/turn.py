@@ -17,4 +17,6 @@ for number in range(count):
     try:
         urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)).read()
     except urllib.error.HTTPError as error:
+        with open("refusal", "wb") as file:
+            file.write(error.read())
         sys.exit(f"HTTP {error.code}")

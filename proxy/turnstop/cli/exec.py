@@ -1,28 +1,47 @@
 """`turnstop exec`: read the flags into a plan, and hand it to the supervisor."""
 
 import asyncio
+import math
 import sys
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from turnstop.cli.options import with_settings
+from turnstop.errors import SetupError
 from turnstop.settings import values
 from turnstop.settings.schema import Settings
 from turnstop.supervisor.contract import load_checks
-from turnstop.supervisor.messages import say
+from turnstop.supervisor.messages import say, warn
 from turnstop.supervisor.plan import LONGEST_TIMEOUT, Plan, read_task, split_fallback
 from turnstop.supervisor.session import supervise
 
 _FILE = click.Path(path_type=Path, readable=False)
+_DEFAULT_TIMEOUT, _DEFAULT_DEADLINE = 30 * 60.0, 2 * 3600.0
 
 
 def _timeout(text: str) -> float:
-    seconds = values.above_zero(values.or_off(values.duration)(text))
-    if seconds is None or seconds > LONGEST_TIMEOUT:
+    return values.above_zero(values.or_off(values.duration)(text)) or math.inf
+
+
+def _unattended_timeout(given: float | None) -> float:
+    if given and given > LONGEST_TIMEOUT:
         say(f"--timeout is clamped to {values.show_duration(LONGEST_TIMEOUT)}")
-        return LONGEST_TIMEOUT
-    return seconds
+    return min(given or _DEFAULT_TIMEOUT, LONGEST_TIMEOUT)
+
+
+def _check_interactive(context: click.Context, settings: Settings) -> None:
+    def given(*names: str) -> list[str]:
+        chosen = [name for name in names if context.get_parameter_source(name) is not ParameterSource.DEFAULT]
+        return [f"--{name.replace('_', '-')}" for name in chosen]
+
+    if flags := given("task", "task_file", "check", "contract", "fallback"):
+        raise SetupError(f"--interactive runs CMD once, for a person, and takes no {' or '.join(flags)}")
+    if settings.force_run:
+        raise SetupError("--interactive gives each prompt a run of its own, and takes no force_run")
+    for flag in given("repair_invokes", "transient_retries"):
+        warn(f"{flag} has no effect, since --interactive runs CMD once")
 
 
 class _Exec(click.Command):
@@ -36,6 +55,9 @@ class _Exec(click.Command):
 
 
 @click.command("exec", cls=_Exec, context_settings={"allow_interspersed_args": False, "show_default": True})
+@click.option(
+    "--interactive", is_flag=True, help="A person is at the keys: one run for each prompt, and no default time limit."
+)
 @click.option("--task", metavar="TEXT", help="Replaces {prompt} in CMD; with no {prompt}, goes to its standard input.")
 @click.option("--task-file", type=_FILE, metavar="FILE", help="Read the task from a file.")
 @click.option("--check", multiple=True, metavar="CMD", help="A shell command that must exit 0. May be repeated.")
@@ -46,32 +68,40 @@ class _Exec(click.Command):
 @click.option(
     "--transient-retries", type=values.count, default="1", metavar="N", help="Fresh invocations after CMD died."
 )
-@click.option("--timeout", type=_timeout, default="30m", metavar="D", help="Time per invocation, 1h at most.")
+@click.option(
+    "--timeout", type=_timeout, metavar="D", help="Time per invocation, pauses aside; 1h at most.  [default: 30m]"
+)
 @click.option("--fallback", multiple=True, metavar="'CMD...'", help="The next agent to try. May be repeated.")
 @click.option("--report", type=_FILE, metavar="FILE", help="Write the outcome and each invocation here, as JSON.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- CMD...")
-@with_settings(defaults={"max_duration": "off", "session_deadline": "2h"})
+@with_settings(defaults={"max_duration": "off"})
 def exec_command(
     settings: Settings,
     command: tuple[str, ...],
+    interactive: bool,
     task: str | None,
     task_file: Path | None,
     check: tuple[str, ...],
     contract: Path | None,
     repair_invokes: int,
     transient_retries: int,
-    timeout: float,
+    timeout: float | None,
     fallback: tuple[str, ...],
     report: Path | None,
 ) -> None:
     """Run an agent under limits, check its work and let it repair.
 
     CMD runs behind a private proxy. The base URL variables point at it, and so does {base_url} in CMD's words.
-    --session-deadline is one clock, from the start, for every invocation, check and fallback. --listen,
-    --admin-listen and --client-token are not used.
+    --session-deadline is one clock, from the start, for every invocation, check and fallback, and is 2h by
+    default. --listen, --admin-listen and --client-token are not used.
 
     Exit status: 0 passed, 1 failed, 2 wrong usage, 3 stopped by a limit or the deadline, 4 agent unavailable.
     """
+    context = click.get_current_context()
+    if interactive:
+        _check_interactive(context, settings)
+    elif "session_deadline" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"session_deadline": _DEFAULT_DEADLINE})
     checks = load_checks(contract, check)
     plan = Plan(
         agents=(command, *map(split_fallback, fallback)),
@@ -79,7 +109,9 @@ def exec_command(
         checks=checks,
         repairs=repair_invokes if checks else 0,
         retries=transient_retries,
-        timeout=timeout,
+        timeout=(timeout or math.inf) if interactive else _unattended_timeout(timeout),
         report=report and report.absolute(),
+        interactive=interactive,
+        config=context.params["config"],
     )
     sys.exit(asyncio.run(supervise(plan, settings)))

@@ -30,6 +30,7 @@ class Attempt:
     ending: ExitKind
     green: bool = False
     signature: str = ""
+    attended: bool = False  # a person was at the keys, so this agent is never started again
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def next_step(attempts: Sequence[Attempt], allowance: Allowance, now: float) -> 
 
 def _same_agent_again(attempts: Sequence[Attempt], allowance: Allowance) -> Invoke | None:
     last = attempts[-1]
-    if last.ending == "not_started":
+    if last.ending == "not_started" or last.attended:
         return None
     indexes = [index for index, attempt in enumerate(attempts) if attempt.agent == last.agent]
     rounds = [index for index in indexes if attempts[index].ending != "died"]

@@ -9,7 +9,15 @@ from turnstop.server.routing.credentials import Credentials
 from turnstop.settings import values
 from turnstop.settings.schema import Settings
 
-BASE_URLS = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL", "gemini": "GOOGLE_GEMINI_BASE_URL"}
+BASE_URLS = {
+    "OPENAI_BASE_URL": "openai",
+    "ANTHROPIC_BASE_URL": "anthropic",
+    "GOOGLE_GEMINI_BASE_URL": "gemini",
+    "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "bedrock",
+    "ANTHROPIC_BEDROCK_BASE_URL": "bedrock",
+    "OLLAMA_HOST": "ollama",
+}
+_SECRET_SETTINGS = ("admin_token", "client_token", "webhook_url", "webhook_secret")
 _LOOPBACK = "127.0.0.1"
 _MIN_SECRET_LENGTH = 16  # characters; a shorter secret, such as `ollama`, may be part of any value by chance
 
@@ -25,9 +33,10 @@ def private_settings(settings: Settings, inherited: Mapping[str, str]) -> Settin
 
 def without_secrets(inherited: Mapping[str, str], settings: Settings, keys: Credentials) -> dict[str, str]:
     """The environment without secrets, found by name and by value: CI often exports one key under two names."""
-    names = {*keys.secret_variables, "TURNSTOP_ADMIN_TOKEN", "TURNSTOP_CLIENT_TOKEN"}
+    names = {*keys.secret_variables, *(f"TURNSTOP_{key.upper()}" for key in _SECRET_SETTINGS)}
     stores = [store.strip() for store in (settings.store, inherited.get("TURNSTOP_STORE")) if store]
-    secrets = {*filter(None, (settings.admin_token, settings.client_token)), *keys.held_keys}
+    given = [getattr(owner, key, None) for owner in (settings, *settings.teams.values()) for key in _SECRET_SETTINGS]
+    secrets = {*filter(None, given), *keys.held_keys}
     secrets |= {store for store in stores if values.without_secrets(store) != store}
     passwords = {unquote(found[1]) for store in stores if (found := re.search(r"://[^:]*:(.*)@", store))}
     long_secrets = [secret for secret in secrets | passwords if len(secret) >= _MIN_SECRET_LENGTH]
@@ -41,9 +50,9 @@ def without_secrets(inherited: Mapping[str, str], settings: Settings, keys: Cred
 def pointing_at(proxy_url: str, settings: Settings, inherited: Mapping[str, str]) -> dict[str, str]:
     """The variables that send an agent through the proxy."""
     # `/p/` would win over `upstream`.
-    urls = {name: proxy_url if settings.upstream else f"{proxy_url}/p/{name}" for name in BASE_URLS}
+    urls = {name: proxy_url if settings.upstream else f"{proxy_url}/p/{name}" for name in BASE_URLS.values()}
     urls["openai"] += _openai_version(settings, inherited)
-    variables = {BASE_URLS[name]: url for name, url in urls.items()} | {"TURNSTOP_BASE_URL": proxy_url}
+    variables = {variable: urls[name] for variable, name in BASE_URLS.items()} | {"TURNSTOP_BASE_URL": proxy_url}
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in inherited):
         # Exempt loopback, or the agent would send its requests to the HTTP proxy.
         for name, other in ("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy"):
@@ -53,7 +62,7 @@ def pointing_at(proxy_url: str, settings: Settings, inherited: Mapping[str, str]
 
 
 def _openai_version(settings: Settings, inherited: Mapping[str, str]) -> str:
-    """The suffix for OpenAI's base URL. Its clients expect the version there; the other two APIs' clients add it."""
+    """The suffix for OpenAI's base URL. Its clients expect the version there; the other APIs' clients add it."""
     inherited_url = _inherited_urls(settings, inherited).get("openai")
     path = urlsplit(inherited_url or settings.upstream or settings.providers["openai"].url).path
     # A URL that the agent used before, or that has a version of its own (`/api/paas/v4`), gets no added version.
@@ -62,11 +71,25 @@ def _openai_version(settings: Settings, inherited: Mapping[str, str]) -> str:
 
 
 def _inherited_urls(settings: Settings, inherited: Mapping[str, str]) -> dict[str, str]:
-    urls = {}
-    for name, variable in BASE_URLS.items():
-        if not settings.upstream and inherited.get(variable, "").strip():
+    urls: dict[str, str] = {}
+    for variable, name in BASE_URLS.items():
+        if not settings.upstream and (given := inherited.get(variable, "").strip()):
             try:
-                urls[name] = values.url(inherited[variable])
+                url = values.url(_ollama_url(given) if name == "ollama" else given)
             except ValueError as error:
                 raise SetupError(f"{variable}: {error}") from None
+            if urls.setdefault(name, url) != url:
+                raise SetupError(f"{variable}: another variable gives a different URL for {name}; unset one of them")
     return urls
+
+
+def _ollama_url(host: str) -> str:
+    """OLLAMA_HOST may leave out the scheme, and then also the host or the port."""
+    if "://" in host:
+        return host
+    address, slash, path = host.partition("/")
+    if address.count(":") > 1 and "[" not in address:
+        address = f"[{address}]"
+    name = _LOOPBACK if address.startswith(":") else ""
+    port = "" if re.search(r":[0-9]+$", address) else ":11434"
+    return f"http://{name}{address}{port}{slash}{path}"

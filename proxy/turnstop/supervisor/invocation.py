@@ -7,6 +7,7 @@ from typing import Any
 from turnstop.events import ONE_REQUEST
 from turnstop.supervisor.attempts import ExitKind, Invoke
 from turnstop.supervisor.exits import Exit
+from turnstop.supervisor.runs import ClosedRun
 from turnstop.supervisor.traffic import Traffic
 from turnstop.supervisor.verdicts import CheckResult
 
@@ -19,8 +20,13 @@ class Invocation:
     exit: Exit
     unread_input: bool
     traffic: Traffic
-    run: dict[str, Any]
+    runs: Sequence[ClosedRun]  # one, or with --interactive one for each prompt
+    attended: bool  # a person was at the keys
     checks: Sequence[CheckResult] = ()
+
+    @property
+    def run(self) -> dict[str, Any]:
+        return self.runs[-1].view
 
     @property
     def failures(self) -> list[CheckResult]:
@@ -53,6 +59,8 @@ class Invocation:
         # A stop takes precedence over a death: a refused agent may crash, or retry until its timeout.
         if reason := self.stop_reason:
             return "halted" if reason == "operator" or reason.startswith("session_") else "stopped"
+        if self.attended and self.exit.cut_by == "timeout":
+            return "stopped"  # a person's session that outlasts its timeout has not hung
         return "died" if self.death else "exited"
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""Invoke an agent once, as one run of the private proxy."""
+"""Invoke an agent once behind the private proxy: as one run, or with --interactive as one run for each prompt."""
 
 import itertools
 import os
@@ -7,19 +7,23 @@ import time
 from dataclasses import replace
 
 from turnstop.errors import StoreError
+from turnstop.events import Event, PauseEvent
 from turnstop.limits import control
-from turnstop.limits.views import View
+from turnstop.limits.identity.resolve import ExplicitIds
 from turnstop.server.app import App
+from turnstop.server.routing.teams import ids_within
 from turnstop.settings.schema import Settings
+from turnstop.supervisor import grants
 from turnstop.supervisor.attempts import Invoke
 from turnstop.supervisor.environment import pointing_at, private_settings, without_secrets
 from turnstop.supervisor.invocation import Invocation
-from turnstop.supervisor.messages import warn
+from turnstop.supervisor.messages import say, warn
 from turnstop.supervisor.output import to_bytes
 from turnstop.supervisor.pipes import Feeder
+from turnstop.supervisor.plan import Plan
 from turnstop.supervisor.processes import Processes
-from turnstop.supervisor.prompts import Words, fill, takes_prompt
-from turnstop.supervisor.runs import close_run, empty_run
+from turnstop.supervisor.prompts import Words, fill, is_headless, takes_prompt
+from turnstop.supervisor.runs import ClosedRun, close_runs, empty_runs
 from turnstop.supervisor.terminal import Terminal
 from turnstop.supervisor.traffic import Traffic
 
@@ -27,14 +31,16 @@ _SETTLING_SECONDS = 5
 
 
 class Invoker:
-    def __init__(self, settings: Settings, processes: Processes) -> None:
-        self._settings, self._processes = settings, processes
+    def __init__(self, plan: Plan, settings: Settings, processes: Processes) -> None:
+        self._plan, self._settings, self._processes = plan, settings, processes
+        self._team = settings.team or ""
+        self._may_pause = any(each.pause_for for each in (settings, *settings.teams.values()))
         self._traffic = Traffic()
-        self.proxy = App(
-            private_settings(settings, os.environ), sinks=[lambda event: self._traffic.see(event)], admin=False
-        )
+        self.proxy = App(private_settings(settings, os.environ), sinks=[self._see], admin=False)
+        self._enforcing = self.proxy.config.must_count(self._team)
         unique = secrets.token_hex(6)
-        self.session = settings.force_session or f"exec-{unique}"
+        self._session_name = settings.force_session or f"exec-{unique}"
+        self.session = ids_within(self._team, ExplicitIds(self._session_name)).session
         # Run names must be unique, and a session that the user named may already have other invocations' runs.
         stem = [settings.force_run and settings.force_run[:100], settings.force_session and unique]
         self._names = ("-".join(filter(None, [*stem, str(number)])) for number in itertools.count(1))
@@ -42,40 +48,58 @@ class Invoker:
     @property
     def environment(self) -> dict[str, str]:
         """The environment without secrets. Checks use it unchanged, so their model calls bypass the proxy."""
-        return without_secrets(os.environ, self._settings, self.proxy.config.credentials)
+        kept = without_secrets(os.environ, self._settings, self.proxy.config.credentials)
+        if self._plan.interactive:
+            return kept | grants.resume_variables(self._settings, self._plan.config, kept)
+        return kept | grants.UNATTENDED
 
-    async def require_store(self) -> None:
+    async def prepare(self) -> None:
         """Raise StoreError if the store is unusable, since the proxy would then refuse every turn."""
-        if self._settings.enforcing:
+        if self._enforcing:
             await self.proxy.runtime.transactions.run(control.version, writes=False)
+        self.proxy.runtime.on_final_answer = lambda reply: self._traffic.keep_final_answer(reply)
+        if (self._plan.interactive or self._may_pause) and not grants.nameable_store(self._settings):
+            warn("`turnstop resume` cannot reach a store in memory, and needs --store for one with a password")
 
     async def invoke(self, step: Invoke, words: Words, prompt: str, timeout: float) -> Invocation:
-        name = next(self._names)
-        self.proxy.force(session=self.session, run=name)
-        self._traffic = Traffic()
-        timeout = min(timeout, self._processes.deadline - time.monotonic())
+        name, interactive = next(self._names), self._plan.interactive
+        self.proxy.force(session=self._session_name, run="" if interactive else name)
+        self._traffic, terminal = Traffic(), Terminal(interactive=interactive)
+        time_left = self._processes.deadline - time.monotonic()
         feeder = Feeder(to_bytes(prompt)) if prompt and not takes_prompt(words) else None
         exit = await self._processes.run(
             fill(words, prompt, self.proxy.url),
             self.environment | pointing_at(self.proxy.url, self._settings, os.environ),
             {0: feeder.descriptor} if feeder else {},
             timeout,
-            Terminal(),
+            terminal,
+            self._is_paused if self._may_pause else None,
         )
         if feeder:
             feeder.close()
-        run = await self._closed_run(f"{self.session}:{name}")
-        if exit.cut_by == "deadline" and not run["stop_reason"]:
+        runs = await self._closed_runs(ExplicitIds(self.session, name).run_id)
+        if exit.cut_by == "deadline" and not runs[-1].view["stop_reason"]:
             # The proxy's own clock began later, at the first turn.
-            run |= {"state": "stopped", "stop_reason": "session_deadline"}
+            runs[-1].view.update(state="stopped", stop_reason="session_deadline")
         # A copy, since events go on during the checks. Observe mode serves turns without its store.
-        traffic = replace(self._traffic, store_fault=self._traffic.store_fault and self._settings.enforcing)
-        return Invocation(step, words[0], timeout, exit, bool(feeder and feeder.broken), traffic, run)
+        traffic = replace(self._traffic, store_fault=self._traffic.store_fault and self._enforcing)
+        attended = interactive or (terminal.was_raw and not is_headless(words))
+        unread_input = bool(feeder and feeder.broken)
+        return Invocation(step, words[0], min(timeout, time_left), exit, unread_input, traffic, runs, attended)
 
-    async def _closed_run(self, run_id: str) -> View:
+    def _see(self, event: Event) -> None:
+        self._traffic.see(event)
+        if isinstance(event, PauseEvent):  # the agent shows only a slow reply
+            say(event.message.removeprefix("turnstop: ") + grants.resume_flags(self._settings, self._plan.config))
+
+    def _is_paused(self) -> bool:
+        return bool(self.proxy.runtime.paused.runs())
+
+    async def _closed_runs(self, named: str) -> list[ClosedRun]:
         await self.proxy.settled(_SETTLING_SECONDS)
+        run_ids = list(self._traffic.runs) or [named]
         try:
-            return await self.proxy.runtime.transactions.run(lambda repo: close_run(repo, self.session, run_id))
+            return await self.proxy.runtime.transactions.run(lambda repo: close_runs(repo, self.session, run_ids))
         except StoreError as error:
-            warn(f"the counts of run {run_id} are missing from the report: {error}")
-            return empty_run(self._settings, self.session, run_id)
+            warn(f"the counts of run {', '.join(run_ids)} are missing from the report: {error}")
+            return empty_runs(self._settings, self.session, run_ids)

@@ -23,6 +23,8 @@ class Plan:
     retries: int
     timeout: float
     report: Path | None
+    interactive: bool
+    config: Path | None  # the settings file
 
     def __post_init__(self) -> None:
         for words in filter(takes_prompt, self.agents):

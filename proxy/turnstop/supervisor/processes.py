@@ -7,11 +7,12 @@ outside the group. If turnstop is killed outright, the watchdog's pipe closes an
 
 import asyncio
 import contextlib
+import math
 import os
 import shutil
 import signal
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 
 from turnstop.supervisor.exits import Cut, Exit
 from turnstop.supervisor.groups import GRACE_SECONDS, adopt_orphans, end_groups, groups_below
@@ -19,6 +20,8 @@ from turnstop.supervisor.terminal import Terminal
 
 SHELL = (b"/bin/sh", b"-c")
 _LEADER = b"trap '' TERM TSTP; ulimit -c 0; read -r released"
+_INTERACTIVE_LEADER = b"trap '' INT QUIT; " + _LEADER
+_POLL_SECONDS = 0.1  # neither a terminal's mode nor a pause announces its changes
 _WATCHDOG = b"trap '' HUP INT TERM; read -r released || kill -KILL -%d 2>/dev/null"
 _INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
@@ -53,8 +56,12 @@ class Processes:
         streams: Mapping[int, int],
         timeout: float,
         terminal: Terminal | None = None,
+        is_paused: Callable[[], bool] | None = None,
     ) -> Exit:
-        """Run a command to its end. `streams` maps its descriptors to this process's; the rest are inherited."""
+        """Run a command to its end. `streams` maps its descriptors to this process's; the rest are inherited.
+
+        The timeout stands still while `is_paused`; the deadline does not.
+        """
         began = time.monotonic()
         async with self._group(terminal) as group:
             try:
@@ -63,8 +70,10 @@ class Processes:
                 if isinstance(error, FileNotFoundError) and shutil.which(words[0]):
                     return Exit(error="the program in its #! line is not found, or that line ends in CRLF")
                 return Exit(error=getattr(error, "strerror", None) or str(error))
-            cut_by = await self._wait(command, group, began + timeout, terminal)
+            cut_by = await self._wait(command, group, began + timeout, terminal, is_paused)
         code, seconds = self._codes[command], time.monotonic() - began
+        if terminal and terminal.interactive and code == -signal.SIGINT:
+            self._interrupt(signal.SIGINT)
         if self.interruption:
             cut_by = "interruption"  # Ctrl-C may have ended the agent before the group's leader
         if code is not None and code < 0:
@@ -76,7 +85,8 @@ class Processes:
         # A shell that ended in `exec turnstop` may have left children, which must not be killed.
         spared = groups_below() | {os.getpgrp()}
         self._codes, self._stopped_by = {}, None
-        with self._helper(_LEADER) as (leader, release), self._helper(_WATCHDOG % leader) as (watchdog, _):
+        script = _INTERACTIVE_LEADER if terminal and terminal.interactive else _LEADER
+        with self._helper(script) as (leader, release), self._helper(_WATCHDOG % leader) as (watchdog, _):
             try:
                 if terminal:
                     terminal.offer(leader)
@@ -103,17 +113,26 @@ class Processes:
             os.close(listening)
             os.close(release)
 
-    async def _wait(self, command: int, leader: int, until: float, terminal: Terminal | None) -> Cut | None:
+    async def _wait(
+        self, command: int, leader: int, until: float, terminal: Terminal | None, is_paused: Callable[[], bool] | None
+    ) -> Cut | None:
+        now = time.monotonic()
         while self._codes[command] is None:
             self._forward_signal(leader, terminal)
-            if self.over or time.monotonic() >= until:
+            if terminal:
+                terminal.note_mode()
+            before, now = now, time.monotonic()
+            if is_paused and is_paused():
+                until += now - before
+            if self.over or now >= until:
                 return self.over or "timeout"
             cause, self._stopped_by = self._stopped_by, None
             if terminal and cause:
                 terminal.follow_stop(leader, cause)
                 await asyncio.sleep(0.05)  # with no shell to suspend turnstop, the agent may stop again at once
             else:
-                await self._wait_for_signal(min(until, self.deadline))
+                polls = is_paused or (terminal and terminal.lent and not (terminal.was_raw or terminal.interactive))
+                await self._wait_for_signal(min(until, self.deadline, now + _POLL_SECONDS if polls else math.inf))
         return None
 
     def _forward_signal(self, leader: int, terminal: Terminal | None) -> None:

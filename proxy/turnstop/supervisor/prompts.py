@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from turnstop.supervisor.output import clip, plain, to_bytes
 from turnstop.supervisor.verdicts import CheckResult
@@ -23,10 +23,17 @@ _SAME_FAILURE = (
     "[turnstop] The last two attempts ended in the same failure, so their approach does not work. "
     "Form a different hypothesis about the cause, and test it before you change anything else."
 )
+_LIMIT = "[turnstop] A limit cut the last attempt short: {}. Do what matters most first."
+_SUMMARY = "[turnstop] Its own summary of what it did and what remains:\n"
 
 
 def takes_prompt(words: Words) -> bool:
     return any("{prompt}" in word for word in words)
+
+
+def is_headless(words: Words) -> bool:
+    """Whether `-p {prompt}` asks for work with no person. Gemini CLI then still uses raw mode, to see Ctrl-C."""
+    return ("-p", "{prompt}") in pairwise(words)
 
 
 def reads_as_option(words: Words, task: str) -> bool:
@@ -47,9 +54,18 @@ def room_for_feedback(words: Words, task: str) -> int:
     return min([FEEDBACK_BYTES, *rooms])
 
 
-def repair_prompt(task: str, failures: Sequence[CheckResult], same_failure: bool, room: int) -> str:
-    intro = ("\n\n" if task else "") + _REPAIR_INTRO + (f"\n\n{_SAME_FAILURE}" if same_failure else "")
-    room -= len(intro) + 1
+def repair_prompt(
+    task: str, failures: Sequence[CheckResult], same_failure: bool, room: int, limit: str = "", summary: str = ""
+) -> str:
+    """`limit` is what stopped the last attempt, and `summary` is the final answer that it then gave."""
+    paragraphs = [
+        _REPAIR_INTRO,
+        same_failure and _SAME_FAILURE,
+        limit and _LIMIT.format(clip(plain(limit), 300)),
+        limit and summary and _SUMMARY + clip(plain(summary.encode(errors="replace").decode()), room // 4),
+    ]
+    intro = ("\n\n" if task else "") + "\n\n".join(paragraph for paragraph in paragraphs if paragraph)
+    room -= len(to_bytes(intro)) + 1
     headings = [_heading(failure) for failure in failures]
     outputs = _share([failure.output.text or "(none)" for failure in failures], room - len(to_bytes("".join(headings))))
     return task + intro + clip("".join(map(str.__add__, headings, outputs)), room) + "\n"

@@ -1,6 +1,7 @@
 """The JSON report, and the closing line."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from turnstop.apis import lenient_json
 from turnstop.errors import SetupError
-from turnstop.server.admin import dated
+from turnstop.server.control.calls import dated
 from turnstop.settings.values import show_duration
 from turnstop.supervisor.attempts import Outcome
 from turnstop.supervisor.exits import Exit
@@ -26,6 +27,7 @@ _OUTPUT_BYTES = 4096
 class Report:
     outcome: Outcome
     cause: str
+    advice: str
     interruption: Signals | None
     session: str
     seconds: float
@@ -37,7 +39,7 @@ class Report:
         return 128 + self.interruption if self.interruption else _STATUSES[self.outcome]
 
     def closing_line(self) -> str:
-        runs = [invocation.run for invocation in self.invocations]
+        runs = [run.view for invocation in self.invocations for run in invocation.runs]
         dollars = sum(run["cost_usd"] or 0 for run in runs)
         cost = f"${dollars:,.4f}"
         if any(run["unpriced_turns"] for run in runs):
@@ -45,7 +47,8 @@ class Report:
         turns = counted(sum(run["turns"] for run in runs), "turn")
         tokens = counted(sum(run["tokens"]["total"] for run in runs), "token")
         cause = f" ({self.cause})" if self.cause else ""
-        return f"{self.outcome}{cause}: {turns}, {tokens}, {cost}, {show_duration(round(self.seconds, 1))}"
+        advice = f"; {self.advice}" if self.advice else ""
+        return f"{self.outcome}{cause}: {turns}, {tokens}, {cost}, {show_duration(round(self.seconds, 1))}{advice}"
 
     def write(self, file: Path) -> None:
         content = {
@@ -99,9 +102,10 @@ def _invocation(invocation: Invocation) -> dict[str, Any]:
         **_agent(invocation),
         "ending": "stopped" if invocation.stop_reason else invocation.ending,
         **_exit(invocation.exit),
-        "timeout_secs": round(invocation.timeout, 3),
+        "timeout_secs": round(invocation.timeout, 3) if math.isfinite(invocation.timeout) else None,
         "same_failure": invocation.step.same_failure,
         "run": dated(invocation.run),
+        "earlier_runs": [dated(run.view) for run in invocation.runs[:-1]],
         "checks": list(map(_check_result, invocation.checks)),
     }
 

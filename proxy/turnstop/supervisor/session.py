@@ -6,6 +6,7 @@ import stat
 import time
 
 from turnstop.settings.schema import Settings
+from turnstop.settings.teams import settings_of
 from turnstop.supervisor.attempts import Allowance, Attempt, Invoke, Outcome, next_step
 from turnstop.supervisor.checks import Checker
 from turnstop.supervisor.invocation import Invocation
@@ -19,15 +20,19 @@ from turnstop.supervisor.report import Report, reserve
 from turnstop.supervisor.signature import signature
 
 _QUOTED_BYTES = 2000
+_BASE_URL_ADVICE = (
+    "If it ignores the base URL variables, give it {base_url}; for Codex, -c openai_base_url={base_url}/v1"
+)
 
 
 async def supervise(plan: Plan, settings: Settings) -> int:
     """Run the plan, and return the exit status."""
     began = time.monotonic()
-    processes = Processes(math.inf if settings.session_deadline is None else began + settings.session_deadline)
-    invoker = Invoker(settings, processes)
+    allowed = settings_of(settings, settings.team or "").session_deadline
+    processes = Processes(math.inf if allowed is None else began + allowed)
+    invoker = Invoker(plan, settings, processes)
     async with invoker.proxy:
-        await invoker.require_store()
+        await invoker.prepare()
         if plan.report:
             reserve(plan.report)
         checker = Checker(plan.checks, processes, invoker.environment)
@@ -37,6 +42,7 @@ async def supervise(plan: Plan, settings: Settings) -> int:
         report = Report(
             outcome=outcome,
             cause=session.cause(outcome),
+            advice=session.advice(),
             interruption=processes.interruption if outcome == "stopped" else None,
             session=invoker.session,
             seconds=time.monotonic() - began,
@@ -84,6 +90,14 @@ class _Session:
             return "no agent could start"
         return "the checks are still red" if outcome == "failed" and last.checks else str(last)
 
+    def advice(self) -> str:
+        raw = [each.program for each in self.invocations if each.attended and not self._plan.interactive]
+        if not raw:
+            return ""
+        return (
+            f"{raw[0]} put the terminal in raw mode, so it ran only once: use --interactive, or `</dev/null` for a job"
+        )
+
     async def _attempt(self, step: Invoke) -> None:
         plan = self._plan
         words, prompt = plan.agents[step.agent], plan.task
@@ -92,8 +106,9 @@ class _Session:
         if not plan.task and self._last_started and _input_is_redirected():
             warn("standard input is not sent again; if it held the task, use --task-file /dev/stdin")
         if step.repairing is not None:
-            failures = self.invocations[step.repairing].failures
-            prompt = repair_prompt(plan.task, failures, step.same_failure, room_for_feedback(words, plan.task))
+            earlier, room = self.invocations[step.repairing], room_for_feedback(words, plan.task)
+            limit, summary = earlier.runs[-1].cause or earlier.stop_reason or "", earlier.traffic.final_answer
+            prompt = repair_prompt(plan.task, earlier.failures, step.same_failure, room, limit, summary)
         invocation = await self._invoker.invoke(step, words, prompt, plan.timeout)
         self.invocations.append(invocation)
         if invocation.exit.error:
@@ -107,7 +122,7 @@ class _Session:
         clean_exit = invocation.ending == "exited" and invocation.exit.status == 0
         green = self._checker.green(invocation.checks) if plan.checks else clean_exit
         failure_signature = signature(invocation.failures, os.environ.get("TMPDIR", ""))
-        self._attempts.append(Attempt(step.agent, invocation.ending, green, failure_signature))
+        self._attempts.append(Attempt(step.agent, invocation.ending, green, failure_signature, invocation.attended))
 
     def _announce(self, step: Invoke) -> None:
         if not self.invocations:
@@ -134,14 +149,19 @@ def _input_is_redirected() -> bool:
 
 
 def _warn_about_traffic(invocation: Invocation) -> None:
-    if reason := invocation.run["would_stop"]:
+    for reason in dict.fromkeys(filter(None, (run.view["would_stop"] for run in invocation.runs))):
         say(f"{invocation.program} would have been stopped by {reason}")
     if invocation.traffic.refusal == "unpriced":
         warn("a turn was refused because its model has no known price; add it to `prices`, or lift the dollar limit")
     elif invocation.traffic.refusal == "unmetered":
         warn("a request was refused because its tokens cannot be counted; `--unmetered pass` lets such requests go")
     elif not (invocation.traffic.came or invocation.traffic.store_fault):
-        warn(
-            f"{invocation.program} sent no turn through the proxy, so it ran with no limits on turns, tokens or cost. "
-            "If it ignores the base URL variables, give it {base_url}; for Codex, -c openai_base_url={base_url}/v1"
-        )
+        if invocation.attended:  # a person may leave without typing a prompt
+            say(
+                f"no turn came. If you gave {invocation.program} a prompt, it went around the proxy. {_BASE_URL_ADVICE}"
+            )
+        else:
+            warn(
+                f"{invocation.program} sent no turn through the proxy, so it ran with no limits on turns, tokens or "
+                f"cost. {_BASE_URL_ADVICE}"
+            )

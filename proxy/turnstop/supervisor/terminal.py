@@ -9,19 +9,29 @@ from typing import Any
 
 _WANTS_TERMINAL = (signal.SIGTTIN, signal.SIGTTOU)
 _DEVICE = "/dev/tty"
+_LOCAL_MODES = 3  # the index of c_lflag in what tcgetattr gives
 
 
 class Terminal:
     """With no controlling terminal, as in CI, every method does nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, interactive: bool = False) -> None:
+        self.interactive = interactive  # Ctrl-C is for the agent alone
         self.lent = False
+        self.was_raw = False
         self._modes: list[Any] | None = None
 
     def offer(self, group: int) -> None:
         """Give the group the terminal, except in a pipeline, where a pager may be reading the keys."""
         if os.isatty(0) and os.isatty(1):
             self._lend(group)
+
+    def note_mode(self) -> None:
+        """Note whether the agent has turned off line editing, as a program does to read single keys."""
+        if self.lent and self._modes:
+            with _from_the_background(), open(_DEVICE, "rb", 0) as terminal:
+                turned_off = self._modes[_LOCAL_MODES] & ~termios.tcgetattr(terminal.fileno())[_LOCAL_MODES]
+                self.was_raw |= bool(turned_off & termios.ICANON)
 
     def follow_stop(self, group: int, cause: int) -> None:
         """Handle a stopped agent: give it the terminal if it needs that, or else suspend turnstop with it."""
@@ -41,6 +51,7 @@ class Terminal:
 
     def restore(self) -> None:
         """Take the terminal back and restore its modes, which a killed agent leaves as it had set them."""
+        self.note_mode()
         if self.lent and self._modes:
             with _from_the_background(), open(_DEVICE, "rb", 0) as terminal:
                 termios.tcsetattr(terminal.fileno(), termios.TCSANOW, self._modes)
