@@ -13,21 +13,25 @@ from turnstop.settings.values import without_secrets
 from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Store, T, Transaction
 
 PREFIX = "turnstop:"
-_FORMAT_KEY, _RANKS_KEY = PREFIX + "format", PREFIX + "ranks"
+_OWN_KEYS = _FORMAT_KEY, _RANKS_KEY, _PRIORITY_KEY = PREFIX + "format", PREFIX + "ranks", PREFIX + "priority"
+_LOSSES_BEFORE_PRIORITY = 2
+_PRIORITY_MILLISECONDS = 1000  # the longest that a replica which dies with it holds up the others
 _VERSION_LENGTH = 16
 _STRETCH = 1000  # list entries that one sweep looks at
 _COMMITTED_TO_AN_EMPTY_STORE = 2
 
-# A value is "VERSION EXPIRES RANK\nRECORD". KEYS: the format, the ranks, the keys read, the keys written.
-# ARGV: the format, how many keys were read, their versions, then a value, a lifetime and a rank for each write.
+# A value is "VERSION EXPIRES RANK\nRECORD". KEYS: the three above, the keys read, the keys written. ARGV: the format,
+# this replica's id, how many keys were read, their versions, then a value, a lifetime and a rank for each write.
 _COMMIT = """
-local reads = tonumber(ARGV[2])
+local first = redis.call('GET', KEYS[3])
+if first == ARGV[2] then redis.call('DEL', KEYS[3]) elseif first then return 0 end
+local reads = tonumber(ARGV[3])
 for i = 1, reads do
-  if redis.call('GETRANGE', KEYS[2 + i], 0, 15) ~= ARGV[2 + i] then return 0 end
+  if redis.call('GETRANGE', KEYS[3 + i], 0, 15) ~= ARGV[3 + i] then return 0 end
 end
 local was_empty = redis.call('SET', KEYS[1], ARGV[1], 'NX')
-for i = 1, #KEYS - 2 - reads do
-  local key, at = KEYS[2 + reads + i], reads + 3 * i
+for i = 1, #KEYS - 3 - reads do
+  local key, at = KEYS[3 + reads + i], reads + 3 * i + 1
   redis.call('SET', key, ARGV[at], 'PX', ARGV[at + 1])
   if ARGV[at + 2] ~= '' then redis.call('ZADD', KEYS[2], 0, ARGV[at + 2] .. ' ' .. key) end
 end
@@ -42,6 +46,7 @@ class ValkeyStore(Store):
         super().__init__()
         self._evicted: int | None = None
         self.name = without_secrets(url)
+        self._id = secrets.token_hex(8)
         self._versions: dict[str, bytes] = {}
         self._swept_to = b""
         self._owed = 0  # entries for the sweep to look at, so that it keeps up with new runs
@@ -52,7 +57,7 @@ class ValkeyStore(Store):
             self._commit = self._client.register_script(_COMMIT)
             stored: Any = self._client.get(_FORMAT_KEY)
             self.check_format(int(stored or FORMAT))
-            self._commit([_FORMAT_KEY, _RANKS_KEY], [FORMAT, 0])  # fails on a server that takes no writes
+            self._commit(_OWN_KEYS, [FORMAT, self._id, 0])  # fails on a server that takes no writes
             if (policy := self._read_memory().get("maxmemory_policy", "noeviction")) != "noeviction":
                 logging.getLogger("turnstop").warning(
                     f"turnstop: the store {self.name} has maxmemory-policy {policy}, and may evict budgets and stops; "
@@ -64,25 +69,35 @@ class ValkeyStore(Store):
             raise self.error(error) from None
 
     def atomically(self, work: Callable[[Transaction], T], now: float, *, writes: bool) -> T:
-        deadline, pause = time.monotonic() + TIMEOUT_SECONDS, 0.001
-        while time.monotonic() < deadline:
+        deadline, losses, keys = 0.0, 0, list[str]()
+        while True:
             self._versions = {}
             transaction = Transaction(self, now)
+            transaction.prefetch(keys)  # what the last try read, in one round trip
             result = work(transaction)
-            if not transaction.writes or self._write(transaction, now):
+            if not (transaction.writes or losses >= _LOSSES_BEFORE_PRIORITY) or self._write(transaction, now):
                 return result
-            time.sleep(random.uniform(0, pause))
-            pause = min(2 * pause, 0.016)
+            deadline, losses = deadline or time.monotonic() + TIMEOUT_SECONDS, losses + 1
+            keys = [key.removeprefix(PREFIX) for key in self._versions]
+            if losses >= _LOSSES_BEFORE_PRIORITY:
+                self._take_priority(deadline)
+
+    def _take_priority(self, deadline: float) -> None:
+        """Keep the others from committing until this one has. Or a long transaction would always lose to short ones."""
+        while time.monotonic() < deadline:
+            if self._client.set(_PRIORITY_KEY, self._id, nx=True, px=_PRIORITY_MILLISECONDS):
+                return
+            time.sleep(random.uniform(0, 0.004))
         raise ValkeyError("other replicas keep changing the same records")
 
     def _write(self, transaction: Transaction, now: float) -> bool:
         version = secrets.token_hex(_VERSION_LENGTH // 2)
-        arguments: list[int | str | bytes] = [FORMAT, len(self._versions), *self._versions.values()]
+        arguments: list[int | str | bytes] = [FORMAT, self._id, len(self._versions), *self._versions.values()]
         for row in transaction.writes.values():
             head = f"{version} {row.expires} {row.rank or ''}\n".encode()
             arguments += (head + row.value, max(1, round(1000 * (row.expires - now))), row.rank or "")
             self._owed += bool(row.rank)
-        keys = [_FORMAT_KEY, _RANKS_KEY, *self._versions, *(PREFIX + key for key in transaction.writes)]
+        keys = [*_OWN_KEYS, *self._versions, *(PREFIX + key for key in transaction.writes)]
         if (outcome := self._commit(keys, arguments)) == _COMMITTED_TO_AN_EMPTY_STORE:
             self._report_loss("it was found empty")
         return bool(outcome)
