@@ -143,6 +143,20 @@ tests:
         exp_samples:
           - {labels: '{job="first-error"}', value: 1}
 
+  - name: store nearly full
+    interval: 1m
+    input_series:
+      - {series: 'turnstop_store_memory_used_ratio{job="filling", instance="a"}', values: 0.8x10}
+      - {series: 'turnstop_store_memory_used_ratio{job="roomy", instance="a"}', values: 0.79x10}
+      - {series: 'turnstop_store_memory_used_ratio{job="roomy", instance="b"}', values: 0.79x10}
+      - {series: 'turnstop_store_memory_used_ratio{job="one-peak"}', values: 0.5x8 0.9 0.9}
+      - {series: 'turnstop_store_memory_used_ratio{job="no-limit"}', values: 0x10}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TurnstopStoreNearlyFull", alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{job="filling"}', value: 1}
+
   - name: many estimated turns
     interval: 1m
     input_series:

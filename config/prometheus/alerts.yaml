@@ -90,6 +90,18 @@ groups:
             give the cause. Check that the volume has room, or that Valkey is up and takes the password. The proxy
             needs no restart.
 
+      - alert: TurnstopStoreNearlyFull
+        # Replicas that share a store all report the same share.
+        expr: max by (job) (turnstop_store_memory_used_ratio) >= 0.8
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The store of {{ $labels.job }} has used {{ $value | humanizePercentage }} of its memory"
+          description: >-
+            At 100% new turns get 503. Raise the server's maxmemory, and its container's limit with it. A shorter
+            retention helps only later, since stored records keep their expiry.
+
       - alert: TurnstopReloadFailed
         expr: turnstop_config_reload_success == 0
         for: 2m

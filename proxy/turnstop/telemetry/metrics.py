@@ -43,6 +43,7 @@ class Metrics:
         in_flight: Callable[[], int],
         *,
         paused: Callable[[], int] = lambda: 0,
+        store_used: Callable[[], float] = lambda: 0,
         clock: Callable[[], float] = time.time,
     ) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -88,6 +89,7 @@ class Metrics:
         gauge("active_runs", "Runs seen here that have not ended.").set_function(live.__len__)
         gauge("turns_in_flight", "Turns admitted here and not yet settled.").set_function(in_flight)
         gauge("paused_runs", "Runs with a request that waits here for a grant.").set_function(paused)
+        gauge("store_memory_used_ratio", "Share of the store server's maxmemory in use.").set_function(store_used)
         gauge("prices_age_seconds", "Age of the list prices.").set_function(lambda: prices_age(clock()))
         self._reload_success = gauge("config_reload_success", "0 if the last reload was refused, else 1.")
         gauge("build_info", "The running release.", "version").labels(__version__).set(1)
