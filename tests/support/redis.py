@@ -18,16 +18,17 @@ def free_port():
 
 
 class RedisServer:
-    def __init__(self, folder):
+    def __init__(self, folder, options=None):
         self._program = shutil.which("valkey-server") or shutil.which("redis-server")
         need(self._program, "valkey-server or redis-server")
-        self._folder = folder
+        self._folder, self._options = folder, options or {}
         self.port = free_port()
         self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
         self.client = valkey.Valkey.from_url(self.url)
 
     def start(self):
         options = {"bind": "127.0.0.1", "port": self.port, "dir": self._folder, "requirepass": PASSWORD, "save": ""}
+        options |= self._options
         words = [str(word) for name, value in options.items() for word in (f"--{name}", value)]
         self._process = subprocess.Popen([self._program, *words], stdout=subprocess.DEVNULL)
         while self._process.poll() is None:
@@ -41,11 +42,17 @@ class RedisServer:
         self.client.shutdown(save=True)
         self._process.wait()
 
+    def send_signal(self, number):
+        self._process.send_signal(number)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
     def __enter__(self):
         self.start()
         return self
 
     def __exit__(self, *_):
         self.client.close()
-        self._process.kill()
-        self._process.wait()
+        self.kill()

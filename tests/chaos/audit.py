@@ -1,0 +1,85 @@
+"""Holds what the store has counted against the provider's bill and what the agents received."""
+
+import contextlib
+import time
+from typing import NamedTuple
+
+from tests.chaos.traffic import BASE, MAX_TOKENS, MAX_TURNS, POOL_TOKENS
+from turnstop.limits.budgets import reservations, windows
+from turnstop.limits.state.repository import Repository
+from turnstop.settings.schema import Settings
+from turnstop.stores.opening import open_store
+
+NO_TURN = (400, 402, 429, 500, 529)  # the statuses of turnstop's refusals and the provider's errors
+
+
+class Stored(NamedTuple):
+    runs: dict
+    window_tokens: int
+    reserved: int  # scopes with a turn in flight
+
+
+def read_store(url, settings):
+    """As the next turn would find it: the reservations of dead proxies have lapsed."""
+
+    def read(transaction):
+        repo = Repository(transaction, Settings.model_validate(settings), time.time())
+        runs = {run.id: run for _, run in repo.runs(None, 10**6)}
+        spent = [repo.window(windows.current_key(repo, team)) for team in ("", *settings["teams"])]
+        sessions = filter(None, (repo.session(run.session) for run in runs.values()))
+        scopes = [*spent, *(owner.counters for owner in (*runs.values(), *sessions))]
+        for counters in scopes:
+            reservations.expire(repo, counters)
+        return Stored(runs, spent[0].tokens, sum(counters.in_flight for counters in scopes))
+
+    with contextlib.closing(open_store(url)) as store:
+        return store.atomically(read, time.time(), writes=False)
+
+
+def _kept(requests):
+    """Leaves out what a failover may lose."""
+    return [request for request in requests if not request.may_be_lost]
+
+
+def violations(jobs, stored, events):
+    """Each comes with its run's requests, and with its lines among `events`."""
+    for job in (job for job in jobs if job.team):
+        run = stored.runs.get(job.run)
+        if problems := [*_passed_limits(job), *_miscounts(job, run), *_lifted_stops(job, run)]:
+            logged = sorted(line for line in events if f'"{job.run}"' in line)
+            yield "\n    ".join([f"{job.run}: {'; '.join(problems)}", *map(str, job.requests), *logged])
+    pooled = sum(request.tokens for job in jobs if job.kind == "pooled" for request in _kept(job.bill))
+    if pooled > POOL_TOKENS:
+        yield f"a team was billed {pooled} tokens under a hard window of {POOL_TOKENS}"
+    if (total := sum(run.counters.tokens for run in stored.runs.values())) != stored.window_tokens:
+        yield f"the runs have {total} tokens, and their window {stored.window_tokens}"
+
+
+def _passed_limits(job):
+    bill = _kept(job.bill)
+    if job.kind in ("limited", "granted") and len(bill) > MAX_TURNS + job.granted:
+        yield f"billed {len(bill)} turns of {MAX_TURNS + job.granted}"
+    if job.kind == "hard" and (tokens := sum(request.tokens for request in bill)) > MAX_TOKENS:
+        yield f"billed {tokens} tokens under a hard limit of {MAX_TOKENS}"
+
+
+def _miscounts(job, run):
+    turns, tokens, digits = (run.counters.turns, run.tokens.total, run.tokens.cache_read) if run else (0, 0, 0)
+    least = len(_kept(job.bill))
+    most = sum(each.billed or each.may_be_lost or each.status not in NO_TURN for each in job.requests)
+    if not least <= turns <= most:
+        yield f"counted {turns} turns, and had from {least} to {most}"
+    if tokens < (delivered := sum(request.tokens for request in _kept(job.bill) if request.delivered)):
+        yield f"counted {tokens} tokens of the {delivered} delivered"
+    for request in (request for request in job.bill if request.digit is not None):
+        times = digits // BASE**request.digit % BASE
+        if times > 1 or (times == 0 and request.delivered and not request.may_be_lost):
+            yield f"counted turn {request.digit + 1} {times} times"
+
+
+def _lifted_stops(job, run):
+    if job.stop and not job.stop.may_be_lost:
+        if any(request.after_stop for request in job.bill):
+            yield "billed a turn that was asked for after its stop"
+        if not (run and run.counters.stop):
+            yield "its stop is gone"
