@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
+from benchmarks.cost.formats import SOCKET_ENDINGS, SOCKET_PATH
 from benchmarks.cost.programs import Program
 from benchmarks.cost.traffic import CHUNKS, Conversation, Request, Shape
 
@@ -49,26 +50,43 @@ class Client:
     provider: Program
     rounds: int
     seconds: float
+    _sockets: dict[Program, aiohttp.ClientWebSocketResponse] = field(default_factory=dict)
 
     async def send(
         self, program: Program, request: Request, notes: int | None = None, opened: Callable[[], None] = lambda: None
     ) -> float:
         """Returns the seconds until the reply's last byte."""
+        if request.path == SOCKET_PATH:
+            return await self._send_on_socket(program, request)
         began, call_id, manner = time.perf_counter(), request.call_id, request.manner
         headers = {"authorization": f"Bearer {request.key}"}
-        async with self.session.post(f"{program.url}/v1/chat/completions", data=request.body, headers=headers) as reply:
+        async with self.session.post(program.url + request.path, data=request.body, headers=headers) as reply:
             del request
             body = await reply.content.readany()
             opened()
             body += await reply.content.read()
         seconds = time.perf_counter() - began
-        whole = call_id.encode() in body and body.rstrip().endswith((b"[DONE]", b"}"))
+        whole = call_id.encode() in body and (body.rstrip().endswith((b"[DONE]", b"}")) or b"totalTokens" in body)
         if not whole or body.count(b" word") != (CHUNKS if manner in ("burst", "paced") else 0):
             raise SystemExit(f"{program.name} did not relay a reply: {reply.status} {body[-500:]!r}")
         if notes and reply.headers["x-notes-seen"] != str(notes):
             raise SystemExit(f"{program.name} did not put {notes} notes in a request")
         program.turns += 1
         return seconds
+
+    async def _send_on_socket(self, program: Program, request: Request) -> float:
+        """One socket carries all of a program's turns."""
+        if program not in self._sockets:
+            self._sockets[program] = await self.session.ws_connect(program.url + request.path)
+        socket, began = self._sockets[program], time.perf_counter()
+        await socket.send_frame(request.body, aiohttp.WSMsgType.TEXT)
+        words = 0
+        while not (event := (await socket.receive_str()).encode()).startswith(SOCKET_ENDINGS):
+            words += b"output_text.delta" in event
+        if words != CHUNKS or not event.startswith(SOCKET_ENDINGS[0]) or request.call_id.encode() not in event:
+            raise SystemExit(f"{program.name} did not relay a reply: {event[-500:]!r}")
+        program.turns += 1
+        return time.perf_counter() - began
 
     async def in_turns(self, all_series: Sequence[Series]) -> None:
         """Alternates short rounds, so that other load on the machine affects all alike. The first only warms up."""

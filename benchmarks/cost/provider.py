@@ -8,6 +8,7 @@ import time
 
 from aiohttp import web
 
+from benchmarks.cost import formats
 from benchmarks.cost.traffic import CHUNKS, ORDER, compact, tool_call
 
 PACE_SECONDS = 0.02
@@ -68,5 +69,7 @@ class Provider:
 if __name__ == "__main__":
     provider, application = Provider(), web.Application()
     application.router.add_post("/v1/chat/completions", provider.answer)
+    application.router.add_post(formats.CONVERSE_PATH, formats.answer_converse)
+    application.router.add_get(formats.SOCKET_PATH, formats.answer_socket)
     application.router.add_post("/gate", provider.open_gate)
     web.run_app(application, host="127.0.0.1", port=int(sys.argv[1]), backlog=4096, access_log=None, print=None)

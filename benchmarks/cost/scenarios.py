@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.cost import formats
 from benchmarks.cost.loads import PACED_STREAMS, Client, Series
 from benchmarks.cost.programs import Program, Programs, SettingsFile
 from benchmarks.cost.traffic import AGENT, SMALL, Conversation, Shape
@@ -21,6 +22,16 @@ Traffic = Callable[[Client, Program, Shape], Awaitable[Series]]
 async def new(client: Client, program: Program, shape: Shape) -> Series:
     """Each request is a new conversation. It holds a history that continues nothing, so it is unlinked."""
     return Series.of(program, shape)
+
+
+async def on_bedrock(client: Client, program: Program, shape: Shape) -> Series:
+    """As `new`, in Converse."""
+    return Series(program, lambda: formats.as_converse(Conversation(shape).next()))
+
+
+async def on_a_socket(client: Client, program: Program, shape: Shape) -> Series:
+    """As `new`, in Responses over one WebSocket."""
+    return Series(program, lambda: formats.as_socket_message(Conversation(shape).next()))
 
 
 async def lone(client: Client, program: Program, shape: Shape) -> Series:

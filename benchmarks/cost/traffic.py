@@ -39,6 +39,7 @@ class Request(NamedTuple):
     call_id: str  # that the reply must hold
     manner: Manner
     key: str = "sk-dummy"
+    path: str = "/v1/chat/completions"
 
 
 def compact(value: object) -> bytes:
