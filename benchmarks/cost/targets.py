@@ -36,6 +36,9 @@ RATIOS = (
     Ratio("Small under a window with 1,000 in flight, over none", BUSY_WINDOW, replace(BUSY_WINDOW, in_flight=0), 1.4),
     Ratio("Small with 1,000 teams, over none", TEAMS, Scenario(SMALL), 1.15),
     Ratio("Agent with 1,000 teams, over none", replace(TEAMS, shape=AGENT), Scenario(AGENT), 1.15),
+    Ratio(
+        "Agent under the coding preset, over none", Scenario(AGENT, flags=("--preset", "coding")), Scenario(AGENT), 1.15
+    ),
     Ratio("Agent on Bedrock, over Chat", Scenario(AGENT, scenarios.on_bedrock), Scenario(AGENT), 1.5),
     Ratio("Agent on a WebSocket, over Chat", Scenario(AGENT, scenarios.on_a_socket), Scenario(AGENT), 1.5),
 )
