@@ -13,6 +13,7 @@ CONTINUING = Scenario(AGENT, scenarios.continuing, NO_RUN_LIMITS)
 OWN_NOTE = Scenario(LARGE, scenarios.with_own_note, NO_RUN_LIMITS)
 STRANGERS_NOTE = Scenario(LARGE, scenarios.with_strangers_note)
 BUSY_WINDOW = Scenario(SMALL, flags=("--window-max-tokens", "1000000M"), in_flight=1000)
+CODING = replace(CONTINUING, flags=(*NO_RUN_LIMITS, "--preset", "coding", "--session-max-turns", "off"))
 TEAMS = Scenario(SMALL, teams.each_in_turn, settings=teams.settings)
 
 
@@ -39,6 +40,7 @@ RATIOS = (
     Ratio(
         "Agent under the coding preset, over none", Scenario(AGENT, flags=("--preset", "coding")), Scenario(AGENT), 1.15
     ),
+    Ratio("Agent that continues under the coding preset, over none", CODING, CONTINUING, 1.15),
     Ratio("Agent on Bedrock, over Chat", Scenario(AGENT, scenarios.on_bedrock), Scenario(AGENT), 1.5),
     Ratio("Agent on a WebSocket, over Chat", Scenario(AGENT, scenarios.on_a_socket), Scenario(AGENT), 1.5),
 )

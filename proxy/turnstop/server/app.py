@@ -154,6 +154,7 @@ class App:
                 runtime.live,
                 runtime.in_flight.__len__,
                 paused=runtime.paused.runs,
+                store_used=lambda: runtime.transactions.store_used_ratio,
                 clock=self._clock,
             )
             webhooks.on_failure = metrics.count_webhook_failure
