@@ -87,11 +87,3 @@ def test_the_names_and_arguments_of_recorded_calls_are_read(api):
         meter.end()
         calls = [{"name": call.name, "arguments": call.arguments} for call in meter.reader.calls()]
         assert calls == exchange["expect"]["tool_calls"], exchange["id"]
-
-
-async def test_bedrock_is_refused(start, provider):
-    rig = await start()
-    for exchange in exchanges("bedrock-converse"):
-        answer = await send(rig.http, "POST", URL(rig.url + exchange["path"], encoded=True), json=exchange["request"])
-        assert answer.reason == "unmetered", exchange["id"]
-    assert not provider.requests

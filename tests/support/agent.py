@@ -1,22 +1,33 @@
-"""A plain agent on any of the four APIs: it keeps a history, and answers each tool call that reaches it."""
+"""A plain agent on any API: it keeps a history, and answers each tool call that reaches it."""
 
 import json
 from dataclasses import dataclass
+from urllib.parse import quote
 
 import aiohttp
+from yarl import URL
+
+from tests.support import aws
 
 MODEL = "gpt-4o"
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
+PATHS |= {"ollama": "/api/chat", "interactions": "/v1/interactions"}
+BEDROCK_STREAMS = {"converse": "-stream", "invoke": "-with-response-stream"}
 HISTORY_KEYS = {"chat": "messages", "responses": "input", "messages": "messages", "gemini": "contents"}
+HISTORY_KEYS |= {"converse": "messages", "invoke": "messages", "ollama": "messages", "interactions": "input"}
 TOOLS = {
     "chat": [{"type": "function", "function": {"name": "ls", "parameters": {}}}],
     "responses": [{"type": "function", "name": "ls", "parameters": {}}],
     "messages": [{"name": "ls", "input_schema": {}}],
     "gemini": [{"functionDeclarations": [{"name": "ls"}]}],
 }
+TOOLS |= {"invoke": TOOLS["messages"], "ollama": TOOLS["chat"], "interactions": TOOLS["responses"]}
+TOOLS["converse"] = {"tools": [{"toolSpec": {"name": "ls", "inputSchema": {"json": {"type": "object"}}}}]}
 
 
 def path_of(api, stream=False, model=MODEL):
+    if api in BEDROCK_STREAMS:
+        return f"/model/{quote(model, safe='')}/{api}{BEDROCK_STREAMS[api] if stream else ''}"
     return (
         PATHS.get(api) or f"/v1beta/models/{model}:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}"
     )
@@ -31,13 +42,16 @@ class Answer:
     @property
     def events(self):
         """The JSON in a stream or in a whole reply."""
+        if self.headers.get("content-type") == aws.EVENT_STREAM:
+            return list(aws.events_in(self.body))
         lines = (line.removeprefix(b"data:").strip() for line in self.body.splitlines())
         return [json.loads(line) for line in lines if line.startswith(b"{")]
 
     @property
     def error(self):
         """The message, whether it came as a refusal or at the end of a stream."""
-        return next((event["error"]["message"] for event in self.events if event.get("error")), None)
+        errors = [event.get("error") or (self.status != 200 and event) for event in self.events]
+        return next((error if isinstance(error, str) else error.get("message") for error in errors if error), None)
 
     @property
     def ok(self):
@@ -77,21 +91,28 @@ class Agent:
     def say(self, text, role="user"):
         if self.api == "gemini":
             self.history.append({"role": role.replace("assistant", "model"), "parts": [{"text": text}]})
+        elif self.api == "converse":
+            self.history.append({"role": role, "content": [{"text": text}]})
+        elif self.api == "interactions":
+            kind = "model_output" if role == "assistant" else "user_input"
+            self.history.append({"type": kind, "content": [{"type": "text", "text": text}]})
         else:
             self.history.append({"role": role, "content": text})
         return self
 
     def body(self):
-        head = {} if self.api == "gemini" else {"model": self.model, "stream": self.stream}
+        heads = {"gemini": {}, "converse": {}, "invoke": {"anthropic_version": "bedrock-2023-05-31"}}
+        head = heads.get(self.api, {"model": self.model, "stream": self.stream})
         return (
             head
             | {HISTORY_KEYS[self.api]: self.history}
-            | ({"tools": TOOLS[self.api]} if self.tools else {})
+            | ({"toolConfig" if self.api == "converse" else "tools": TOOLS[self.api]} if self.tools else {})
             | self.extra
         )
 
     def request(self):
         url = self.url + path_of(self.api, self.stream, self.model)
+        url = URL(url, encoded=True) if self.api in BEDROCK_STREAMS else url
         return self.http.post(url, json=self.body(), headers=self.headers)
 
     async def ask(self):
@@ -163,6 +184,38 @@ def _read_gemini(events):
     return "".join(part.get("text", "") for part in parts), [("", call["name"], call["args"]) for call in calls]
 
 
+def _read_converse(events):
+    blocks = next((event["output"]["message"]["content"] for event in events if "output" in event), [])
+    text, uses = "".join(block.get("text", "") for block in blocks), [b["toolUse"] for b in blocks if "toolUse" in b]
+    for event in events:
+        delta = event.get("contentBlockDelta", {}).get("delta", {})
+        text += delta.get("text", "")
+        if "contentBlockStart" in event:
+            uses.append(event["contentBlockStart"]["start"]["toolUse"] | {"input": ""})
+        elif "toolUse" in delta:
+            uses[-1]["input"] += delta["toolUse"]["input"]
+    return text, [(use["toolUseId"], use["name"], _decoded(use["input"])) for use in uses]
+
+
+def _read_ollama(events):
+    calls = [call["function"] for event in events for call in event["message"].get("tool_calls", ())]
+    return "".join(event["message"]["content"] for event in events), [("", c["name"], c["arguments"]) for c in calls]
+
+
+def _read_interactions(events):
+    steps = events[0].get("steps") or [event["step"] for event in events if "step" in event]
+    text = "".join(part["text"] for step in steps for part in step.get("content", ()))
+    for event in (event for event in events if "delta" in event):
+        text += event["delta"].get("text", "")
+        if piece := event["delta"].get("arguments"):
+            steps[event["index"]]["arguments"] = (steps[event["index"]]["arguments"] or "") + piece
+    return text, [(step["id"], step["name"], _decoded(step["arguments"])) for step in steps if "arguments" in step]
+
+
+def _decoded(arguments):
+    return json.loads(arguments) if isinstance(arguments, str) else arguments
+
+
 def _write_chat(text, done):
     calls = [
         {"id": id, "type": "function", "function": {"name": name, "arguments": args}} for id, name, args, _ in done
@@ -193,5 +246,39 @@ def _write_gemini(text, done):
     ]
 
 
+def _write_converse(text, done):
+    uses = [{"toolUse": {"toolUseId": id, "name": name, "input": args}} for id, name, args, _ in done]
+    results = [{"toolResult": {"toolUseId": id, "content": [{"text": result}]}} for id, _, _, result in done]
+    said = [{"text": text}] if text else []
+    return [{"role": "assistant", "content": said + uses}, {"role": "user", "content": results}]
+
+
+def _write_ollama(text, done):
+    calls = [{"function": {"name": name, "arguments": args}} for _, name, args, _ in done]
+    results = [{"role": "tool", "tool_name": name, "content": result} for _, name, _, result in done]
+    return [{"role": "assistant", "content": text, "tool_calls": calls}, *results]
+
+
+def _write_interactions(text, done):
+    said = [{"type": "model_output", "content": [{"type": "text", "text": text}]}] if text else []
+    calls = [{"type": "function_call", "id": id, "name": name, "arguments": args} for id, name, args, _ in done]
+    results = [
+        {"type": "function_result", "call_id": id, "name": name, "result": result} for id, name, _, result in done
+    ]
+    return [*said, *calls, *results]
+
+
 _READERS = {"chat": _read_chat, "responses": _read_responses, "messages": _read_messages, "gemini": _read_gemini}
+_READERS |= {
+    "converse": _read_converse,
+    "invoke": _read_messages,
+    "ollama": _read_ollama,
+    "interactions": _read_interactions,
+}
 _WRITERS = {"chat": _write_chat, "responses": _write_responses, "messages": _write_messages, "gemini": _write_gemini}
+_WRITERS |= {
+    "converse": _write_converse,
+    "invoke": _write_messages,
+    "ollama": _write_ollama,
+    "interactions": _write_interactions,
+}

@@ -118,6 +118,12 @@ def _claude(home, prompt, base_url):
     return argv, {"ANTHROPIC_BASE_URL": base_url, "ANTHROPIC_API_KEY": KEY} | quiet
 
 
+def _claude_on_bedrock(home, prompt, base_url):
+    argv, env = _claude(home, prompt, None)
+    env |= {"CLAUDE_CODE_USE_BEDROCK": "1", "ANTHROPIC_BEDROCK_BASE_URL": base_url, "ANTHROPIC_API_KEY": None}
+    return argv, env | {"AWS_BEARER_TOKEN_BEDROCK": KEY, "AWS_REGION": "eu-west-1", "AWS_EC2_METADATA_DISABLED": "true"}
+
+
 def _codex(home, prompt, base_url):
     address = ["-c", f"openai_base_url={base_url}/v1"] if base_url else []
     # With this model its tools are plain function calls, which the mock provider can make.
@@ -178,6 +184,7 @@ _HOST_NETWORK = os.path.realpath("/proc/self/ns/net").rpartition("/")[2]
 
 AGENTS = {
     "claude": Agent("messages", lambda command: ("Bash", {"command": command}), _claude),
+    "claude-bedrock": Agent("invoke", lambda command: ("Bash", {"command": command}), _claude_on_bedrock),
     "codex": Agent("responses", lambda command: ("exec_command", {"cmd": command}), _codex),
     "gemini": Agent("gemini", lambda command: ("run_shell_command", {"command": command}), _gemini),
     "opencode": Agent("responses", lambda command: ("bash", {"command": command, "description": "Run"}), _opencode),

@@ -1,10 +1,11 @@
-"""A scripted model provider on loopback, which speaks all four APIs well enough for real SDKs and agents.
+"""A scripted model provider on loopback, which speaks every API well enough for real SDKs and agents.
 
 async with Provider() as provider:
     provider.script = lambda seen: Say(calls=[("ls", {"path": "."})])
     ...  # point the proxy at provider.url, then look at provider.turns
 """
 
+import base64
 import contextlib
 import inspect
 import json
@@ -12,12 +13,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
 
 from aiohttp import web
 
-from tests.support.wire import APIS, Say, reply_events, reply_json
+from tests.support.wire import ALL_APIS, APIS, STREAM_TYPES, Say, reply_events, reply_json
 
-__all__ = ["APIS", "Provider", "Say", "Seen", "reply_events", "reply_json"]
+__all__ = ["ALL_APIS", "APIS", "Provider", "Say", "Seen", "reply_events", "reply_json"]
 
 ROUTES = {
     "/chat/completions": "chat",
@@ -25,15 +27,25 @@ ROUTES = {
     "/messages": "messages",
     ":generateContent": "gemini",
     ":streamGenerateContent": "gemini",
+    "/converse": "converse",
+    "/converse-stream": "converse",
+    "/invoke": "invoke",
+    "/invoke-with-response-stream": "invoke",
+    "/api/chat": "ollama",
+    "/interactions": "interactions",
 }
 TEXT_DELTA = {
     "chat": b'"delta": {"content"',
     "responses": b"output_text.delta",
     "messages": b"text_delta",
     "gemini": b'"text"',
+    "converse": b'"delta":{"text"',
+    "invoke": base64.b64encode(b'{"type": "content_block_delta", "index": 0, "delta": {"type": "tex'),
+    "ollama": b'"done": false',
+    "interactions": b'"delta": {"type": "text"',
 }
 # Serves as a model list and as any API's token count.
-NOT_A_TURN = {"object": "list", "data": [], "models": [], "input_tokens": 100, "totalTokens": 100}
+NOT_A_TURN = {"object": "list", "data": [], "models": [], "input_tokens": 100, "totalTokens": 100, "inputTokens": 100}
 THREAD_NOT_FOUND = {
     "type": "error",
     "error": {"type": "not_found_error", "message": "No such thread", "details": {"error_code": "thread_not_found"}},
@@ -53,10 +65,16 @@ class Seen:
 
     @property
     def streamed(self):
+        if self.api in ("converse", "invoke"):
+            return self.path.endswith("-stream")
+        if self.api == "ollama":
+            return self.json.get("stream") is not False
         return ":streamGenerateContent" in self.path if self.api == "gemini" else bool(self.json.get("stream"))
 
     @property
     def model(self):
+        if self.api in ("converse", "invoke"):
+            return unquote(re.search(r"/model/(.*)/", self.path)[1])
         return re.search(r"([^/]*):\w+Content", self.path)[1] if self.api == "gemini" else self.json.get("model")
 
 
@@ -127,7 +145,7 @@ async def _send(request, seen, say, threads):
         if seen.api == "gemini" and "alt=sse" not in seen.path:
             pieces = _as_json_array(pieces)
         else:
-            response.content_type = "text/event-stream"
+            response.content_type = STREAM_TYPES.get(seen.api, "text/event-stream")
     else:
         body = json.dumps(reply_json(seen.api, say, seen.model)).encode()
         response.content_length = len(body)

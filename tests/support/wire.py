@@ -1,4 +1,4 @@
-"""What a provider answers, in each of the four wire formats. Only the ids differ between two calls."""
+"""What a provider answers, in each wire format. Only the ids differ between two calls."""
 
 import asyncio
 import json
@@ -6,7 +6,11 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tests.support import aws
+
 APIS = ("chat", "responses", "messages", "gemini")
+ALL_APIS = (*APIS, "converse", "invoke", "ollama", "interactions")
+STREAM_TYPES = {"converse": aws.EVENT_STREAM, "invoke": aws.EVENT_STREAM, "ollama": "application/x-ndjson"}
 CREATED = 1_700_000_000
 
 
@@ -36,7 +40,7 @@ def reply_json(api, say, model="mock-model"):
 
 
 def reply_events(api, say, model="mock-model", include_usage=True):
-    """The same reply as SSE events. `include_usage` is what a Chat request asked for; the other APIs ignore it."""
+    """The same reply as a stream's events. `include_usage` is what a Chat request asked for."""
     reply = reply_json(api, say, model)
     if api == "chat" and not include_usage:
         reply.pop("usage", None)
@@ -45,6 +49,15 @@ def reply_events(api, say, model="mock-model", include_usage=True):
         return [f"data: {json.dumps(event)}\n\n".encode() for event in events] + [b"data: [DONE]\n\n"]
     if api == "gemini":
         return [f"data: {json.dumps(event)}\r\n\r\n".encode() for event in events]
+    if api == "converse":
+        return [aws.frame(*event) for event in events]
+    if api == "invoke":
+        return [aws.chunk(event) for event in events if event["type"] != "ping"]
+    if api == "ollama":
+        return [f"{json.dumps(event)}\n".encode() for event in events]
+    if api == "interactions":
+        named = [f"event: {event['event_type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events]
+        return [*named, b"event: done\ndata: [DONE]\n\n"]
     if api == "responses":
         events = [event | {"sequence_number": number} for number, event in enumerate(events)]
     return [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events]
@@ -64,6 +77,10 @@ def _encoded(arguments):
 
 
 def _error(api, status, message):
+    if api in ("converse", "invoke"):
+        return {"message": message}
+    if api == "ollama":
+        return {"error": message}
     if api == "messages":
         return {"type": "error", "error": {"type": "api_error", "message": message}}
     if api == "gemini":
@@ -226,9 +243,94 @@ def _gemini_events(reply):
     yield reply | {"candidates": [candidate | {"content": {"role": "model", "parts": last}}]}
 
 
+def _converse(say, model):
+    content = [{"text": say.text}] if say.text else []
+    content += [
+        {"toolUse": {"toolUseId": _new_id("tooluse_"), "name": name, "input": args}} for name, args in say.calls
+    ]
+    reason = "max_tokens" if say.capped else "tool_use" if say.calls else "end_turn"
+    reply = {"output": {"message": {"role": "assistant", "content": content}}, "stopReason": reason}
+    if say.usage:
+        reply["usage"] = {
+            "inputTokens": say.prompt - say.cache_read - say.cache_write,
+            "cacheReadInputTokens": say.cache_read,
+            "cacheWriteInputTokens": say.cache_write,
+            "outputTokens": say.output,
+            "totalTokens": say.prompt + say.output,
+        }
+    return reply
+
+
+def _converse_events(reply):
+    yield "messageStart", {"role": "assistant"}
+    for index, block in enumerate(reply["output"]["message"]["content"]):
+        place = {"contentBlockIndex": index}
+        if use := block.get("toolUse"):
+            yield "contentBlockStart", place | {"start": {"toolUse": {key: use[key] for key in ("toolUseId", "name")}}}
+        for half in _halves(json.dumps(use["input"]) if use else block["text"]):
+            yield "contentBlockDelta", place | {"delta": {"toolUse": {"input": half}} if use else {"text": half}}
+        yield "contentBlockStop", place
+    yield "messageStop", {"stopReason": reply["stopReason"]}
+    yield "metadata", {"metrics": {"latencyMs": 1}} | ({"usage": reply["usage"]} if "usage" in reply else {})
+
+
+def _ollama(say, model):
+    message = {"role": "assistant", "content": say.text}
+    if say.calls:
+        calls = [{"name": name, "arguments": arguments} for name, arguments in say.calls]
+        message["tool_calls"] = [{"id": _new_id("call_")[:13], "function": call} for call in calls]
+    reply = {"model": model, "message": message, "done": True, "done_reason": "length" if say.capped else "stop"}
+    counts = {"prompt_eval_count": say.prompt, "prompt_eval_cached_count": say.cache_read, "eval_count": say.output}
+    return reply | (counts if say.usage else {})
+
+
+def _ollama_events(reply):
+    empty, message = {"role": "assistant", "content": ""}, reply["message"]
+    pieces = [{"content": half} for half in _halves(message["content"])]
+    for piece in pieces + [{"tool_calls": [call]} for call in message.get("tool_calls", ())]:
+        yield {"model": reply["model"], "message": empty | piece, "done": False}
+    yield reply | {"message": empty}
+
+
+def _interactions(say, model):
+    steps = [{"type": "model_output", "content": [{"type": "text", "text": say.text}]}] if say.text else []
+    steps += [{"type": "function_call", "id": _new_id(""), "name": name, "arguments": args} for name, args in say.calls]
+    status = "incomplete" if say.capped else "requires_action" if say.calls else "completed"
+    reply = {"id": _new_id("v1_"), "object": "interaction", "model": model, "status": status, "steps": steps}
+    if say.usage:
+        reply["usage"] = {
+            "total_input_tokens": say.prompt,
+            "total_cached_tokens": say.cache_read,
+            "total_output_tokens": say.output,
+            "total_tokens": say.prompt + say.output,
+        }
+    return reply
+
+
+def _interactions_events(reply):
+    started = {"id": reply["id"], "model": reply["model"], "status": "in_progress"}
+    yield {"event_type": "interaction.created", "interaction": started}
+    for index, step in enumerate(reply["steps"]):
+        if step["type"] == "model_output":
+            start = {"type": "model_output"}
+            deltas = [{"type": "text", "text": half} for half in _halves(step["content"][0]["text"])]
+        else:
+            start = step | {"arguments": {}}
+            deltas = [{"type": "arguments_delta", "arguments": half} for half in _halves(json.dumps(step["arguments"]))]
+        yield {"event_type": "step.start", "index": index, "step": start}
+        for delta in deltas:
+            yield {"event_type": "step.delta", "index": index, "delta": delta}
+        yield {"event_type": "step.stop", "index": index}
+    yield {"event_type": "interaction.completed", "interaction": {key: reply[key] for key in reply if key != "steps"}}
+
+
 _BUILDERS = {
     "chat": (_chat, _chat_events),
     "responses": (_responses, _responses_events),
     "messages": (_messages, _messages_events),
     "gemini": (_gemini, _gemini_events),
+    "converse": (_converse, _converse_events),
+    "invoke": (_messages, _messages_events),
+    "ollama": (_ollama, _ollama_events),
+    "interactions": (_interactions, _interactions_events),
 }

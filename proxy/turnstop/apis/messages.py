@@ -186,12 +186,12 @@ class _TextDelta(Struct, gc=False):
     content: None = None
 
 
-class _TextEvent(Struct, gc=False):
+class TextEvent(Struct, gc=False):
     type: Literal["content_block_delta"]
     delta: _TextDelta
 
 
-_TEXT_EVENTS = TextEvents(_TextEvent, head=b"event: content_block_delta\ndata: ", marker=b'"text_delta"')
+_TEXT_EVENTS = TextEvents(TextEvent, head=b"event: content_block_delta\ndata: ", marker=b'"text_delta"')
 
 
 class MessagesReader(Reader):

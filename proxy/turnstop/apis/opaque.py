@@ -12,7 +12,7 @@ _MAX_DEPTH = 8
 _WRITTEN_OR_COMMON = frozenset(
     "text content delta thinking reasoning reasoning_content refusal summary arguments input partial_json output name"
     " namespace type object status role finish_reason stop_reason model modelVersion system_fingerprint obfuscation"
-    " file_id"
+    " file_id p response"  # `p` is Bedrock's padding
     .split()
 )  # fmt: skip
 _NOT_WALKED = frozenset(

@@ -10,8 +10,12 @@ from urllib.parse import unquote
 from turnstop.apis import lenient_json
 from turnstop.apis.base import Api
 from turnstop.apis.chat import Chat
+from turnstop.apis.converse import Converse
 from turnstop.apis.gemini import Gemini
+from turnstop.apis.interactions import Interactions
+from turnstop.apis.invoke import Invoke
 from turnstop.apis.messages import Messages
+from turnstop.apis.ollama import Ollama
 from turnstop.apis.other import Other
 from turnstop.apis.responses import Responses
 
@@ -21,6 +25,10 @@ APIS = (
     RESPONSES := Responses(),
     GEMINI := Gemini(),
     MESSAGES := Messages(),
+    Converse(),
+    Invoke(),
+    Ollama(),
+    Interactions(),
 )
 OTHER = Other()
 
@@ -60,16 +68,16 @@ class Route(NamedTuple):
 
 
 _UNMETERED = re.compile(
-    r"/model/.+/(converse|invoke)(-stream|-with-response-stream|-with-bidirectional-stream)?$"  # Bedrock
+    r"/model/.+/(converse|invoke)-[a-z-]+$"  # Bedrock
     r"|/(model-invocation-job|async-invoke|retrieveandgenerate(stream)?)$|/agentaliases/.+/text$"
     r"|/(batches|batch/jobs|batchpredictionjobs)$|^/batch(/|$)"
     r"|/(threads(/[^/]+)?|evals/[^/]+)/runs$|/submit_tool_outputs$"  # agents that a host runs
     r"|(^|/v\d[^/]*|/agents|/live)/sessions$|/live/sessions/[^/]+/(accept|fork)$"
     r"|(^|/v\d[^/]*)/(deployments(/[^/]+/(run|unpause))?|triggers(/[^/]+/executions)?|dreams|decisions)$"
     r"|/agents/automations(/[^/]+/(invocations|resume))?$|/graders/run$"
-    r"|/realtime(/|$)|/interactions$|endpoints/[^/]+/invocations(-response-stream)?$"  # Databricks, SageMaker
+    r"|/realtime(/|$)|endpoints/[^/]+/invocations(-response-stream)?$"  # Databricks, SageMaker
     r"|:((stream|batch|bidi)?generate(?!content$)\w+|(batch|bidi)generatecontent|(stream|serverstreaming)?(raw)?predict)$"
-    r"|/(complete|completion|infill|chat|generate|generate_stream)$"  # legacy Anthropic, llama.cpp, Ollama, Cohere, TGI
+    r"|/(complete|completion|infill|chat|generate|generate_stream)$"  # legacy Anthropic, llama.cpp, Cohere, TGI
 )
 _ENDS_WORK = re.compile(r"[/:](cancel|hangup|reject|refer|pause|stop|archive)$|/uploads/[^/]+/complete$")
 _SESSION_EVENTS = re.compile(r"/sessions/[^/]+/events$")
@@ -88,7 +96,7 @@ _COUNTS_OR_EMBEDS = re.compile(
     r"/(count[_-]tokens|input_tokens|embeddings)$|:(counttokens|embedcontent|batchembedcontents)$"
     r"|/count-tokens:rawpredict$|/models/[^/]*embedding[^/]*:predict$"
 )
-_READS = re.compile(r"/models(/.+)?$|/responses/[^/]+/input_items$|^/api/hello$")
+_READS = re.compile(r"/models(/.+)?$|/responses/[^/]+/input_items$|^/api/(hello|tags|ps|version)$")
 _STORED_DATA = re.compile(
     r"/(files|uploads?|fine[_-]tuning|tunedmodels|vector_stores|containers|batches|organizations?)(/|$)"
 )

@@ -95,10 +95,7 @@ class Provider(NamedTuple):
 
 class Providers:
     def __init__(self, settings: Settings) -> None:
-        self._named = {
-            name: Provider.at(name, entry.url, getattr(entry, "sign", None))
-            for name, entry in settings.providers.items()
-        }
+        self._named = {name: Provider.at(name, entry.url, entry.sign) for name, entry in settings.providers.items()}
         self._upstream = Provider.at(UPSTREAM, settings.upstream) if settings.upstream else None
         self._public = {name: Provider.at(name, url).base for name, url in PUBLIC_URLS.items()}
         self.names = [*self._named, *([UPSTREAM] if self._upstream else [])]
