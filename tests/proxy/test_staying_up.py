@@ -85,6 +85,12 @@ async def test_a_server_that_may_evict_earns_a_warning(start, redis, caplog):
     assert ("maxmemory-policy allkeys-lru" in caplog.text, PASSWORD in caplog.text) == (True, False)
 
 
+async def test_the_metrics_say_how_full_the_server_is(start, redis):
+    redis.client.config_set("maxmemory", 10 * redis.client.info()["used_memory"])
+    rig = await start(store=redis.url)
+    assert 0.05 < await rig.metric("store_memory_used_ratio") < 0.5
+
+
 @pytest.mark.parametrize("loss", ["found empty", "evicted"])
 async def test_a_store_that_has_lost_state_is_reported(start, redis, loss):
     rig = await start(store=redis.url)
