@@ -5,9 +5,10 @@ import asyncio
 import pytest
 
 from tests.support.provider import Say
-from tests.support.rig import busy, eventually, every_api, in_process, streamed_or_not, stuck
+from tests.support.rig import busy, eventually, every_api, in_process, on_loopback, streamed_or_not, stuck
 from turnstop.server.runtime import paused as waiting
 from turnstop.server.turn import admit
+from turnstop.settings.load import load_settings
 
 KEEP_ALIVES = {"chat": b": ", "messages": b"event: ping", "responses": b"event: keepalive", "gemini": b"\n"}
 
@@ -176,3 +177,82 @@ async def test_a_turn_in_flight_at_max_duration_gets_as_long_as_a_pause(start, p
     rig = await start(max_duration=0.05, pause_for=0.4)
     assert (await rig.agent().turn()).reason == "max_duration"
     assert rig.logged("turn")[0]["seconds"] >= 0.4
+
+
+async def test_a_burst_does_not_pass_the_most_waiters(start, sqlite, monkeypatch):
+    monkeypatch.setattr(waiting, "MAX_REQUESTS", 2)
+    rig = await start(store=sqlite, max_turns=0, pause_for="20m")
+    turns = [asyncio.create_task(rig.agent(at=f"/r/job-{n}").turn()) for n in range(12)]
+    await eventually(lambda: sum(turn.done() for turn in turns) + rig.proxy.runtime.paused.runs() == 12)
+    assert rig.proxy.runtime.paused.runs() == 2
+    assert all("too many requests are paused" in turn.result().error for turn in turns if turn.done())
+    for turn in turns:
+        turn.cancel()
+
+
+async def test_a_pause_that_is_over_ends_in_its_stop_even_with_no_room_to_wait(start, clock, monkeypatch):
+    rig = await start(max_turns=0, pause_for="20m")
+    agent = rig.agent(at="/r/job")
+    await give_up(rig, await pause(rig, agent))
+    clock.skip(1201)
+    monkeypatch.setattr(waiting, "MAX_REQUESTS", 0)
+    assert "job is stopped" in (await agent.turn()).error
+
+
+async def test_a_pause_longer_than_the_retention_gives_no_fresh_budget(start, provider, clock):
+    rig = await start(max_turns=1, pause_for="90m", retention="1h")
+    agent = rig.agent(at="/r/job")
+    await agent.turns(1)
+    turn = await pause(rig, agent)
+    for _ in range(3):
+        clock.skip(1801)
+        await rig.proxy.runtime.paused.wake_due()
+        await rig.catch_up()
+        await rig.run("job")
+    assert ((await turn).reason, len(provider.turns)) == ("max_turns", 1)
+
+
+@pytest.mark.parametrize(
+    ("limit", "path", "grant"),
+    [
+        ({"session_max_turns": 1}, "/sessions/a~night", {"turns": 5}),
+        ({"session_max_turns": 1, "pause_for": 0.01}, "/sessions/a~night", {"turns": 5}),
+        ({"window_max_tokens": 100}, "/teams/a", {"tokens": 5000}),
+        ({"window_max_tokens": 100, "pause_for": 0.01}, "/teams/a", {"tokens": 5000}),
+        ({}, "/teams/a", None),
+    ],
+)
+async def test_a_runs_clock_stands_while_a_wider_scope_keeps_it_out(start, clock, limit, path, grant):
+    rig = await start(max_duration="10m", teams={"a": {"window": "1000d", **limit}})
+    agent = rig.agent(at="/t/a/s/night/r/job")
+    await agent.turns(1)
+    clock.skip(300)
+    if not limit:
+        await rig.control("POST", f"{path}/stop")
+    for _ in range(2):
+        assert (await agent.turn()).reason == next(iter(limit), "operator")
+        clock.skip(3000)
+    await rig.control("POST", f"{path}/resume", json=grant)
+    await agent.turns(1)
+    clock.skip(301)
+    assert (await agent.turn()).reason == "max_duration"
+
+
+async def reload(rig, monkeypatch, **changed):
+    settings = load_settings(on_loopback(rig.proxy.config.settings.upstream, changed))
+    monkeypatch.setattr(rig.proxy, "_read_settings", lambda: settings)
+    await rig.control("POST", "/reload")
+
+
+async def test_a_paused_request_is_refused_when_a_reload_removes_its_team(start, provider, monkeypatch):
+    rig = await start(teams={"a": {"window_max_tokens": 0, "pause_for": "20m"}})
+    turn = await pause(rig, rig.agent(at="/t/a/r/job"))
+    await reload(rig, monkeypatch)
+    assert ((await turn).status, provider.turns) == (400, [])
+
+
+async def test_a_reload_that_turns_pausing_off_ends_a_windows_pause(start, monkeypatch):
+    rig = await start(window_max_tokens=0, window="1000d", pause_for="20m")
+    turn = await pause(rig, rig.agent(at="/r/job"))
+    await reload(rig, monkeypatch, window_max_tokens=0, window="1000d")
+    assert ((await turn).reason, (await rig.run("job"))["state"]) == ("window_max_tokens", "stopped")

@@ -8,7 +8,7 @@ from turnstop.limits import messages, views
 from turnstop.limits.budgets import pauses, windows
 from turnstop.limits.budgets.announce import is_first, report_stop
 from turnstop.limits.budgets.ceiling import Fit
-from turnstop.limits.budgets.scopes import Scopes, alert_turns_in_flight
+from turnstop.limits.budgets.scopes import Scopes, alert_turns_in_flight, pause_clock
 from turnstop.limits.budgets.usage import LimitUsage, blocked_by_reservations
 from turnstop.limits.decisions import AdmissionRequest, CountPrompt, Paused, Refused, Wait
 from turnstop.limits.identity.request import RequestSummary
@@ -56,12 +56,13 @@ def _pause(identity: Identity, request: AdmissionRequest, breach: Breach) -> Pau
     """None if this breach pauses nothing, or its pause is over."""
     scopes, (stop, _, usage) = identity.scopes, breach
     repo, run, seconds = scopes.repo, scopes.run, scopes.limits.pause_for
-    if not (seconds and usage) or stop.reason == UNPRICED:
+    if not (seconds and usage) or stop.reason == UNPRICED or pauses.is_over(scopes, stop):
         return None
     if not request.may_pause:  # the run is left as it is, so that it can pause once there is room
         return Refused(run.id, run.session, stop.reason, messages.too_many_paused_message(stop, run.id, run.session))
-    if (until := pauses.block(scopes, stop, usage, seconds).until) <= repo.now:
-        return None
+    until = pauses.block(scopes, stop, usage, seconds).until
+    if retention := repo.settings.retention:  # asking again renews the records, or the run would start from zero
+        until = min(until, repo.now + retention / 2)
     if usage.scope == "window":
         until = min(until, repo.now + windows.seconds_left(usage.of, repo.now))
     identity.conversation.last_request_hash = request.summary.last_request_hash
@@ -89,6 +90,8 @@ def _refuse(identity: Identity, request: AdmissionRequest, breach: Breach) -> Re
         # Text that came after the stop stays new, so that a person can send it again once `prompt_gap` has passed.
         if stops_now or not conversation.has_tools:
             conversation.last_request_hash = request.summary.last_request_hash
+    if stop.reason != UNPRICED:
+        pause_clock(run, repo.now)
     if stops_now and (stop.reason == STALE or scopes.limits.pause_for):
         alert_turns_in_flight(repo)
     # A new run is stored only if it can be resumed or was named. Otherwise each retry would leave one behind.

@@ -6,7 +6,7 @@ from typing import Any
 from turnstop.events import PauseEvent, StopEvent, WarnEvent
 from turnstop.limits import messages, totals
 from turnstop.limits.budgets.usage import LimitUsage
-from turnstop.limits.state.records import Run, Stop
+from turnstop.limits.state.records import OPERATOR, Run, Stop
 from turnstop.limits.state.repository import Repository
 
 _USUAL_WARNING = 0.8
@@ -15,10 +15,15 @@ _STOPS_LISTED = 50
 
 def is_first(usage: LimitUsage, kind: str) -> bool:
     """Whether this event is the first of its kind for this limit as it stands. The caller saves the scope."""
-    counters, mark = usage.of.counters, f"{kind} {usage.key} {usage.allowed:g}"
+    counters, mark = usage.of.counters, f"{kind} {usage.key} {usage.allowed:.15g}"
     if is_new := mark not in counters.announced:
         counters.announced = [*counters.announced[-15:], mark]
     return is_new
+
+
+def only_warnings(announced: list[str]) -> list[str]:
+    """What stays announced when a stop or a pause is lifted."""
+    return [mark for mark in announced if mark.startswith("warn ")]
 
 
 def _fields(stop: Stop, run: Run | None) -> dict[str, Any]:
@@ -28,7 +33,9 @@ def _fields(stop: Stop, run: Run | None) -> dict[str, Any]:
 
 
 def report_stop(repo: Repository, stop: Stop, run: Run | None, *, mode: str = "", **ids: Any) -> None:
-    mode, fields = mode or repo.settings.mode, _fields(stop, run) | ids
+    fields = _fields(stop, run) | ids
+    binds_all = stop.reason == OPERATOR and repo.settings.enforcing
+    mode = mode or ("enforce" if binds_all else repo.team_settings(fields["team"] or "").mode)
     message = messages.stop_announcement(stop, run.id if run else "", fields.get("session") or "", mode)
     repo.events.append(StopEvent(mode=mode, message=message, loop=stop.loop, **fields))
     if run and mode == "enforce":

@@ -25,10 +25,16 @@ def is_paused(scopes: Scopes) -> bool:
     return bool(block and scopes.repo.now < block.until and not scopes.stop)
 
 
+def is_over(scopes: Scopes, stop: Stop) -> bool:
+    """Whether the run has already had its pause for this limit."""
+    block = block_of(scopes)
+    return bool(block and block.until <= scopes.repo.now and block.stop.reason == stop.reason)
+
+
 def block(scopes: Scopes, stop: Stop, usage: LimitUsage, seconds: float) -> Block:
     """Keep the run out, paused for this long. A retry finds the block in place, and does not restart the pause."""
     repo, run = scopes.repo, scopes.run
-    if (standing := block_of(scopes)) and (repo.now < standing.until or standing.stop.reason == stop.reason):
+    if (standing := block_of(scopes)) and (seconds if repo.now < standing.until else is_over(scopes, stop)):
         return standing
     end_pause(run, repo.now)
     run.block = Block(stop, usage.of.id, _resumes(usage), until := repo.now + seconds)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from turnstop.limits.budgets import windows
-from turnstop.limits.budgets.announce import report_stop
+from turnstop.limits.budgets.announce import only_warnings, report_stop
 from turnstop.limits.budgets.reservations import expire
 from turnstop.limits.budgets.usage import KEYS, LIMITS, LimitUsage, Scope, measure, usage_behind
 from turnstop.limits.state.records import OPERATOR as OPERATOR
 from turnstop.limits.state.records import Control, Conversation, Counters, Run, Session, Stop
-from turnstop.limits.state.repository import Repository
+from turnstop.limits.state.repository import FOR_EVER, Repository
 from turnstop.settings.schema import Settings
 from turnstop.settings.teams import lineage
 
@@ -33,7 +33,7 @@ def scope_of(repo: Repository, owner: Run | Session) -> Scope:
 def reset_allowance(owner: Run | Session, now: float) -> None:
     lift_stop(owner, now)
     counters = owner.counters
-    counters.would_stop, counters.grants = None, {}
+    counters.would_stop, counters.grants, counters.announced = None, {}, []
     counters.baseline = (counters.turns, counters.tokens, counters.cost)
     counters.clock_started = now if counters.in_flight else None
 
@@ -46,16 +46,27 @@ def lift_stop(owner: Run | Session, now: float) -> None:
         if counters.stop and owner.stopped_at and counters.clock_started is not None:
             counters.clock_started += now - owner.stopped_at
         owner.warned, owner.stopped_at = False, None
-    counters.stop, counters.announced = None, []
+    counters.stop, counters.announced = None, only_warnings(counters.announced)
 
 
 def end_pause(run: Run, now: float) -> None:
-    counters = run.counters
-    if counters.clock_paused:
-        since, until = counters.clock_paused
-        counters.clock_started = counters.clock_started and counters.clock_started + min(now, until) - since
-        run.worked_at = run.last_at = min(now, until)
-    run.block = counters.clock_paused = None
+    if run.counters.clock_paused:
+        _restart_clock(run.counters, now)
+        run.worked_at, run.last_at = min(run.worked_at, now), min(run.last_at, now)
+    run.block = None
+
+
+def pause_clock(run: Run, now: float) -> None:
+    """Until the next turn of a run that a wider scope keeps out. Else `max_duration` would stop it once let in."""
+    if not run.counters.stop:
+        _restart_clock(run.counters, now)
+        run.counters.clock_paused = now, now + FOR_EVER
+
+
+def _restart_clock(counters: Counters, now: float) -> None:
+    since, until = counters.clock_paused or (now, now)
+    counters.clock_started = counters.clock_started and counters.clock_started + min(now, until) - since
+    counters.clock_paused = None
 
 
 def _bring_up_to_date(repo: Repository, owner: Run | Session, wider_resumes: int) -> None:
@@ -155,6 +166,7 @@ class Scopes:
             return False
         end_pause(self.run, self.repo.now)
         counters.stop = stop
+        pause_clock(self.run, self.repo.now)
         self.run.closed, self.run.stopped_at = False, self.repo.now
         report_stop(self.repo, stop, self.run)
         return True

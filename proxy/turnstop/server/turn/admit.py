@@ -17,6 +17,7 @@ from turnstop.limits.settle import expect_retry
 from turnstop.model import Usage
 from turnstop.server.http.errors import limit_error, shutting_down, unavailable
 from turnstop.server.http.headers import id_headers
+from turnstop.server.routing.teams import choose_team
 from turnstop.server.runtime.reservations import unique_id
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.state import Turn
@@ -62,10 +63,14 @@ async def _decide(runtime: Runtime, turn: Turn, client: KeepsAlive) -> Admitted 
                 counted = await runtime.client.count_prompt(turn)
                 request = replace(request, bounds=replace(request.bounds, countable=False, counted=counted))
                 decision = await ask()
+            case Paused() if not runtime.paused.has_room():  # others took the last places meanwhile
+                request = replace(request, conversation=decision.conversation)
+                decision = await ask()
             case Paused():
                 await _wait_for_a_person(runtime, turn, request, decision, client)
                 turn.paused += time.monotonic() - since
                 turn.config = runtime.config  # a reload may be what ended the pause
+                choose_team(turn.config.settings, (), "", turn.team or None)  # raises if it removed the team
                 request = replace(_request(runtime, turn), turn=request.turn, conversation=decision.conversation)
                 decision = await ask()
         turn.waited += time.monotonic() - since
