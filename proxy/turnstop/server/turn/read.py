@@ -21,7 +21,7 @@ async def read_request(runtime: Runtime, turn: Turn, http: Exchange) -> None:
         body = await read_body(http.request, turn.config.settings.max_request_bytes, turn.upstream.body or b"")
     except ProxyError as error:
         if error.status == 413:
-            runtime.emit(RefusalEvent(run=turn.ids.run_id or None, reason=TOO_LARGE))
+            runtime.emit(RefusalEvent(run=turn.ids.run_id or None, team=turn.team or None, reason=TOO_LARGE))
         raise
     parse_request(turn, body)
 

@@ -111,7 +111,7 @@ class _Connection:
         try:
             turn = self._new_turn(message.headers)
             if (limit := turn.config.settings.max_request_bytes) is not None and len(body) > limit:
-                self._runtime.emit(RefusalEvent(run=turn.ids.run_id or None, reason=TOO_LARGE))
+                self._runtime.emit(RefusalEvent(run=turn.ids.run_id or None, team=turn.team or None, reason=TOO_LARGE))
                 raise too_large(limit)
             parse_request(turn, body)
             del body
@@ -162,7 +162,7 @@ class _Connection:
 
     async def _pass_on(self, turn: Turn, message: ClientMessage) -> None:
         settings = turn.config.settings
-        if not (message.cancels or settings.unmetered == "pass" or not settings.enforcing):
+        if not (message.cancels or settings.unmetered == "pass" or not turn.config.must_count(turn.team)):
             self._runtime.emit(RefusalEvent(run=turn.ids.run_id or None, team=turn.team or None, reason=UNMETERED))
             cause = (
                 "only response.create can be counted on a socket. The setting `unmetered: pass` lets others through."
