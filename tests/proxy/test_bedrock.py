@@ -189,6 +189,18 @@ async def test_a_loop_in_another_vendors_invoke_body_is_stopped(start, provider,
     assert (run["tokens"]["total"], provider.turns[-1].body.count(b"[turnstop]")) == (6 * 77, 1)
 
 
+@pytest.mark.parametrize("key", ["prompt", "messages"])
+async def test_an_unknown_body_that_quotes_the_last_reply_joins_its_run(start, provider, key):
+    said = "First I will read the file, and then I will run all of the tests again."
+    counts = {"x-amzn-bedrock-input-token-count": "70", "x-amzn-bedrock-output-token-count": "7"}
+    provider.script = lambda seen: web.json_response({"outputs": [{"text": said}]}, headers=counts)
+    rig, runs = await start(), []
+    for prompt in ("Fix the bug.", f"Fix the bug. {said} Go on.", "Another task."):
+        body = {key: prompt if key == "prompt" else [{"role": "user", "content": prompt}]}
+        runs.append((await rig.send("/model/mistral.mistral-large-2402-v1:0/invoke", json=body)).run)
+    assert runs[0] == runs[1] != runs[2]
+
+
 def lengths(total, headers):
     return aws.checked(total.to_bytes(4) + headers.to_bytes(4))
 

@@ -124,3 +124,11 @@ async def test_a_held_key_replaces_a_teams_token(start, provider, monkeypatch, a
     header = {"messages": "x-api-key", "gemini": "x-goog-api-key", "interactions": "x-goog-api-key"}.get(api)
     assert seen.headers[header or "authorization"] == ("held-key" if header else "Bearer held-key")
     assert "search-team" not in str(seen.headers)
+
+
+@pytest.mark.parametrize("place", ["text", "arguments"])
+async def test_a_stream_that_repeats_itself_is_cut(start, provider, api, place):
+    again = "Let me check that once more. " * 400
+    provider.script = lambda seen: Say(again) if place == "text" else Say(calls=[("write", {"text": again})])
+    answer = await (await start(max_reply_repetition=2000)).agent(api, stream=True).turn()
+    assert "max_reply_repetition" in answer.error

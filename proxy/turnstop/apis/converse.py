@@ -182,7 +182,7 @@ class ConverseReader(Reader):
         if part := obj(event.get("contentBlockDelta")):
             delta = obj(part.get("delta"))
             self._read_words(delta)
-            self.characters += len(piece := text(obj(delta.get("toolUse")).get("input")))
+            self.generated("arguments", piece := text(obj(delta.get("toolUse")).get("input")))
             if (index := number(part.get("contentBlockIndex"))) in self._open:
                 self._open[index][1].append(piece)
         elif part := obj(event.get("contentBlockStart")):

@@ -125,7 +125,7 @@ class InteractionsReader(Reader):
             delta = obj(event.get("delta"))
             self.add_text(text(delta.get("text")))
             self.add_reasoning(text(obj(delta.get("content")).get("text")))
-            self.characters += len(piece := text(delta.get("arguments")))
+            self.generated("arguments", piece := text(delta.get("arguments")))
             if index in self._open:
                 self._open[index][1].append(piece)
         elif kind == "step.start":

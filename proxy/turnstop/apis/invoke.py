@@ -31,6 +31,7 @@ _NO_TEXT = (
     r"/model/(?:.*/)?(?:[a-z-]+\.)+(?:[a-z0-9-]*(?:embed|rerank|titan-image|nova-canvas)|stable-|sd3)[^/]*/invoke$"
 )
 _CAPS = ("max_tokens", "max_gen_len", "max_tokens_to_sample", "maxTokens")
+_OTHER_FIELDS = " ".join(("inputText", "message", "textGenerationConfig", *_CAPS))
 _PROBE_BYTES = 1024
 _METRICS = "amazon-bedrock-invocationMetrics"
 _COUNT_HEADERS = {
@@ -150,9 +151,10 @@ class _Invoke(BedrockApi):
     def for_body(self, body: bytes, path: str) -> Api:
         if _CLAUDE.search(body):
             return _Claude(path)
-        # Mistral's bodies look like Chat Completions, but take neither its notes nor its caps.
-        if not _MESSAGES.search(body) or "mistral" in path:
+        if not _MESSAGES.search(body):
             return Invoke(path)
+        if "mistral" in path:  # it looks like Chat Completions, but is not known to take its notes and caps
+            return _WithMessages(path)
         return _Nova(path) if "amazon.nova" in path or _NOVA.search(body) else _Chat(path)
 
     def prompt(self, document: Document, path: str) -> ModelRequest:
@@ -198,11 +200,12 @@ class Invoke(_Invoke):
     """A body of any other format. It is never edited."""
 
     reader_type = _VendorReader
-    layout = Layout("messages", " ".join(("prompt", "inputText", "message", "textGenerationConfig", *_CAPS)))
+    layout = Layout("prompt", _OTHER_FIELDS)
 
     def prompt(self, document: Document, path: str) -> ModelRequest:
         caps = [*map(document.get, _CAPS), obj(document.get("textGenerationConfig")).get("maxTokenCount")]
         said = [words for key in ("prompt", "inputText", "message") for words in texts(document.get(key))]
+        said += [words for item in document.items for words in texts(obj(parse(item)).get("content"))]
         return ModelRequest(
             model=model_in(path),
             entries=[HistoryItem("user", said, forbids_note=True)],
@@ -217,3 +220,7 @@ class Invoke(_Invoke):
 
     def forbid_tools(self, document: Document) -> None:
         """There is no known way to do so."""
+
+
+class _WithMessages(Invoke):
+    layout = Layout("messages", _OTHER_FIELDS)

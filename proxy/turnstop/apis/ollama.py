@@ -140,7 +140,7 @@ class OllamaReader(Reader):
         for call in _calls(message) or _calls(event):
             self._calls.append(call)
             self.calls_begun += 1
-            self.characters += len(lenient_json.encode_ascii(call.arguments))
+            self.generated("arguments", bytes(lenient_json.encode_ascii(call.arguments)).decode())
         if event.get("error"):
             self.failed = True
             return EventKind.TERMINAL
