@@ -1,9 +1,13 @@
 """Feed recorded agent runs to the rules that the proxy runs, and count what each setting would have stopped.
 
-    python -m benchmarks.replay [RUNS.jsonl.gz]
+    python -m benchmarks.replay [RUNS.jsonl.gz ...]
 
 Each line of the file is a run: `id`, `success` and `turns`. A turn has `user` (a human message came before it),
-`calls` (`name`, `arguments`), `results` (`digest`, `head`, `error`) and `tokens`.
+`calls` (`name`, `arguments`), `results` (`digest`, `head`, `error`) and `tokens`. The part of `id` before a slash
+is the source. Runs of the sources in ACT_IN_TEXT are replayed with no tools, and each call as the reply's text.
+
+Of a result only the first 120 characters and a digest are known. So masking cannot make two results equal, unless
+they are shorter than that, or have `masked`, a digest without their numbers.
 """
 
 import argparse
@@ -20,6 +24,7 @@ from turnstop.limits.admit import admit
 from turnstop.limits.decisions import AdmissionRequest, Admitted
 from turnstop.limits.identity.request import ClientHints, RequestSummary
 from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.limits.loops.replies import ReplyWatch
 from turnstop.limits.settle import TurnRecord, settle
 from turnstop.limits.state.records import Charge, Tokens
 from turnstop.limits.state.repository import Repository
@@ -31,27 +36,41 @@ from turnstop.stores.memory import MemoryStore
 T = TypeVar("T")
 Recorded = dict[str, Any]
 
-RUNS = Path(__file__).resolve().parents[2] / "shared/runs/runs.jsonl.gz"
+RUNS = [Path(__file__).resolve().parents[2] / f"shared/runs/{name}.jsonl.gz" for name in ("runs", "more_runs")]
+ACT_IN_TEXT = ("swe-gemini", "intercode", "algotune")
+APART = "algotune"  # its runs go on until a dollar is spent and keep their best work, so a stop may lose nothing
+HEAD = 120
+_NOT_HEX = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")  # or the digests would be masked as ids
 NO_CAPS: dict[str, object] = {"max_turns": None, "max_total_tokens": None}
+TOKEN_CAPS = ("10M", "5M", "3M", "2M", "1M")
 SETTINGS: dict[str, dict[str, object]] = {
-    "the consecutive rule alone": NO_CAPS,
+    "identical calls alone": NO_CAPS,
     **{f"max_stale_turns: {turns}": NO_CAPS | {"max_stale_turns": turns} for turns in (4, 3, 2)},
-    "max_stale_turns: 3, allow_polling": NO_CAPS | {"max_stale_turns": 3, "allow_polling": True},
+    "preset: coding, without caps": NO_CAPS | {"preset": "coding"},
+    **{f"preset: coding, {cap} tokens": {"preset": "coding", "max_total_tokens": cap} for cap in TOKEN_CAPS},
     "the defaults, caps included": {},
-    "preset: coding, caps included": {"preset": "coding"},
 }
 
 
-def read(file: Path) -> list[Recorded]:
-    with gzip.open(file, "rt", encoding="utf-8") as lines:
-        return [run for run in map(json.loads, lines) if run["success"] is not None]
+def read(files: Sequence[Path]) -> list[Recorded]:
+    lines = (line for file in files for line in gzip.decompress(file.read_bytes()).splitlines())
+    return [run for run in map(json.loads, lines) if run["success"] is not None]
+
+
+def result_text(result: Recorded, *, numbers_masked: bool) -> str:
+    """A stand-in that differs where the result did. With `numbers_masked`, as far as the rules would see."""
+    if len(result["head"]) < HEAD:
+        return str(result["head"])
+    if numbers_masked and "masked" in result:
+        return f"{result['head']} {result['masked'].translate(_NOT_HEX)}".ljust(2 * HEAD, ".")
+    return f"{result['head']} {result['digest'].translate(_NOT_HEX)}"
 
 
 class Replay:
     """One recorded run, in a store of its own. Each human message starts a new run, and no time passes."""
 
-    def __init__(self, settings: Settings, error_flags: bool) -> None:
-        self._settings, self._error_flags, self._store = settings, error_flags, MemoryStore()
+    def __init__(self, settings: Settings, in_text: bool) -> None:
+        self._settings, self._in_text, self._store = settings, in_text, MemoryStore()
         self._history: list[HistoryItem] = []
         self._run = ""
 
@@ -65,21 +84,30 @@ class Replay:
             calls = [
                 ToolCall(call["name"], call["arguments"], f"{number}-{at}") for at, call in enumerate(turn["calls"])
             ]
-            usage = [Usage(turn["tokens"], 0)]
-            reply = Reply(usage=usage, complete=True, text=f"Reply {number}", calls=calls)
-            if self._apply(settle, admitted.turn, TurnRecord(reply, Charge(Tokens.of(usage), 0, False))).stop:
+            usage, results = [Usage(turn["tokens"], 0)], list(map(self._result, calls, turn["results"]))
+            text, answer = f"Reply {number}", HistoryItem("user", results=results)
+            watch = ReplyWatch(None, keeps_text=self._in_text)
+            if self._in_text:  # without the model's reasoning, which was not kept and would make more replies differ
+                text = json.dumps(turn["calls"]) if calls else text
+                calls, answer = [], HistoryItem("user", [result.text for result in results])
+            watch.add("text", text)
+            reply = Reply(usage=usage, estimated=True, complete=True, text=text, calls=calls)
+            record = TurnRecord(reply, Charge(Tokens.of(usage), 0, False), action=watch.action())
+            if self._apply(settle, admitted.turn, record).stop:
                 return number + 1
-            results = [self._result(call, result) for call, result in zip(calls, turn["results"], strict=False)]
-            self._history[1:] = [HistoryItem("model", [reply.text], calls), HistoryItem("user", results=results)]
+            self._history += [HistoryItem("model", [text], calls), answer]
         # The last results would have come in one more request. The caps have no say in one that was never made.
         self._settings = self._settings.model_copy(update=NO_CAPS)
         return None if self._ask(len(turns)) else len(turns)
 
     def _result(self, call: ToolCall, result: Recorded) -> ToolResult:
-        return ToolResult(call.id, f"{result['head']} {result['digest']}", self._error_flags and bool(result["error"]))
+        masked = bool(result["error"]) or not self._settings.allow_polling
+        return ToolResult(call.id, result_text(result, numbers_masked=masked), bool(result["error"]))
 
     def _ask(self, number: int) -> Admitted | None:
-        prompt = ModelRequest(model="m", entries=self._history, system=b"", size=0, has_tools=True, output_cap=None)
+        prompt = ModelRequest(
+            model="m", entries=self._history, system=b"", size=0, has_tools=not self._in_text, output_cap=None
+        )
         request = AdmissionRequest(
             f"t{number}", "p", ExplicitIds(run=self._run), ClientHints(), RequestSummary(prompt), "m", lambda usage: 0
         )
@@ -103,28 +131,22 @@ def source(run: Recorded) -> str:
     return str(run["id"].partition("/")[0])
 
 
-def score(runs: Sequence[Recorded], given: dict[str, object], error_flags: bool = True) -> Score:
+def score(runs: Sequence[Recorded], given: dict[str, object]) -> Score:
     settings = load_settings(given)
     stopped: dict[bool, Counter[str]] = {True: Counter(), False: Counter()}
     saved = late = 0
     for run in runs:
-        if (made := Replay(settings, error_flags).turns_made(run["turns"])) is not None:
+        if (made := Replay(settings, source(run) in ACT_IN_TEXT).turns_made(run["turns"])) is not None:
             stopped[run["success"]][source(run)] += 1
             if not run["success"]:
                 saved += sum(turn["tokens"] for turn in run["turns"][made:])
                 late += made == len(run["turns"])
     spent = sum(turn["tokens"] for run in runs if not run["success"] for turn in run["turns"])
-    return Score(stopped[False], stopped[True], late, saved / spent)
+    return Score(stopped[False], stopped[True], late, saved / (spent or 1))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("runs", nargs="?", type=Path, default=RUNS)
-    if not (file := parser.parse_args().runs).exists():
-        parser.error(f"there are no recorded runs at {file}")
-    runs = read(file)
+def table(runs: Sequence[Recorded]) -> str:
     scores = {name: score(runs, given) for name, given in SETTINGS.items()}
-    scores["max_stale_turns: 3, errors known by text alone"] = score(runs, SETTINGS["max_stale_turns: 3"], False)
     sources = sorted(set(map(source, runs)))
     totals = Counter((source(run), run["success"]) for run in runs)
     successes = sum(run["success"] for run in runs)
@@ -135,7 +157,19 @@ def main() -> None:
         figures = (found.failed.total(), found.successful.total(), found.at_the_very_end, f"{found.tokens_saved:.1%}")
         rows.append([name, *figures, *by_source])
     headers = ["Stopped by", "Failed", "Successful", "Failed, at the very end", "Failed runs' tokens saved", *sources]
-    print(tabulate(rows, headers, tablefmt="github", disable_numparse=True))
+    return tabulate(rows, headers, tablefmt="github", disable_numparse=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("files", nargs="*", type=Path, default=RUNS)
+    for file in (files := parser.parse_args().files):
+        if not file.exists():
+            parser.error(f"there are no recorded runs at {file}")
+    runs = read(files)
+    for apart in (False, True):
+        if scored := [run for run in runs if (source(run) == APART) == apart]:
+            print(table(scored), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

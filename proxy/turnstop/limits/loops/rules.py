@@ -103,9 +103,8 @@ def _kind(state: LoopState) -> LoopKind:
 
 def _note_fresh_ids(state: LoopState, results: Sequence[Result], limits: RunLimits) -> None:
     """This only chooses the words of a steer or a stop."""
-    masked = [
-        each.exact[:6] for each in results if each.exact != (each.but_ids if limits.allow_polling else each.masked)
-    ]
+    compared = [each.but_ids if limits.allow_polling and not each.failed else each.masked for each in results]
+    masked = [each.exact[:6] for each, key in zip(results, compared, strict=True) if each.exact != key]
     state.fresh_ids = any(exact not in state.exact for exact in masked)
     state.exact = [*state.exact, *masked][-_MAX_EXACT:]
 
