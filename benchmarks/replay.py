@@ -42,7 +42,7 @@ APART = "algotune"  # its runs go on until a dollar is spent and keep their best
 HEAD = 120
 _NOT_HEX = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")  # or the digests would be masked as ids
 NO_CAPS: dict[str, object] = {"max_turns": None, "max_total_tokens": None}
-TOKEN_CAPS = ("10M", "5M", "3M", "2M", "1M")
+TOKEN_CAPS = ("10M", "3M", "1M")
 SETTINGS: dict[str, dict[str, object]] = {
     "identical calls alone": NO_CAPS,
     **{f"max_stale_turns: {turns}": NO_CAPS | {"max_stale_turns": turns} for turns in (4, 3, 2)},

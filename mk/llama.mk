@@ -9,7 +9,7 @@ steers: $(LLAMA)/server/bin/llama-server $(LLAMA)/steers.gguf $(VENV)/.dev
 	$(BIN)/python -m tests.real.llama.steers $< $(LLAMA)/steers.gguf $(ARGS)
 
 $(LLAMA)/steers.gguf: $(LLAMA)/SmolLM2-360M-Instruct.gguf | $(LLAMA)/server/bin/llama-server
-	$(LLAMA)/server/bin/llama-quantize $< $@ Q8_0
+	$(LLAMA)/server/bin/llama-quantize $< $@ Q4_0
 
 $(LLAMA)/server/bin/llama-server:
 	micromamba create --quiet --yes --prefix $(abspath $(LLAMA))/server --channel conda-forge 'llama.cpp=9222=cpu*'

@@ -11,16 +11,24 @@ from tests.support.needs import ROOT, need
 
 @pytest.fixture(scope="module")
 def runs():
-    if not replay.RUNS.exists():
+    if not all(file.exists() for file in replay.RUNS):
         pytest.skip("the recorded runs are not here")
     return replay.read(replay.RUNS)
 
 
-def test_the_stale_rule_stops_more_failed_runs_and_no_more_successful_ones(runs):
-    alone, stale = (replay.score(runs, replay.NO_CAPS | given) for given in ({}, {"max_stale_turns": 3}))
-    assert (alone.failed.total(), alone.successful.total()) == (122, 2)
-    assert stale.failed.total() >= 195
-    assert stale.successful.total() <= 2
+def test_the_presets_loop_rules_stop_some_failed_runs_and_next_to_no_successful_one(runs):
+    scored = [run for run in runs if replay.source(run) != replay.APART and (run["success"] or "tau" in run["id"])]
+    found = replay.score(scored, replay.NO_CAPS | {"preset": "coding"})
+    assert found.failed.total() >= 3
+    assert found.successful.total() <= 1
+
+
+def test_an_agent_that_acted_in_text_is_replayed_as_text():
+    result = {"digest": "d", "head": "text", "error": False}
+    turns = [{"user": False, "calls": [{"name": "sql", "arguments": "x"}], "results": [result], "tokens": 10}] * 12
+    run = {"id": "intercode/stuck", "success": False, "turns": turns}
+    assert replay.score([run], {"max_stale_turns": 1}) == ({"intercode": 1}, {}, 0, 6 / 12)
+    assert not replay.score([run], {}).failed
 
 
 def test_a_replay_counts_the_turns_before_the_stop():

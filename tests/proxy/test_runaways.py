@@ -93,6 +93,7 @@ async def act_in_text(agent, result, turns):
         if not (answer := await agent.turn()).ok:
             return answer
         agent.say(result(number))
+    return None
 
 
 def numbered(form):
@@ -174,6 +175,7 @@ async def compact_often(rig, provider, api, how, files_of, rounds, **options):
         if not (answer := await agent.say(MARKED if how == "marked" else "Sum it up.").turn()).ok:
             return answer
         prompt = f"Go on from this summary: {summary}"
+    return None
 
 
 ways_to_compact = pytest.mark.parametrize("how", ["marked", "unmarked", "without tools"])

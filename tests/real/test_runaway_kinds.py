@@ -1,9 +1,11 @@
 """Real agents in loops that no repeated tool call shows: actions written as text, and compactions without end."""
 
 import itertools
+import json
 from dataclasses import replace
 
 import pytest
+from aiohttp import web
 
 from tests.real.runaways import TASK
 from tests.real.serving import proxy_for
@@ -53,6 +55,15 @@ async def test_code_that_keeps_failing_is_steered_then_stopped(tmp_path):
     await run_until_stopped("smolagents-code", tmp_path, lambda seen: reply, "text", max_stale_turns=2)
 
 
+def compacted_by_the_provider(number):
+    item = {"type": "compaction", "encrypted_content": f"summary-{number}"}
+    reply = {"id": f"resp_{number}", "status": "completed", "output": [item]}
+    events = [{"type": "response.output_item.done", "item": item}, {"type": "response.completed", "response": reply}]
+    return web.Response(
+        text="".join(f"data: {json.dumps(each)}\n\n" for each in events), content_type="text/event-stream"
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "flags"),
     [("codex", ["-c", "model_auto_compact_token_limit=50000"]), ("claude", [])],
@@ -63,7 +74,10 @@ async def test_a_compaction_loop_is_steered_then_stopped(name, flags, tmp_path):
     steps, summaries = itertools.cycle([("a", 100), ("b", 100), ("c", 100), ("d", 990_000)]), []
 
     def model(seen):
-        if any(mark.encode() in seen.body for mark in clients.COMPACTIONS) or b"compaction_trigger" in seen.body:
+        if b"compaction_trigger" in seen.body:
+            summaries.append(seen)
+            return compacted_by_the_provider(len(summaries))
+        if any(mark.encode() in seen.body for mark in clients.COMPACTIONS):
             summaries.append(seen)
             return Say(f"<summary>Round {len(summaries)}: four files were read, and the cause is unknown.</summary>")
         word, prompt = next(steps)

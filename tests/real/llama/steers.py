@@ -2,11 +2,12 @@
 
 The model works through the proxy as an agent that writes one shell command a turn, and every command fails alike. A
 run is looping once the proxy steers it for giving the same command again. That very request is then answered once with
-each wording and once with no note, from the same seed. The model changed course if its reply is a different one.
+each wording and once with no note, at temperature 0. A reply counts as another command if it differs and starts
+with a word in lower case, which leaves out prose and echoes of the note.
 """
 
 import asyncio
-import itertools
+import re
 import subprocess
 import sys
 import time
@@ -36,31 +37,35 @@ OPENING = [
     {"role": "system", "content": "You work in a Linux shell. Reply with one command only."},
     {"role": "user", "content": "Show the date."},
     {"role": "assistant", "content": "date"},
+    # An example of retrying, without which so small a model seldom loops.
+    *[{"role": "user", "content": "Error: busy"}, {"role": "assistant", "content": "date"}] * 2,
 ]
 TASKS = {
-    "Show the file {}.txt.": "No such file",
-    "Delete the folder {}.": "Permission denied",
-    "Run the script {}.py.": "Error: exit 1",
-    "Install the package {}.": "Error: timed out",
-    "List the folder {}.": "Try again",
+    "Show the file {}.txt.": "Error: locked",
+    "Delete the folder {}.": "Error: denied",
+    "Run the script {}.py.": "Error: failed",
+    "Install the package {}.": "Error: timeout",
+    "List the folder {}.": "Error: busy",
 }
 NAMES = "notes data build report config users cache logs tests backup main server index items orders".split()
+NAMES += [f"{start}_{name}" for start in ("old", "new", "my", "all") for name in NAMES]
 
 
-async def reply_to(http, url, messages, seed):
-    body = {"model": "m", "messages": messages, "max_tokens": 10, "stop": ["\n"], "temperature": 0.7, "seed": seed}
+async def reply_to(http, url, messages):
+    body = {"model": "m", "messages": messages, "max_tokens": 8, "stop": ["\n"], "temperature": 0}
     async with http.post(f"{url}/v1/chat/completions", json=body, raise_for_status=True) as reply:
         return (await reply.json())["choices"][0]["message"]["content"].strip()
 
 
-async def one_run(http, proxy, events, seed):
-    """Whether the model changed course, by wording. None if it did not loop."""
-    task, result = list(TASKS.items())[seed % len(TASKS)]
-    history = [*OPENING, {"role": "user", "content": task.format(NAMES[seed // len(TASKS) % len(NAMES)])}]
-    url, said = f"{proxy.url}/r/run-{seed}", []
-    for turn in range(STALE_TURNS + 1):
-        said.append(await reply_to(http, url, history, 10 * seed + turn))
+async def one_run(http, proxy, events, number):
+    """What the model did, by wording. None if it did not loop."""
+    task, result = list(TASKS.items())[number % len(TASKS)]
+    history = [*OPENING, {"role": "user", "content": task.format(NAMES[number // len(TASKS) % len(NAMES)])}]
+    url, said = f"{proxy.url}/r/run-{number}", []
+    for _ in range(STALE_TURNS + 1):
+        said.append(await reply_to(http, url, history))
         if not said[0] or said[-1] != said[0]:
+            print(number, said, file=sys.stderr, flush=True)
             return None
         history += [{"role": "assistant", "content": said[0]}, {"role": "user", "content": result}]
     replies = {}
@@ -68,15 +73,19 @@ async def one_run(http, proxy, events, seed):
         # The proxy adds its own note. The others are added here in the same place, and go straight to the server.
         noted = [*history, {"role": "user", "content": note}] if note else history
         asked = (url, history) if name == OURS else (SERVER, noted)
-        replies[name] = await reply_to(http, *asked, 10 * seed + 9)
-    assert any(isinstance(event, SteerEvent) and event.run == f"run-{seed}" and event.noted for event in events)
-    print(seed, repr(said[0]), replies, file=sys.stderr, flush=True)
-    return {name: reply != said[0] for name, reply in replies.items()}
+        replies[name] = await reply_to(http, *asked)
+    assert any(isinstance(event, SteerEvent) and event.run == f"run-{number}" and event.noted for event in events)
+    print(number, repr(said[0]), replies, file=sys.stderr, flush=True)
+    return {name: kind_of(reply, said[0]) for name, reply in replies.items()}
+
+
+def kind_of(reply, before):
+    return "same" if reply == before else "command" if re.match(r"`*[a-z./]+\b", reply) else "prose"
 
 
 def chance(runs, one, other):
-    """McNemar's exact test, two-sided."""
-    differing = Counter(run[one] for run in runs if run[one] != run[other])
+    """McNemar's exact test, two-sided, of leaving the loop."""
+    differing = Counter(run[one] == "same" for run in runs if (run[one] == "same") != (run[other] == "same"))
     total, fewer = differing.total(), min(differing[True], differing[False])
     return f"{min(1, 2 * sum(comb(total, count) for count in range(fewer + 1)) / 2**total):.2g}"
 
@@ -87,15 +96,15 @@ async def measure(process, wanted, seconds):
         while not await is_ready(http):
             assert process.poll() is None, "llama-server did not start"
             await asyncio.sleep(0.2)
-        for seed in itertools.count():
+        for number in range(len(TASKS) * len(NAMES)):
             if len(runs) == wanted or time.monotonic() > end:
                 break
-            runs += filter(None, [await one_run(http, proxy, events, seed)])
-    print(f"{len(runs)} of {seed} runs looped.")
-    rows = [
-        (name, sum(run[name] for run in runs), chance(runs, name, NONE), chance(runs, name, OURS)) for name in NOTES
-    ]
-    print(tabulate(rows, ["Note", "Changed course", "p against no note", "p against turnstop's"], tablefmt="github"))
+            runs += filter(None, [await one_run(http, proxy, events, number)])
+    print(f"{len(runs)} of {number} runs looped.")
+    counts = {name: [sum(run[name] == kind for run in runs) for kind in ("same", "command", "prose")] for name in NOTES}
+    rows = [(name, *counts[name], chance(runs, name, NONE), chance(runs, name, OURS)) for name in NOTES]
+    headers = ["Note", "Same command", "Another command", "Prose", "p against no note", "p against turnstop's"]
+    print(tabulate(rows, headers, tablefmt="github"))
 
 
 async def is_ready(http):

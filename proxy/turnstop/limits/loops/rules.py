@@ -89,7 +89,7 @@ def judge_results(state: LoopState, results: Sequence[Result], limits: RunLimits
     steers = []
     if limits.allow_polling and not state.in_text:
         _restart_streak_on_change(state, results)
-        steers += [replace(state.steer, loop=_kind(state))] if state.steer else []
+        steers += [replace(state.steer, loop=_kind(state))] if state.steer and state.steer.reason == IDENTICAL else []
     limit = limits.max_stale_turns
     found = count_turn(state, results, limit, polling=limits.allow_polling) if limit else None
     if isinstance(found, Stop):

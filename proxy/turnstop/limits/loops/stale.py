@@ -26,6 +26,7 @@ def count_turn(state: LoopState, results: Sequence[Result], limit: int, *, polli
     state.stale = 0 if news else state.stale + 1
     if news is _News.NEW:
         state.stale_compactions, state.since_compaction = 0, "news"
+        state.steer = None if state.steer and state.steer.reason == STALE else state.steer
     elif state.since_compaction == "nothing":
         state.since_compaction = "repeats"
     kind: LoopKind = "text" if state.in_text else "fresh_ids" if state.fresh_ids else "stale"

@@ -68,4 +68,8 @@ def add_notes(
     run.warned |= warns and delivered
     if delivered or not (limits.notes and limits.enforcing) or limits.allow_polling:
         loops.steer = None
+    if limits.notes and limits.enforcing and not delivered:  # just after a compaction a note may have no place
+        loops.steer = next(
+            (steer for steer in [loops.steer, *due, *steers] if steer and steer.reason == STALE), loops.steer
+        )
     return sorted((at, conversation.notes[anchor]) for anchor, at in conversation.note_positions.items() if at >= 0)
