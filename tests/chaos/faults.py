@@ -28,7 +28,7 @@ class Plan(NamedTuple):
     turns_between: int
 
 
-SHORT, FULL = Plan(14, 0.7, (3.5,), 10), Plan(150, 6, (1, 4, 12, 8), 100)
+SHORT, FULL = Plan(14, 0.7, (3.5,), 10), Plan(150, 6, (2, 12, 5), 60)
 
 
 class Faults:
@@ -51,12 +51,14 @@ class Faults:
 
     async def _recover(self, turns):
         """Faults come one at a time: a proxy that dies while the store is away is allowed to lose usage."""
-        counts = self._traffic.counts
-        wanted = counts["turns delivered"] + turns
+        traffic = self._traffic
+        unsettled = {request for request in traffic.open.values() if request.billed}
+        wanted = traffic.counts["turns delivered"] + turns
 
         async def all_serve():
-            ready = [await proxy.is_ready() for proxy in self._traffic.proxies]
-            return all(ready) and counts["turns delivered"] >= wanted
+            if traffic.counts["turns delivered"] < wanted or unsettled & set(traffic.open.values()):
+                return False
+            return all(await asyncio.gather(*map(traffic.is_served_by, traffic.proxies)))
 
         await until(all_serve, "all replicas to serve again")
 

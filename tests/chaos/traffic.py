@@ -201,6 +201,13 @@ class Traffic:
                 return
             await self._operate(job)
 
+    async def is_served_by(self, proxy):
+        """A proxy stores its overdue settlements before it admits a turn."""
+        with self._opened(Request(Job("probe", "lone"))) as number, contextlib.suppress(*NETWORK_ERRORS):
+            answer = await Agent(self._http, proxy.url, tools=False, prompt=number, headers={"x-request": number}).ask()
+            return answer.ok and await proxy.is_ready()
+        return False
+
     async def _turn(self, job, agent):
         fate = self._chance.choices(["served", "left", "broken", "failed"], [85, 5, 5, 5])[0]
         request = Request(job, fate, after_stop=bool(job.stop))
