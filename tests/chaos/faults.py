@@ -119,7 +119,7 @@ async def trial(name, folder, plan, seed):
         await serve_through_faults(traffic, store, plan, seed)
 
         async def settled():
-            stored = await asyncio.to_thread(read_store, store.direct_url, settings)
+            stored = await asyncio.to_thread(read_store, store.url, settings)
             return not (stored.reserved or traffic.provider.open_streams) and stored
 
         stored = await until(settled, "nothing to be reserved or streaming", 60)

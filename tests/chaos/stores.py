@@ -6,14 +6,16 @@ import signal
 import sqlite3
 
 from tests.chaos.proxies import until
-from tests.support.redis import PASSWORD, RedisServer
+from tests.support.redis import PASSWORD, RedisServer, free_port
+
+OWN_ADDRESSES, SHARED_ADDRESS = ("127.0.0.2", "127.0.0.3"), "127.0.0.4"
 
 
 class SqliteFile:
     faults = ()
 
     def __init__(self, folder):
-        self.url = self.direct_url = str(folder / "store.db")
+        self.url = str(folder / "store.db")
 
     async def __aenter__(self):
         return self
@@ -28,7 +30,7 @@ class SqliteFile:
 
 
 class RedisPair:
-    """A primary and its replica. One address leads each new connection to whichever is the primary."""
+    """A primary and its replica. Whichever is the primary also listens on the shared address, which needs Redis 7."""
 
     faults = ("kill_store", "switch_over", "fail_over")
 
@@ -37,13 +39,15 @@ class RedisPair:
 
     async def __aenter__(self):
         options = {"masterauth": PASSWORD, "appendonly": "yes", "appendfsync": "no", "repl-diskless-sync-delay": 0}
+        port, servers = free_port(), []
         with contextlib.ExitStack() as stack:
-            for name in "ab":
-                (self._folder / name).mkdir()
-            self._primary, self._replica = (stack.enter_context(RedisServer(self._folder / n, options)) for n in "ab")
-            address = await asyncio.start_server(self._connect, "127.0.0.1", 0)
-            stack.callback(address.close)
-            self.url = f"redis://:{PASSWORD}@127.0.0.1:{address.sockets[0].getsockname()[1]}/0"
+            for host in OWN_ADDRESSES:
+                (folder := self._folder / host).mkdir()
+                server = RedisServer(folder, options | {"replica-announce-ip": host}, host, port)
+                servers.append(stack.enter_context(server))
+            self._primary, self._replica = servers
+            self.url = f"redis://:{PASSWORD}@{SHARED_ADDRESS}:{port}/0"
+            self._take_address()
             await self._replicate()
             self._stack = stack.pop_all()
         return self
@@ -51,18 +55,12 @@ class RedisPair:
     async def __aexit__(self, *_):
         self._stack.close()
 
-    @property
-    def direct_url(self):
-        return self._primary.url
-
-    async def _connect(self, reader, writer):
-        with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.CancelledError):
-            server_reader, server_writer = await asyncio.open_connection("127.0.0.1", self._primary.port)
-            await asyncio.gather(_copy(reader, server_writer), _copy(server_reader, writer))
+    def _take_address(self):
+        self._primary.client.config_set("bind", f"{self._primary.host} {SHARED_ADDRESS}")
 
     async def _replicate(self):
         """Returns once the replica has all that was written before."""
-        self._replica.client.replicaof("127.0.0.1", self._primary.port)
+        self._replica.client.replicaof(self._primary.host, self._primary.port)
 
         def is_copied():
             return self._primary.client.pipeline(transaction=False).incr("mark").wait(1, 500).execute()[1]
@@ -78,6 +76,7 @@ class RedisPair:
         self._primary.kill()
         await asyncio.sleep(0.5)
         await asyncio.to_thread(self._primary.start)
+        self._take_address()
         await self._replicate()
 
     async def switch_over(self, _):
@@ -88,7 +87,9 @@ class RedisPair:
             return self._primary.client.info("replication")["master_failover_state"] == "no-failover"
 
         await until(lambda: asyncio.to_thread(is_done), "the servers to change places")
+        self._primary.client.config_set("bind", self._primary.host)
         self._primary, self._replica = self._replica, self._primary
+        self._take_address()
         await self._replicate()
 
     async def fail_over(self, traffic):
@@ -99,11 +100,6 @@ class RedisPair:
             await asyncio.sleep(0.5)
             self._primary.kill()
             self._primary, self._replica = self._replica, self._primary
+        self._take_address()
         await asyncio.to_thread(self._replica.start)
         await self._replicate()
-
-
-async def _copy(reader, writer):
-    with contextlib.closing(writer), contextlib.suppress(OSError):
-        while data := await reader.read(1 << 16):
-            writer.write(data)

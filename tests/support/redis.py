@@ -18,16 +18,16 @@ def free_port():
 
 
 class RedisServer:
-    def __init__(self, folder, options=None):
+    def __init__(self, folder, options=None, host="127.0.0.1", port=None):
         self._program = shutil.which("valkey-server") or shutil.which("redis-server")
         need(self._program, "valkey-server or redis-server")
         self._folder, self._options = folder, options or {}
-        self.port = free_port()
-        self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
+        self.host, self.port = host, port or free_port()
+        self.url = f"redis://:{PASSWORD}@{host}:{self.port}/0"
         self.client = valkey.Valkey.from_url(self.url)
 
     def start(self):
-        options = {"bind": "127.0.0.1", "port": self.port, "dir": self._folder, "requirepass": PASSWORD, "save": ""}
+        options = {"bind": self.host, "port": self.port, "dir": self._folder, "requirepass": PASSWORD, "save": ""}
         options |= self._options
         words = [str(word) for name, value in options.items() for word in (f"--{name}", value)]
         self._process = subprocess.Popen([self._program, *words], stdout=subprocess.DEVNULL)

@@ -46,7 +46,7 @@ spec:
             - --appendonly
             - "yes"
             - --maxmemory
-            - 256mb
+            - 512mb
             - --maxmemory-policy
             - noeviction
           env:
@@ -58,8 +58,8 @@ spec:
           readinessProbe:
             tcpSocket: {port: valkey}
           resources:
-            requests: {cpu: 100m, memory: 320Mi}
-            limits: {memory: 640Mi}
+            requests: {cpu: 100m, memory: 640Mi}
+            limits: {memory: 1280Mi}
           securityContext:
             runAsUser: 999
             runAsGroup: 999

@@ -1,12 +1,15 @@
 """Valkey or Redis, for replicas. A transaction is optimistic: it commits only if all that it read is unchanged."""
 
+import contextlib
 import logging
+import math
 import random
 import secrets
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgspec import Struct, field
 from valkey import ResponseError, Valkey, ValkeyError
 
 from turnstop.settings.values import without_secrets
@@ -16,6 +19,8 @@ PREFIX = "turnstop:"
 _OWN_KEYS = _FORMAT_KEY, _RANKS_KEY, _PRIORITY_KEY = PREFIX + "format", PREFIX + "ranks", PREFIX + "priority"
 _LOSSES_BEFORE_PRIORITY = 2
 _PRIORITY_MILLISECONDS = 1000  # the longest that a replica which dies with it holds up the others
+GATHER_AFTER_SECONDS = 0.05
+_FEW = 4  # round trips, or jobs
 _VERSION_LENGTH = 16
 _STRETCH = 1000  # list entries that one sweep looks at
 _COMMITTED_TO_AN_EMPTY_STORE = 2
@@ -39,6 +44,19 @@ return was_empty and 2 or 1
 """
 
 
+class _Reads(Struct):
+    """Those of one try at a transaction."""
+
+    gather_from: float = math.inf
+    rows: dict[str, bytes | None] = field(default_factory=dict)
+    round_trips: int = 0
+    put_off: list[list[str]] = field(default_factory=list)
+
+
+class _PutOffError(Exception):
+    """Breaks off a job, which is run again once its keys have been fetched."""
+
+
 class ValkeyStore(Store):
     faults = (ValkeyError, OSError)
 
@@ -47,7 +65,7 @@ class ValkeyStore(Store):
         self._evicted: int | None = None
         self.name = without_secrets(url)
         self._id = secrets.token_hex(8)
-        self._versions: dict[str, bytes] = {}
+        self._reads = _Reads()
         self._swept_to = b""
         self._owed = 0  # entries for the sweep to look at, so that it keeps up with new runs
         try:
@@ -71,16 +89,35 @@ class ValkeyStore(Store):
     def atomically(self, work: Callable[[Transaction], T], now: float, *, writes: bool) -> T:
         deadline, losses, keys = 0.0, 0, list[str]()
         while True:
-            self._versions = {}
-            transaction = Transaction(self, now)
-            transaction.prefetch(keys)  # what the last try read, in one round trip
-            result = work(transaction)
+            transaction, result = self._try(work, now, keys)
             if not (transaction.writes or losses >= _LOSSES_BEFORE_PRIORITY) or self._write(transaction, now):
                 return result
             deadline, losses = deadline or time.monotonic() + TIMEOUT_SECONDS, losses + 1
-            keys = [key.removeprefix(PREFIX) for key in self._versions]
+            keys = list(self._reads.rows)  # the next try reads them all in one round trip
             if losses >= _LOSSES_BEFORE_PRIORITY:
                 self._take_priority(deadline)
+
+    def _try(self, work: Callable[[Transaction], T], now: float, keys: list[str]) -> tuple[Transaction, T]:
+        """If reads prove slow, each job is broken off at its next one, and all those keys are fetched together.
+
+        Or a backlog, at a few round trips for each job, would outlast the patience of every turn in it.
+        """
+        reads = self._reads = _Reads(time.monotonic() + GATHER_AFTER_SECONDS)
+        while True:
+            self._fetch(keys)
+            transaction, reads.put_off = Transaction(self, now), []
+            with contextlib.suppress(_PutOffError):
+                result = work(transaction)
+                if not reads.put_off:
+                    return transaction, result
+            keys = [key for wanted in reads.put_off for key in wanted]
+            if len(reads.put_off) < _FEW or reads.round_trips > 4 * _FEW:  # not worth running the rules once more
+                reads.gather_from = math.inf
+
+    def _fetch(self, keys: Sequence[str]) -> None:
+        if keys:
+            self._reads.round_trips += 1
+            self._reads.rows.update(zip(keys, self._client.mget([PREFIX + key for key in keys]), strict=True))
 
     def _take_priority(self, deadline: float) -> None:
         """Keep the others from committing until this one has. Or a long transaction would always lose to short ones."""
@@ -92,12 +129,13 @@ class ValkeyStore(Store):
 
     def _write(self, transaction: Transaction, now: float) -> bool:
         version = secrets.token_hex(_VERSION_LENGTH // 2)
-        arguments: list[int | str | bytes] = [FORMAT, self._id, len(self._versions), *self._versions.values()]
+        versions = [(stored or b"")[:_VERSION_LENGTH] for stored in self._reads.rows.values()]
+        arguments: list[int | str | bytes] = [FORMAT, self._id, len(versions), *versions]
         for row in transaction.writes.values():
             head = f"{version} {row.expires} {row.rank or ''}\n".encode()
             arguments += (head + row.value, max(1, round(1000 * (row.expires - now))), row.rank or "")
             self._owed += bool(row.rank)
-        keys = [*_OWN_KEYS, *self._versions, *(PREFIX + key for key in transaction.writes)]
+        keys = [*_OWN_KEYS, *(PREFIX + key for key in (*self._reads.rows, *transaction.writes))]
         if (outcome := self._commit(keys, arguments)) == _COMMITTED_TO_AN_EMPTY_STORE:
             self._report_loss("it was found empty")
         return bool(outcome)
@@ -121,12 +159,13 @@ class ValkeyStore(Store):
         self._client.connection_pool.disconnect()
 
     def read(self, keys: Sequence[str], now: float) -> dict[str, bytes]:
-        found = {}
-        for key, stored in zip(keys, self._client.mget([PREFIX + key for key in keys]), strict=True):
-            self._versions[PREFIX + key] = (stored or b"")[:_VERSION_LENGTH]
-            if live := _decode_row(stored, now):
-                found[key] = live[1]
-        return found
+        reads = self._reads
+        missing = [key for key in keys if key not in reads.rows]
+        if missing and reads.round_trips >= _FEW and time.monotonic() >= reads.gather_from:
+            reads.put_off.append(missing)
+            raise _PutOffError
+        self._fetch(missing)
+        return {key: live[1] for key in keys if (live := _decode_row(reads.rows[key], now))}
 
     def _listed_values(self, members: list[bytes], now: float) -> list[tuple[str, bytes] | None]:
         """Each member's rank and value; None if its record has expired or was recreated under another rank."""
@@ -146,7 +185,7 @@ class ValkeyStore(Store):
         """The server expires records by itself, but not their places in the list."""
         self._read_memory()
         if not self._client.exists(_FORMAT_KEY):
-            self._versions = {}
+            self._reads = _Reads()
             self._write(Transaction(self, now), now)
         members = self._client.zrangebylex(_RANKS_KEY, b"(" + self._swept_to, "+", 0, _STRETCH)
         values = self._listed_values(members, now) if members else []
