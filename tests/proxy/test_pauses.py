@@ -256,3 +256,25 @@ async def test_a_reload_that_turns_pausing_off_ends_a_windows_pause(start, monke
     turn = await pause(rig, rig.agent(at="/r/job"))
     await reload(rig, monkeypatch, window_max_tokens=0, window="1000d")
     assert ((await turn).reason, (await rig.run("job"))["state"]) == ("window_max_tokens", "stopped")
+
+
+async def test_a_late_grant_works_for_a_run_whose_client_left_during_the_pause(start, clock):
+    rig = await start(max_turns=1, max_duration="10m", pause_for="20m")
+    agent = rig.agent(at="/r/job")
+    await agent.turns(1)
+    await give_up(rig, await pause(rig, agent))
+    clock.skip(5000)
+    await rig.control("POST", "/runs/job/resume", json={"turns": 1})
+    assert (await agent.turn()).ok
+
+
+async def test_a_run_pauses_anew_when_others_have_spent_the_grant(start, clock):
+    rig = await start(window_max_tokens=100, window="1000d", pause_for="20m")
+    first, second = rig.agent(at="/r/a"), rig.agent(at="/r/b")
+    await first.turns(1)
+    await give_up(rig, await pause(rig, first))
+    clock.skip(1201)
+    await rig.control("POST", "/resume", json={"tokens": 50})
+    await second.turns(1)
+    await give_up(rig, await pause(rig, first))
+    assert [event["allowed"] for event in rig.logged("pause")] == [100, 160]

@@ -1,7 +1,7 @@
 """A run that a budget keeps out without stopping it: paused for a person to decide, or refused by a spent window."""
 
 from turnstop.limits.budgets.announce import is_first, report_pause
-from turnstop.limits.budgets.scopes import Scopes, end_pause
+from turnstop.limits.budgets.scopes import Scopes, end_pause, pause_clock
 from turnstop.limits.budgets.usage import LimitUsage, usage_behind
 from turnstop.limits.state.records import Block, Stop
 
@@ -25,21 +25,29 @@ def is_paused(scopes: Scopes) -> bool:
     return bool(block and scopes.repo.now < block.until and not scopes.stop)
 
 
+def _standing(scopes: Scopes, stop: Stop) -> Block | None:
+    """A limit that was raised and is spent again earns a new pause."""
+    block = block_of(scopes)
+    raised = block and block.stop.reason == stop.reason and (stop.allowed or 0) > (block.stop.allowed or 0)
+    return None if raised else block
+
+
 def is_over(scopes: Scopes, stop: Stop) -> bool:
     """Whether the run has already had its pause for this limit."""
-    block = block_of(scopes)
+    block = _standing(scopes, stop)
     return bool(block and block.until <= scopes.repo.now and block.stop.reason == stop.reason)
 
 
 def block(scopes: Scopes, stop: Stop, usage: LimitUsage, seconds: float) -> Block:
     """Keep the run out, paused for this long. A retry finds the block in place, and does not restart the pause."""
     repo, run = scopes.repo, scopes.run
-    if (standing := block_of(scopes)) and (seconds if repo.now < standing.until else is_over(scopes, stop)):
+    if (standing := _standing(scopes, stop)) and (seconds if repo.now < standing.until else is_over(scopes, stop)):
         return standing
     end_pause(run, repo.now)
     run.block = Block(stop, usage.of.id, _resumes(usage), until := repo.now + seconds)
     if seconds:
-        run.counters.clock_paused, run.closed = (repo.now, until), False
+        pause_clock(run, repo.now)
+        run.closed = False
         run.worked_at = run.last_at = until  # so that the pause counts as neither `prompt_gap` nor idleness
         listed = [(other, end) for other, end in repo.paused_runs().items() if end > repo.now]
         repo.save_paused_runs(dict([*listed, (run.id, until)][-_MAX_LISTED:]))

@@ -57,7 +57,7 @@ def end_pause(run: Run, now: float) -> None:
 
 
 def pause_clock(run: Run, now: float) -> None:
-    """Until the next turn of a run that a wider scope keeps out. Else `max_duration` would stop it once let in."""
+    """Until the next turn of a run that is kept out, or `max_duration` would stop it as soon as it is let in."""
     if not run.counters.stop:
         _restart_clock(run.counters, now)
         run.counters.clock_paused = now, now + FOR_EVER
