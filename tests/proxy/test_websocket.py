@@ -149,3 +149,90 @@ async def test_a_held_key_goes_on_the_upgrade(start, aiohttp_raw_server, host, m
     rig = await start(providers={"openai": {"url": url, "api_key_env": "HELD"}})
     async with rig.http.ws_connect(f"{rig.url}/v1/responses", headers={"authorization": "Bearer x"}):
         assert host.upgrades[0]["authorization"] == "Bearer held-key"
+
+
+def rejection(text):
+    return json.dumps({"type": "error", "status": 400, "error": {"type": "invalid_request_error", "message": text}})
+
+
+@pytest.mark.parametrize("own", [{}, {"max_output_tokens": 50}], ids=["added", "the client's own"])
+async def test_a_rejected_cap_is_left_out_if_turnstop_added_it(connect, host, own):
+    cause = "Unsupported parameter: max_output_tokens"
+    events = ['{"type": "codex.rate_limits"}', rejection(cause)]
+    host.script = lambda message: events if "max_output_tokens" in message else Say("Done.")
+    rig, agent = await connect("/r/job", hard_limits=True, max_total_tokens=50_000)
+    assert await agent.turn(**own) == (cause if own else None)
+    assert ["max_output_tokens" in turn for turn in host.turns] == ([True] if own else [True, False])
+    assert (await rig.run("job"))["turns"] == (0 if own else 1)
+
+
+@pytest.mark.parametrize("headers", [{}, {"session-id": "one"}], ids=["unmarked", "as Codex"])
+@pytest.mark.parametrize("turns", [4, 5])
+async def test_a_note_is_put_back_in_a_history_that_is_sent_whole_on_a_new_socket(connect, host, headers, turns):
+    host.script = stuck()
+    rig, agent = await connect(headers=headers)
+    whole = dict(agent.next)
+    for _ in range(turns):
+        await agent.turn()
+        whole["input"] = [*whole["input"], *json.loads(agent.received[-1])["response"]["output"], *agent.next["input"]]
+    host.script = busy()
+    async with rig.http.ws_connect(f"{rig.url}/v1/responses", headers=headers) as socket:
+        again = SocketAgent(socket)
+        warmed = await again.exchange(generate=False, input=[], tools=whole.pop("tools"))
+        again.next = whole | {"previous_response_id": warmed["response"]["id"]}
+        assert await again.turn() is None
+    result, note = host.turns[3]["input"]
+    sent = host.turns[-1]["input"]
+    assert (sent[sent.index(result) + 1], json.dumps(sent).count("[turnstop]")) == (note, 1)
+    assert len(await rig.runs()) == 1
+
+
+async def test_a_warm_up_between_turns_gives_no_fresh_budget(connect, host):
+    _, agent = await connect(max_turns=2)
+    endings = []
+    for _ in range(3):
+        warmed = await agent.exchange(**agent.next, generate=False)
+        endings.append(await agent.turn(previous_response_id=warmed["response"]["id"], input=[]))
+    assert ["max_turns" in (ending or "") for ending in endings] == [False, False, True]
+
+
+async def test_a_warm_up_that_brings_a_call_is_dropped(connect, host):
+    host.warm_up = lambda message: events_of(Say(calls=[("ls", {})]))[-1:]
+    _, agent = await connect()
+    assert "warm-up" in await agent.turn(generate=False)
+
+
+@pytest.mark.parametrize("after", ["an error", "the end"])
+async def test_output_that_follows_a_turn_never_reaches_the_client(connect, host, after):
+    more = events_of(Say("Uncounted"))
+    host.script = lambda message: (
+        [more[0], rejection("No"), *more[1:]] if after == "an error" else [*events_of(Say("Done.")), *more]
+    )
+    _, agent = await connect()
+    await agent.turn()
+    async with asyncio.timeout(10):
+        async for message in agent.socket:
+            assert "Uncounted" not in message.data
+    assert "Uncounted" not in "".join(agent.received)
+
+
+async def test_a_cancel_reaches_the_provider_while_it_writes(connect, host):
+    host.script = lambda message: events_of(Say("A long reply."))[:4]
+    _, agent = await connect()
+    await agent.socket.send_json({"type": "response.create", "model": "gpt-4o", "input": "Hi"})
+    await agent.socket.receive()
+    await agent.socket.send_json({"type": "response.cancel"})
+    await eventually(lambda: host.messages[-1] == {"type": "response.cancel"}, 5)
+
+
+async def test_a_grant_is_not_spent_on_a_socket_that_closed_during_the_pause(connect, host):
+    rig, agent = await connect("/r/job", max_turns=0, pause_for="20m")
+    turn = asyncio.create_task(agent.turn())
+    await eventually(lambda: rig.logged("pause"))
+    await host.socket.close()
+    await rig.catch_up()
+    await rig.control("POST", "/runs/job/resume", json={"turns": 1})
+    await turn
+    async with rig.http.ws_connect(f"{rig.url}/r/job/v1/responses") as socket:
+        assert (await rig.run("job"))["turns"] == 0
+        assert await SocketAgent(socket).turn() is None

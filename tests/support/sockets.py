@@ -16,6 +16,7 @@ class SocketProvider:
 
     def __init__(self, script=lambda message: Say("All done.")):
         self.script = script
+        self.warm_up = lambda message: Say()
         self.messages, self.upgrades, self.open_sockets = [], [], 0
 
     @property
@@ -28,6 +29,7 @@ class SocketProvider:
             return web.json_response({"models": [], "data": []})
         await socket.prepare(request)
         self.upgrades.append(request.headers)
+        self.socket = socket
         self.open_sockets += 1
         try:
             async for received in socket:
@@ -40,7 +42,7 @@ class SocketProvider:
         return socket
 
     async def _answer(self, socket, message):
-        say = self.script(message) if message.get("generate", True) else Say()
+        say = (self.script if message.get("generate", True) else self.warm_up)(message)
         say = await say if inspect.isawaitable(say) else say
         for event in events_of(say, message["model"]) if isinstance(say, Say) else say:
             await (socket.send_str(event) if event else socket.close())

@@ -11,6 +11,8 @@ from turnstop.apis.meter import Meter
 from turnstop.apis.routes import RESPONSES
 
 _TEXT_DELTA = b"response.output_text.delta"
+_TYPE_BYTES = 64  # hosts put the type first; an event that has it later only takes a slower path
+_MAX_CANCEL_BYTES = 4096
 
 
 class ClientMessage(msgspec.Struct):
@@ -49,15 +51,34 @@ def as_events(messages: Sequence[bytes]) -> bytes:
     """A text delta gets its event's name, by which the reader's fast path knows it."""
     named = b"event: %b\ndata: %%b\n\n" % _TEXT_DELTA
     lines = (message.replace(b"\n", b" ").replace(b"\r", b" ") for message in messages)
-    return b"".join([(named if _TEXT_DELTA in line[:64] else b"data: %b\n\n") % line for line in lines])
+    return b"".join([(named if _TEXT_DELTA in line[:_TYPE_BYTES] else b"data: %b\n\n") % line for line in lines])
 
 
 def messages_in(events: bytes) -> list[bytes]:
     return [event.partition(b"data: ")[2] for event in events.split(b"\n\n") if event]
 
 
-def starts_a_response(message: bytes) -> bool:
-    return obj(lenient_json.parse(message)).get("type") == "response.created"
+def batch_length(messages: Sequence[bytes]) -> int:
+    """How many can be read at once: the deltas and one more event, since that one may end the reply."""
+    return next(
+        (at for at, message in enumerate(messages, 1) if b'.delta"' not in message[:_TYPE_BYTES]), len(messages)
+    )
+
+
+def is_part_of_a_reply(message: bytes) -> bool:
+    """Whether it starts a response or holds output, unlike an error or news of rate limits."""
+    event, reader = obj(lenient_json.parse(message)), RESPONSES.reader()
+    reader.event(event)
+    return reader.has_output or event.get("type") == "response.created"
+
+
+def is_cancel(message: bytes) -> bool:
+    return len(message) <= _MAX_CANCEL_BYTES and ClientMessage.read(message).cancels
+
+
+def rejects_request(message: bytes) -> bool:
+    event = obj(lenient_json.parse(message))
+    return event.get("type") == "error" and event.get("status", 400) in (400, 422)
 
 
 def error(status: int, code: str, message: str, meter: Meter | None, answered: ClientMessage) -> bytes:

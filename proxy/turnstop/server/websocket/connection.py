@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from aiohttp import ClientError, ClientSession, ClientWSTimeout, DummyCookieJar, web
 
@@ -60,13 +60,19 @@ async def serve_socket(runtime: Runtime, request: web.BaseRequest, new_turn: New
     return client
 
 
+class _WarmUp(NamedTuple):
+    id: str = ""
+    continues: str = ""  # the response that it added to
+    bound: int = 0  # the most tokens that it added
+
+
 class _Connection:
     def __init__(
         self, runtime: Runtime, client: Socket, provider: Socket, news: asyncio.Event, new_turn: NewTurn
     ) -> None:
         self._runtime, self._client, self._provider, self._news = runtime, client, provider, news
         self._new_turn = new_turn
-        self._warm_up_id, self._warm_up_bound = "", 0
+        self._last_warm_up = _WarmUp()
         self._has_tools = False  # they may be sent once, and then hold for the socket's later turns
         self._busy = False  # the provider may still be writing a reply that nobody reads
 
@@ -75,7 +81,7 @@ class _Connection:
         try:
             while not (client.closed or self._busy or self._runtime.closing):
                 if unasked := provider.take():
-                    if any(map(responses_socket.starts_a_response, unasked)):
+                    if any(map(responses_socket.is_part_of_a_reply, unasked)):  # no turn would count it
                         return
                     await client.send(*unasked)
                 elif provider.closed:
@@ -125,12 +131,12 @@ class _Connection:
             await self._client.send(responses_socket.error(error.status, error.code, error.message, meter, message))
 
     def _carry_over(self, turn: Turn) -> None:
-        """A turn has the tools of what it continues. To continue a warm-up is to begin."""
+        """A turn has the tools of what it continues. A warm-up stands for what it continued, if anything."""
         assert turn.summary
         summary, prompt = turn.summary, turn.summary.prompt
         self._has_tools = prompt.has_tools = prompt.has_tools or (self._has_tools and bool(prompt.continues))
-        if prompt.continues and prompt.continues == self._warm_up_id:
-            prompt.continues, turn.warmed_up = "", self._warm_up_bound
+        if prompt.continues and prompt.continues == self._last_warm_up.id:
+            _, prompt.continues, turn.warmed_up = self._last_warm_up
             turn.summary = RequestSummary(prompt, summary.raw_items, summary.raw_fields)
 
     async def _serve_turn(self, turn: Turn) -> None:
@@ -150,14 +156,15 @@ class _Connection:
 
     async def _warm_up(self, turn: Turn) -> None:
         """It is no turn, so its reply is dropped if it has any output."""
-        if turn.document and turn.config.has_hard_limits(turn.team):
-            self._warm_up_bound = turn.warmed_up + upper_bound(turn.document.body)
+        assert turn.document and turn.summary
+        continues = turn.summary.prompt.continues
+        bound = turn.warmed_up + upper_bound(turn.document.body) if turn.config.has_hard_limits(turn.team) else 0
         rewrite_request(self._runtime, turn)
         try:
             await self._relay(turn, meter := Meter(turn.api), may_generate=False)
         except TURN_ERRORS:
             raise ProxyError(502, "provider_unreachable", "the provider's answer to a warm-up was unusable") from None
-        self._warm_up_id = meter.reader.id
+        self._last_warm_up = _WarmUp(meter.reader.id, continues, bound)
         await self._client.send(*responses_socket.messages_in(meter.release()))
 
     async def _pass_on(self, turn: Turn, message: ClientMessage) -> None:
@@ -173,23 +180,42 @@ class _Connection:
     async def _relay(self, turn: Turn, meter: Meter, *, may_generate: bool = True) -> None:
         """Phases 4 and 5: send the request, and relay its events up to the last, which stays held back."""
         provider = self._provider
+        if provider.closed:  # while the turn waited; nothing was sent, so nothing is charged
+            raise ProxyError(502, "provider_unreachable", "the provider has closed the socket")
         turn.start_forwarding()
         turn.meter, turn.status, self._busy = meter, 200, True
         await provider.send(turn.upstream.body or b"")
-        turn.upstream.body = None
+        capped, turn.upstream.body = turn.upstream.body if turn.cap_added else None, None
         while not (meter.closed or meter.reader.failed):
-            while not provider.messages:
-                if provider.closed:
-                    raise ReplyBroken
-                await self._next_news()
+            events = await self._next_events()
+            if meter.reader.id or meter.reader.has_output:
+                capped = None
+            rejected = capped and responses_socket.rejects_request(events[0])
+            if capped and rejected and (uncapped := turn.api.recap(capped, events[0])):
+                capped, turn.cap_sent = None, False
+                await provider.send(uncapped)
+                continue
             turn.note_first_byte()
             try:
-                ready = meter.feed(responses_socket.as_events(provider.take()))
+                ready = meter.feed(responses_socket.as_events(events))
             except Oversized:
                 raise ReplyBroken from None
-            if not may_generate and (meter.reader.characters or meter.reader.calls_begun):
+            if not may_generate and meter.reader.has_output:
                 raise ReplyBroken
             check_repetition(turn)
             await self._client.send(*responses_socket.messages_in(ready))
             check_reply(turn, meter)
         turn.received, self._busy = True, False
+
+    async def _next_events(self) -> list[bytes]:
+        """A client's cancel goes on meanwhile, since it is meant for this reply."""
+        client, provider = self._client, self._provider
+        while True:
+            if client.messages and responses_socket.is_cancel(client.messages[0]):
+                await provider.send(*client.take(1))
+            elif provider.messages:
+                return provider.take(responses_socket.batch_length(provider.messages))
+            elif provider.closed:
+                raise ReplyBroken
+            else:
+                await self._next_news()
