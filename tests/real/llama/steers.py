@@ -117,8 +117,9 @@ async def is_ready(http):
 
 def main(server, model, runs=100, seconds="inf"):
     options = ["--port", str(PORT), "--parallel", "1", "--threads", "1", "--ctx-size", "512", "--cache-ram", "0"]
+    options += ["--ubatch-size", "24", "--no-warmup"]  # larger batches go through BLAS, which has threads of its own
     command = [server, "--model", model, *options]
-    with loopback_only(), subprocess.Popen(command, env={}, stderr=subprocess.DEVNULL) as process:
+    with loopback_only(), subprocess.Popen(command, env={"OMP_NUM_THREADS": "1"}, stderr=subprocess.DEVNULL) as process:
         try:
             asyncio.run(measure(process, int(runs), float(seconds)))
         finally:
