@@ -149,9 +149,11 @@ async def test_a_dead_receiver_earns_one_line_without_its_url(sink_to, caplog):
     assert caplog.messages == ["turnstop: a webhook failed (ClientConnectorError)"]
 
 
-async def test_the_forward_proxy_of_the_environment_is_used(sink_to, receiver, monkeypatch):
+@pytest.mark.parametrize("variable", ["http_proxy", "all_proxy"])
+async def test_the_forward_proxy_of_the_environment_is_used(sink_to, receiver, monkeypatch, variable):
     forward, hook = await receiver(), await receiver()
-    monkeypatch.setenv("http_proxy", forward.url.split("/")[2])
+    monkeypatch.setenv("http_proxy", "")
+    monkeypatch.setenv(variable, forward.url.split("/")[2])
     monkeypatch.setenv("no_proxy", "")
     sink = sink_to(hook.url)
     sink(stop())

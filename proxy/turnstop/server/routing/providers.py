@@ -1,7 +1,6 @@
 """Which provider a request goes to, and at what URL. When in doubt it goes to none, since it carries a key."""
 
 import re
-import urllib.request
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -12,6 +11,7 @@ from yarl import URL
 from turnstop.apis.routes import Purpose, Route, find_route
 from turnstop.digest import printable
 from turnstop.errors import SetupError
+from turnstop.network import proxy_for
 from turnstop.server.http.errors import ProxyError
 from turnstop.server.routing.signing import SIGNATURE_HEADERS, AwsSigner, access_key_id, aws_region
 from turnstop.server.routing.url_prefix import UrlPrefix
@@ -49,16 +49,12 @@ class Provider(NamedTuple):
         base, _, query = url.removesuffix("#").partition("?")
         if find_route("POST", URL(base).raw_path).purpose is Purpose.TURN:
             raise SetupError(f"the URL of the provider '{name}' must be a base URL, without the route at its end")
-        parsed, proxies = URL(base), urllib.request.getproxies_environment()
-        bypassed = urllib.request.proxy_bypass(f"{parsed.host}:{parsed.port}")
-        proxy = None if bypassed else proxies.get(parsed.scheme) or proxies.get("all")
-        proxy = proxy if not proxy or "://" in proxy else f"http://{proxy}"
         return cls(
             name,
             base.rstrip("/"),
             urlsplit(base).path.rstrip("/"),
             query,
-            proxy,
+            proxy_for(URL(base)),
             AwsSigner(name, base) if sign else None,
         )
 
