@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import select
 import signal
 import sys
 
@@ -13,6 +14,7 @@ import pytest
 from tests.support.provider import Say
 from tests.support.redis import free_port
 from tests.support.rig import Rig, client, eventually, on_loopback
+from turnstop.telemetry.output import QueuedOutput
 
 
 @pytest.fixture
@@ -56,3 +58,15 @@ async def test_a_stream_outlasts_a_reload_and_sigterm(provider, tmp_path, full_p
         with contextlib.suppress(ProcessLookupError):
             process.kill()
         await process.wait()
+
+
+def test_no_line_is_torn_on_a_pipe_that_was_left_non_blocking():
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    line = b"x" * 1_000_000 + b"\n"
+    with open(reader, "rb") as lines, QueuedOutput(writer) as output:
+        output.write(line)
+        select.select([reader], [], [])
+        output.write(b"next\n")
+        assert len(lines.readline()) == len(line)
+    os.close(writer)

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import queue
+import select
 import threading
 import time
 
@@ -40,7 +41,10 @@ class QueuedOutput(io.RawIOBase):
             rest = memoryview(b"".join(pieces))
             with contextlib.suppress(OSError):  # a closed pipe or a full disk
                 while rest:
-                    rest = rest[os.write(self._descriptor, rest) :]
+                    try:
+                        rest = rest[os.write(self._descriptor, rest) :]
+                    except BlockingIOError:  # whoever shares the pipe has made it non-blocking
+                        select.select([], [self._descriptor], [])
             if b"" in pieces:
                 return
             time.sleep(0.05)  # under load, one wake-up and one write serve many lines
