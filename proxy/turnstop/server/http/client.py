@@ -54,7 +54,7 @@ class UpstreamClient:
     def __init__(self, emit: Sink) -> None:
         self._emit = emit
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, socket_factory=_keepalive_socket),
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=keepalive_socket),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
@@ -160,7 +160,7 @@ async def _read_to_sign(stream: AsyncIterable[bytes]) -> bytes:
     return bytes(body)
 
 
-def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+def keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     """A model may be silent for many minutes, and a NAT drops a connection that seems idle."""
     family, kind, protocol, *_ = address
     sock = socket.socket(family, kind, protocol)

@@ -14,6 +14,11 @@ LINGER_SECONDS = 1.0
 _WRITE_BUFFER_BYTES = 1 << 16  # asyncio makes a writer wait above this
 
 
+def soon_after(by: float | None) -> asyncio.Timeout:
+    """The time that a client has to read the end of a reply, given the loop time at which its turn is cut."""
+    return asyncio.timeout_at(by and max(by, asyncio.get_running_loop().time()) + LINGER_SECONDS)
+
+
 @dataclass(slots=True)
 class Exchange:
     """Leaving its `with` block closes the provider's reply."""
@@ -62,7 +67,7 @@ class Exchange:
     async def finish(self, last: bytes, by: float | None) -> web.StreamResponse:
         """End the response. A client that has not read it soon after the loop time `by` is disconnected."""
         try:
-            async with asyncio.timeout_at(by and max(by, asyncio.get_running_loop().time()) + LINGER_SECONDS):
+            async with soon_after(by):
                 await self.response.write_eof(last)
         except (TimeoutError, ConnectionError):
             self.abort()

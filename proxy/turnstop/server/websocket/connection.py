@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from aiohttp import ClientError, ClientSession, ClientWSTimeout, DummyCookieJar, web
+from aiohttp import ClientError, ClientSession, ClientWSTimeout, DummyCookieJar, TCPConnector, web
 
 from turnstop.apis import responses_socket
 from turnstop.apis.estimate import upper_bound
@@ -14,7 +14,9 @@ from turnstop.apis.responses_socket import ClientMessage
 from turnstop.events import TOO_LARGE, UNMETERED, RefusalEvent
 from turnstop.limits.identity.request import RequestSummary
 from turnstop.server.http.body import too_large
+from turnstop.server.http.client import keepalive_socket
 from turnstop.server.http.errors import ProxyError, limit_error
+from turnstop.server.http.exchange import Exchange, soon_after
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.admit import admit
 from turnstop.server.turn.pipeline import TURN_ERRORS
@@ -35,7 +37,9 @@ _IDLE_CHECK_SECONDS = 1
 async def serve_socket(runtime: Runtime, request: web.BaseRequest, new_turn: NewTurn) -> web.StreamResponse:
     first = new_turn({})
     upstream, limit = first.upstream, first.config.settings.max_request_bytes
-    async with ClientSession(cookie_jar=DummyCookieJar()) as session:
+    async with ClientSession(
+        connector=TCPConnector(socket_factory=keepalive_socket), cookie_jar=DummyCookieJar()
+    ) as session:
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 provider = await session.ws_connect(
@@ -56,7 +60,10 @@ async def serve_socket(runtime: Runtime, request: web.BaseRequest, new_turn: New
         )
         await client.prepare(request)
         news = asyncio.Event()
-        await _Connection(runtime, Socket(client, news), Socket(provider, news), news, new_turn).serve()
+        try:
+            await _Connection(runtime, Socket(client, news), Socket(provider, news), news, new_turn).serve()
+        finally:
+            Exchange(request).abort()
     return client
 
 
@@ -128,7 +135,16 @@ class _Connection:
                 await self._pass_on(turn, message)
         except ProxyError as error:
             meter = turn.meter if turn else None
-            await self._client.send(responses_socket.error(error.status, error.code, error.message, meter, message))
+            last = responses_socket.error(error.status, error.code, error.message, meter, message)
+            await self._finish([last], turn.cut_at if turn else None)
+
+    async def _finish(self, last: Sequence[bytes], by: float | None) -> None:
+        """End a reply. A client that has not read it soon after the loop time `by` is disconnected."""
+        try:
+            async with soon_after(by):
+                await self._client.send(*last)
+        except TimeoutError:
+            self._client.reading.cancel()
 
     def _carry_over(self, turn: Turn) -> None:
         """A turn has the tools of what it continues. A warm-up stands for what it continued, if anything."""
@@ -152,7 +168,7 @@ class _Connection:
             settled = settle(runtime, turn)
         if ending := await error_after(turn, settled):
             raise ending
-        await self._client.send(*responses_socket.messages_in(turn.meter.release() if turn.meter else b""))
+        await self._finish(responses_socket.messages_in(turn.meter.release() if turn.meter else b""), turn.cut_at)
 
     async def _warm_up(self, turn: Turn) -> None:
         """It is no turn, so its reply is dropped if it has any output."""

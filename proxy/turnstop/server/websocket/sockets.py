@@ -7,7 +7,9 @@ from typing import Literal
 from aiohttp import ClientWebSocketResponse, WSCloseCode, WSMsgType, web
 from aiohttp.http import WebSocketError
 
-_MAX_UNREAD_BYTES = 1 << 20
+from turnstop.server.http.exchange import soon_after
+
+_MAX_UNREAD_BYTES, _MAX_UNREAD_MESSAGES = 1 << 20, 4096
 
 
 class Socket:
@@ -33,7 +35,7 @@ class Socket:
                 self.messages.append(bytes(message.data))
                 self._unread += len(message.data)
                 self._news.set()
-                if self._unread > _MAX_UNREAD_BYTES:
+                if self._unread > _MAX_UNREAD_BYTES or len(self.messages) >= _MAX_UNREAD_MESSAGES:
                     self._taken.clear()
                     await self._taken.wait()
             self.too_large = (
@@ -57,4 +59,6 @@ class Socket:
 
     async def close(self) -> None:
         self.reading.cancel()
-        await self.socket.close()
+        with contextlib.suppress(TimeoutError):  # the other end may not be reading
+            async with soon_after(asyncio.get_running_loop().time()):
+                await self.socket.close()
