@@ -7,3 +7,7 @@ class SetupError(Exception):
 
 class StoreError(Exception):
     """The store cannot be used just now. The message names it, without its password."""
+
+
+class DamageError(StoreError):
+    """A record, or the page that holds it, cannot be read. Trying again does not help."""

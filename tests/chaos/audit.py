@@ -24,7 +24,7 @@ def read_store(url, settings):
 
     def read(transaction):
         repo = Repository(transaction, Settings.model_validate(settings), time.time())
-        runs = {run.id: run for _, run in repo.runs(None, 10**6)}
+        runs = {run.id: run for _, run in repo.runs(None, 10**6) if run}
         spent = [repo.window(windows.current_key(repo, team)) for team in ("", *settings["teams"])]
         sessions = filter(None, (repo.session(run.session) for run in runs.values()))
         scopes = [*spent, *(owner.counters for owner in (*runs.values(), *sessions))]

@@ -3,21 +3,30 @@
 import asyncio
 import contextlib
 import gzip
+import itertools
 import json
 import socket
 import sqlite3
+import threading
+import time
 
 import psutil
 import pytest
 import trustme
-from aiohttp import web
+from aiohttp import WSMessage, WSMsgType, web
+from valkey import Valkey
 
+from tests.support.provider import Say
 from tests.support.redis import PASSWORD, RedisServer
 from tests.support.rig import eventually
+from tests.support.sockets import SocketProvider, events_of
 from turnstop.errors import StoreError
 from turnstop.server.http import exchange
 from turnstop.server.runtime import services, transactions
+from turnstop.server.websocket.sockets import Socket
+from turnstop.stores import base, worker
 from turnstop.stores.opening import open_store
+from turnstop.stores.sqlite import SqliteStore
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +60,51 @@ async def test_requests_that_gave_up_on_a_hung_store_leave_no_runs(start, sqlite
     assert [run["turns"] for run in await rig.runs()] == [1]
 
 
+async def test_retries_leave_no_growing_backlog_while_a_server_takes_no_writes(start, redis, monkeypatch):
+    def refuse(*_):
+        raise ConnectionResetError
+
+    rig = await start(store=redis.url)
+    reservations = rig.proxy.runtime.reservations
+    with monkeypatch.context() as broken:
+        broken.setattr(Valkey, "evalsha", refuse)
+        for _ in range(20):
+            answers = await asyncio.gather(*(rig.agent(prompt=f"Task {n}").turn() for n in range(20)))
+            assert {answer.status for answer in answers} == {503}
+        assert len(reservations.unsettled) < 120
+    await eventually(lambda: not reservations.unsettled)
+    await rig.agent().turns(1)
+    assert [run["turns"] for run in await rig.runs()] == [1]
+
+
+async def test_the_queue_of_a_store_that_never_answers_is_bounded(sqlite, monkeypatch):
+    monkeypatch.setattr(worker, "MAX_QUEUED", 10)
+    begun, thawed, jobs = threading.Event(), threading.Event(), worker.Worker(open_store(sqlite), time.time, print)
+    hung = asyncio.create_task(jobs.run(lambda _: begun.set() or thawed.wait(10), writes=False))
+    await eventually(begun.is_set)
+    queued = asyncio.gather(*(jobs.run(lambda _: "done", writes=False) for _ in range(12)))
+    await asyncio.sleep(0)
+    thawed.set()
+    assert [type(outcome) for outcome in await queued] == [str] * 10 + [StoreError] * 2
+    await hung
+    await jobs.close(1)
+
+
+async def test_a_listing_passes_expired_runs_a_stretch_at_a_time(start, shared_store, clock, monkeypatch):
+    monkeypatch.setattr(services, "TIDY_SECONDS", 1000)
+    monkeypatch.setattr(base, "MAX_PASSED", 2)
+    await (await start(store=shared_store)).agent(at="/r/lasting").turns(1)
+    rig = await start(store=shared_store, retention="1h")
+    for number in range(60):
+        await rig.agent(at=f"/r/brief-{number}").turns(1)
+    clock.skip(7200)
+    first = await rig.control("GET", "/runs?limit=1")
+    assert (first["runs"], bool(first["next"])) == ([], True)
+    second = await rig.control("GET", f"/runs?limit=1&cursor={first['next']}")
+    assert [run["id"] for run in second["runs"]] == ["lasting"]
+    await rig.control("GET", "/overview")
+
+
 async def test_a_backlog_of_expired_rows_is_swept_without_a_wait_between_stretches(start, sqlite, monkeypatch):
     fill(sqlite, 20_000, expires=1)
     rig = await start(store=sqlite)
@@ -75,6 +129,37 @@ async def test_a_bad_page_is_reported_and_healthy_turns_go_on(start, sqlite, mon
         True,
         200,
     )
+
+
+@pytest.fixture
+def damaged(monkeypatch):
+    """Reading a key that is in this set fails as it does on a bad page."""
+    keys, read = set(), SqliteStore.read
+
+    def read_unless_damaged(store, wanted, now):
+        if keys.isdisjoint(wanted):
+            return read(store, wanted, now)
+        error = sqlite3.DatabaseError("database disk image is malformed")
+        error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+        raise error
+
+    monkeypatch.setattr(SqliteStore, "read", read_unless_damaged)
+    return keys
+
+
+async def test_a_bad_page_fails_no_other_turn_of_its_transaction(start, sqlite, damaged):
+    rig = await start(store=sqlite)
+    damaged.add("run:job-7")
+    answers = await asyncio.gather(*(rig.agent(at=f"/r/job-{number}").turn() for number in range(30)))
+    assert [answer.status for answer in answers] == [200] * 7 + [503] + [200] * 22
+
+
+async def test_a_settlement_that_meets_a_bad_page_is_not_tried_for_ever(start, provider, sqlite, damaged):
+    rig = await start(store=sqlite)
+    provider.script = lambda seen: damaged.add("run:job") or Say("Done.")
+    await rig.agent(at="/r/job").turns(1)
+    await rig.agent(at="/r/other").turns(1)
+    assert not rig.proxy.runtime.reservations.unsettled
 
 
 async def test_a_server_that_may_evict_earns_a_warning(start, redis, caplog):
@@ -117,13 +202,18 @@ async def test_a_failover_behind_one_address_is_followed(start, redis, tmp_path)
 
         async def front(reader, writer):
             from_server, to_server = await asyncio.open_connection("127.0.0.1", primary[0])
-            pipes.append(asyncio.gather(pipe(reader, to_server), pipe(from_server, writer)))
+            pipes.extend(map(asyncio.create_task, (pipe(reader, to_server), pipe(from_server, writer))))
 
         def serve_front(ready):
             loop = asyncio.new_event_loop()
             server = loop.run_until_complete(asyncio.start_server(front, "127.0.0.1"))
             ready.append((loop, server.sockets[0].getsockname()[1]))
             loop.run_forever()
+            server.close()
+            for task in (tasks := asyncio.all_tasks(loop)):
+                task.cancel()
+            loop.run_until_complete(asyncio.wait([*tasks, loop.create_task(asyncio.sleep(0))]))
+            loop.close()
 
         ready = []  # on a thread of its own, since the proxy opens its store on this loop
         serving = asyncio.create_task(asyncio.to_thread(serve_front, ready))
@@ -161,6 +251,10 @@ async def test_a_history_of_too_many_items_is_refused(start, provider):
     assert (answer.status, "50000 items" in answer.error, provider.requests) == (413, True, [])
 
 
+def is_connected_to(port):
+    return any(each.laddr.port == port and each.raddr for each in psutil.Process().net_connections())
+
+
 async def test_a_client_that_never_reads_is_disconnected_at_the_deadline(behind, monkeypatch):
     async def flood(request):
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
@@ -176,4 +270,46 @@ async def test_a_client_that_never_reads_is_disconnected_at_the_deadline(behind,
     with socket.create_connection(("127.0.0.1", port)) as client:
         client.sendall(b"POST /v1/messages HTTP/1.1\r\nhost: x\r\ncontent-length: 2\r\n\r\n{}")
         await eventually(lambda: rig.logged("turn"))
-        await eventually(lambda: not any(c.laddr.port == port and c.raddr for c in psutil.Process().net_connections()))
+        await eventually(lambda: not is_connected_to(port))
+
+
+@pytest.mark.parametrize("flooded", ["text", "last event"])
+async def test_a_websocket_that_is_never_read_is_closed_at_the_deadline(behind, monkeypatch, flooded):
+    events = events_of(Say("Hi."))
+    delta = json.dumps({"type": "response.output_text.delta", "delta": "x" * 60_000})
+    last = json.dumps(json.loads(events[-1]) | {"padding": "x" * 20_000_000})
+    host = SocketProvider(lambda _: itertools.repeat(delta) if flooded == "text" else [*events[:-1], last])
+    monkeypatch.setattr(exchange, "LINGER_SECONDS", 0.05)
+    rig = await behind(host.handle, max_duration=1)
+    port, message = int(rig.url.rpartition(":")[2]), b'{"type": "response.create", "model": "m", "input": "Hi"}'
+    with socket.create_connection(("127.0.0.1", port)) as client:
+        client.sendall(
+            b"GET /v1/responses HTTP/1.1\r\nhost: x\r\nconnection: upgrade\r\nupgrade: websocket\r\n"
+            b"sec-websocket-version: 13\r\nsec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+        )
+        assert b" 101 " in await asyncio.to_thread(client.recv, 4096)
+        client.sendall(bytes([0x81, 0x80 | len(message), 0, 0, 0, 0]) + message)
+        await eventually(lambda: rig.logged("turn"))
+        await eventually(lambda: not is_connected_to(port))
+
+
+async def test_a_websocket_to_a_provider_has_tcp_keepalive(behind, monkeypatch):
+    connected, connect = [], socket.socket.connect
+    monkeypatch.setattr(socket.socket, "connect", lambda sock, to: connected.append(sock) or connect(sock, to))
+    rig = await behind(SocketProvider().handle)
+    async with rig.http.ws_connect(f"{rig.url}/v1/responses"):
+        assert connected[-1].getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+
+
+async def test_empty_messages_do_not_pile_up_on_a_websocket():
+    class Flood:
+        received = 0
+
+        async def receive(self):
+            self.received += 1
+            return WSMessage(WSMsgType.TEXT if self.received < 100_000 else WSMsgType.CLOSED, b"", None)
+
+    end = Socket(Flood(), news := asyncio.Event())
+    await news.wait()
+    end.reading.cancel()
+    assert len(end.messages) < 5000

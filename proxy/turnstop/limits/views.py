@@ -148,6 +148,8 @@ def list_runs(repo: Repository, wanted: RunFilter, cursor: str | None, most: int
     page = repo.runs(cursor, examined)
     found: list[View] = []
     for rank, run in page:
+        if not run:
+            return found, rank
         if wanted.takes(repo, run):
             if len(found) == most:
                 return found, cursor

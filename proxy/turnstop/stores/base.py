@@ -7,12 +7,13 @@ from typing import ClassVar, TypeVar
 
 from msgspec import Struct
 
-from turnstop.errors import StoreError
+from turnstop.errors import DamageError, StoreError
 
 T = TypeVar("T")
 
 FORMAT = 1
 TIMEOUT_SECONDS = 3.0  # for a lock, a connection or an answer
+MAX_PASSED = 2000  # expired rows that one scan passes over
 
 
 class Row(Struct, frozen=True):
@@ -82,7 +83,7 @@ class Store(ABC):
 
     @abstractmethod
     def scan(self, before: str, limit: int, now: float) -> list[tuple[str, bytes]]:
-        """Ranks and values, highest rank first."""
+        """Ranks and values, highest rank first. After MAX_PASSED expired rows it ends early, with an empty value."""
 
     @abstractmethod
     def sweep(self, now: float) -> bool:
@@ -94,9 +95,24 @@ class Store(ABC):
     def close(self) -> None:  # noqa: B027
         pass
 
+    def is_damage(self, cause: object) -> bool:
+        return False
+
     def error(self, cause: object) -> StoreError:
-        return StoreError(f"the store {self.name} cannot be used: {cause}")
+        return (DamageError if self.is_damage(cause) else StoreError)(f"the store {self.name} cannot be used: {cause}")
 
     def check_format(self, found: int) -> None:
         if found > FORMAT:
             raise self.error(f"it has format {found}, from a newer release; this release reads format {FORMAT}")
+
+
+def first_live(rows: Iterable[tuple[str, bytes | None]], limit: int) -> list[tuple[str, bytes]]:
+    """The result of `scan`, from all rows in order. One that has expired has no value."""
+    found, passed = [], 0
+    for rank, value in rows:
+        passed += not value
+        if value or passed == MAX_PASSED:
+            found.append((rank, value or b""))
+        if len(found) == limit or passed == MAX_PASSED:
+            break
+    return found

@@ -4,11 +4,11 @@ import math
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from turnstop.errors import StoreError
-from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Store, T, Transaction
+from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Store, T, Transaction, first_live
 
 APPLICATION_ID = 0x7473746F
 CHECKED_UP_TO_BYTES = 32 << 20  # checking a larger file would hold up the start
@@ -107,8 +107,12 @@ class SqliteStore(Store):
         return found
 
     def scan(self, before: str, limit: int, now: float) -> list[tuple[str, bytes]]:
-        query = "SELECT rank, value FROM records WHERE rank < ? AND expires > ? ORDER BY rank DESC LIMIT ?"
-        return self._db.execute(query, (before, now, limit)).fetchall()
+        query = "SELECT rank, CASE WHEN expires > ? THEN value END FROM records WHERE rank < ? ORDER BY rank DESC"
+        with closing(self._db.execute(query, (now, before))) as rows:
+            return first_live(rows, limit)
+
+    def is_damage(self, cause: object) -> bool:
+        return getattr(cause, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT  # the low byte is the kind
 
     def sweep(self, now: float) -> bool:
         """Walks the rows a stretch at a time, which spares every turn the upkeep of an index on expiry."""
@@ -116,7 +120,7 @@ class SqliteStore(Store):
         try:
             freed = self._sweep_stretch(after, now)
         except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_CORRUPT:  # go past the damage, or it would fail every sweep
+            if self.is_damage(error):  # go past the damage, or it would fail every sweep
                 (last,) = self._db.execute("SELECT max(rowid) FROM records").fetchone()
                 self._db.execute("REPLACE INTO sweep VALUES (1, ?)", (after + _STRETCH if after < (last or 0) else 0,))
             raise

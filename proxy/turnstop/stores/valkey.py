@@ -6,14 +6,14 @@ import math
 import random
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct, field
 from valkey import ResponseError, Valkey, ValkeyError
 
 from turnstop.settings.values import without_secrets
-from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Store, T, Transaction
+from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Store, T, Transaction, first_live
 
 PREFIX = "turnstop:"
 _OWN_KEYS = _FORMAT_KEY, _RANKS_KEY, _PRIORITY_KEY = PREFIX + "format", PREFIX + "ranks", PREFIX + "priority"
@@ -167,19 +167,19 @@ class ValkeyStore(Store):
         self._fetch(missing)
         return {key: live[1] for key in keys if (live := _decode_row(reads.rows[key], now))}
 
-    def _listed_values(self, members: list[bytes], now: float) -> list[tuple[str, bytes] | None]:
-        """Each member's rank and value; None if its record has expired or was recreated under another rank."""
+    def _listed_values(self, members: list[bytes], now: float) -> list[tuple[str, bytes | None]]:
+        """Each member's rank and value. That is None if its record has expired or was recreated under another rank."""
         ranks, keys = zip(*(member.decode().split(" ") for member in members), strict=True)
         values = (_decode_row(stored, now) for stored in self._client.mget(keys))
-        return [live if live and live[0] == rank else None for rank, live in zip(ranks, values, strict=True)]
+        return [live if live and live[0] == rank else (rank, None) for rank, live in zip(ranks, values, strict=True)]
 
     def scan(self, before: str, limit: int, now: float) -> list[tuple[str, bytes]]:
-        found: list[tuple[str, bytes]] = []
-        below = before.encode()
-        while len(found) < limit and (members := self._client.zrevrangebylex(_RANKS_KEY, b"(" + below, "-", 0, limit)):
-            found += filter(None, self._listed_values(members, now))
-            below = members[-1]
-        return found[:limit]
+        def rows(below: bytes, count: int) -> Iterator[tuple[str, bytes | None]]:
+            while members := self._client.zrevrangebylex(_RANKS_KEY, b"(" + below, "-", 0, count):
+                yield from self._listed_values(members, now)
+                below, count = members[-1], _STRETCH
+
+        return first_live(rows(before.encode(), limit), limit)
 
     def sweep(self, now: float) -> bool:
         """The server expires records by itself, but not their places in the list."""
@@ -189,7 +189,7 @@ class ValkeyStore(Store):
             self._write(Transaction(self, now), now)
         members = self._client.zrangebylex(_RANKS_KEY, b"(" + self._swept_to, "+", 0, _STRETCH)
         values = self._listed_values(members, now) if members else []
-        if gone := [member for member, live in zip(members, values, strict=True) if not live]:
+        if gone := [member for member, (_, value) in zip(members, values, strict=True) if value is None]:
             self._client.zrem(_RANKS_KEY, *gone)
         self._swept_to = members[-1] if len(members) == _STRETCH else b""
         self._owed = max(0, self._owed - _STRETCH) if self._swept_to else 0

@@ -12,6 +12,7 @@ from msgspec import Struct
 from turnstop.stores.base import Store, Transaction
 
 _MAX_BATCH = 64
+MAX_QUEUED = 50_000  # reached only while a disk hangs, since nothing can time that out
 
 
 class Job(Struct):
@@ -38,6 +39,8 @@ class Worker:
         job = Job(work, writes, self._loop.create_future(), alone)
         if not self._store.blocks:
             return self._run([job])[0]
+        if self._jobs.qsize() >= MAX_QUEUED:
+            return self._store.error("too much work is waiting for it")
         self._jobs.put(job)
         try:
             return await job.result
@@ -84,6 +87,8 @@ class Worker:
                 writes=any(job.writes for job in batch),
             )
         except Exception as error:
+            if len(batch) > 1 and store.is_damage(error):  # so that only those fail which need the damaged page
+                return [self._run([job])[0] for job in batch]
             store.recover()
             return [store.error(error)] * len(batch)
 

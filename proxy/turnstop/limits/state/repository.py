@@ -150,9 +150,11 @@ class Repository:
     def delete_run(self, run: Run) -> None:
         self._put(f"run:{run.id}", run, 0)
 
-    def runs(self, before: str | None, most: int) -> list[tuple[str, Run]]:
-        """Newest first, each with the cursor that continues after it."""
-        return [(rank, _RUN.decode(stored)) for rank, stored in self._transaction.scan(before, most)]
+    def runs(self, before: str | None, most: int) -> list[tuple[str, Run | None]]:
+        """Newest first, each with the cursor that continues after it. A list that ends early ends with no run."""
+        return [
+            (rank, _RUN.decode(stored) if stored else None) for rank, stored in self._transaction.scan(before, most)
+        ]
 
     def session(self, session_id: str) -> Session | None:
         return self._get(f"session:{session_id}", _SESSION) if session_id else None

@@ -1,5 +1,6 @@
 """The routes that need nothing but a store."""
 
+import asyncio
 import re
 from collections.abc import Callable, Coroutine
 from functools import partial
@@ -68,6 +69,7 @@ async def _list_runs(store: Transactions, call: Call) -> View:
         runs += found
         if cursor is None or len(runs) == limit:
             break
+        await asyncio.sleep(0)  # the memory store works on the event loop
     return {"runs": [dated(run) for run in runs], "next": cursor}
 
 

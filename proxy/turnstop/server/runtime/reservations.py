@@ -7,7 +7,7 @@ import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from turnstop.errors import StoreError
+from turnstop.errors import DamageError, StoreError
 from turnstop.events import Event
 from turnstop.limits.admit import admit
 from turnstop.limits.budgets.reservations import renew_lease
@@ -22,6 +22,8 @@ from turnstop.telemetry.dispatch import Sink
 from turnstop.telemetry.live import LiveRuns
 
 T = TypeVar("T")
+
+_MAX_IN_DOUBT = 64
 
 # A client may take a 429 or a 500 in an id, quoted in a refusal, for a status that is worth a retry.
 _NO_4_OR_5 = str.maketrans("456789abcdef", "6789abcdefgh")
@@ -38,6 +40,7 @@ class Reservations:
         self.unsettled: set[str] = set()  # turns that have, or may have, a reservation in the store
         self._transactions, self._waiting, self._live, self._emit = transactions, waiting, live, emit
         self._retry_queue: dict[str, tuple[Rule[Settlement], Settings]] = {}
+        self._in_doubt: set[str] = set()  # admissions that failed, and are yet to be rolled back
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def reserve(self, request: AdmissionRequest, settings: Settings) -> Decision:
@@ -57,16 +60,20 @@ class Reservations:
         def roll_back(repo: Repository) -> Settlement:
             return settle(repo, admitted[0].turn, TurnRecord(Reply(), None)) if admitted else Settlement()
 
+        if len(self._in_doubt) >= _MAX_IN_DOUBT:  # or each retry would add one, for as long as writes fail
+            raise StoreError("the store takes no writes")
         if self._retry_queue or not self._transactions.healthy:
             self.catch_up()
             await asyncio.sleep(0)  # so that what is overdue goes ahead of this turn
         try:
             decision = await self._transactions.run(decide, settings)
-        except BaseException:
+        except BaseException as error:
             # The commit may still come, or only its answer may have been lost. Jobs run in order, so this follows it.
             abandoned = True
             if begun:
                 self.finish(request.turn, roll_back, settings)
+                if isinstance(error, StoreError):
+                    self._in_doubt.add(request.turn)
             raise
         if isinstance(decision, Admitted):
             self.unsettled.add(request.turn)
@@ -80,11 +87,14 @@ class Reservations:
         self.unsettled.add(turn)
         try:
             settlement, events = await self._transactions.commit(rule, settings)
+        except DamageError:  # its reservation lapses, as that of a proxy that died
+            settlement, events = None, []
         except StoreError:
             self._retry_queue[turn] = rule, settings
             return None, []
         self.unsettled.discard(turn)
-        if settlement.status:
+        self._in_doubt.discard(turn)
+        if settlement and settlement.status:
             self._live.update(*settlement.status)
         self._waiting.wake()
         return settlement, events

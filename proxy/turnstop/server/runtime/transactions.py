@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from turnstop.errors import StoreError
+from turnstop.errors import DamageError, StoreError
 from turnstop.events import Event, StoreErrorEvent
 from turnstop.limits.state.repository import Repository
 from turnstop.settings.schema import Settings
@@ -77,9 +77,9 @@ class Transactions:
         if isinstance(error, StoreError):
             self.healthy = False
         else:
-            error = self._store.error(f"a record cannot be read ({type(error).__name__}: {error})")
+            error = DamageError(*self._store.error(f"a record cannot be read ({type(error).__name__}: {error})").args)
         self._emit(StoreErrorEvent(message=str(error)))
-        return StoreError(*error.args)
+        return type(error)(*error.args)
 
     async def close(self) -> None:
         await self._worker.close(0.3)
