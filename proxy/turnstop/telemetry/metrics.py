@@ -11,11 +11,10 @@ from prometheus_client.exposition import generate_latest
 
 from turnstop import __version__, events
 from turnstop.limits.budgets import usage as budgets
-from turnstop.limits.budgets.scopes import OPERATOR
 from turnstop.limits.loops.replies import REPETITION
 from turnstop.limits.loops.rules import IDENTICAL
 from turnstop.limits.loops.stale import STALE
-from turnstop.limits.state.records import LoopKind
+from turnstop.limits.state.records import OPERATOR, LoopKind
 from turnstop.prices import prices_age
 from turnstop.telemetry.live import LiveRuns
 

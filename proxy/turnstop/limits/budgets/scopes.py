@@ -6,8 +6,7 @@ from turnstop.limits.budgets import windows
 from turnstop.limits.budgets.announce import only_warnings, report_stop
 from turnstop.limits.budgets.reservations import expire
 from turnstop.limits.budgets.usage import KEYS, LIMITS, LimitUsage, Scope, measure, usage_behind
-from turnstop.limits.state.records import OPERATOR as OPERATOR
-from turnstop.limits.state.records import Control, Conversation, Counters, Run, Session, Stop
+from turnstop.limits.state.records import OPERATOR, Control, Conversation, Counters, Run, Session, Stop
 from turnstop.limits.state.repository import FOR_EVER, Repository
 from turnstop.settings.schema import Settings
 from turnstop.settings.teams import lineage
