@@ -82,8 +82,8 @@ class Bench:
         assert pids
         return [pid for pid in map(int, pids) if _exists(pid)]
 
-    async def start(self, *words, stdin=DEVNULL):
-        streams = {"stdin": stdin, "stdout": PIPE, "stderr": PIPE}
+    async def start(self, *words, stdin=DEVNULL, stderr=PIPE):
+        streams = {"stdin": stdin, "stdout": PIPE, "stderr": stderr}
         process = await asyncio.create_subprocess_exec(
             *EXEC, "--report", "report.json", *words, env=self.env, cwd=self.folder, start_new_session=True, **streams
         )

@@ -1,5 +1,8 @@
 """Bounded output, and which failures count as the same."""
 
+import asyncio
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -74,3 +77,21 @@ def test_text_is_found_across_any_chunks(chunks):
     for chunk in chunks:
         stream.feed(chunk.encode())
     assert stream.found == ("abba" in "".join(chunks))
+
+
+async def test_a_standard_error_that_nobody_reads_holds_up_neither_the_proxy_nor_the_exit(bench):
+    reader, writer = os.pipe()
+    script = "yes >&2 & turn 3 2>/dev/null"  # `yes` fills the pipe, and then exec has a pause to tell of
+    process = await bench.start("--max-turns", "2", "--pause-for", "0.2s", "--", "sh", "-c", script, stderr=writer)
+    try:
+        assert await asyncio.wait_for(process.wait(), 30) == 3
+    finally:
+        os.close(reader)
+        os.close(writer)
+    assert bench.report()["invocations"][0]["run"]["stop_reason"] == "max_turns"
+
+
+async def test_messages_keep_their_place_among_the_agents_lines(bench):
+    done = await bench.task(["turn; echo agent >&2"], "--check", "false")
+    firsts = [line.split()[0] for line in done.stderr.splitlines()]
+    assert firsts == ["agent", "turnstop:", "turnstop:"] * 3

@@ -13,9 +13,10 @@ from turnstop.errors import SetupError
 from turnstop.settings import values
 from turnstop.settings.schema import Settings
 from turnstop.supervisor.contract import load_checks
-from turnstop.supervisor.messages import say, warn
+from turnstop.supervisor.messages import say, unblocked_errors, warn
 from turnstop.supervisor.plan import LONGEST_TIMEOUT, Plan, read_task, split_fallback
 from turnstop.supervisor.session import supervise
+from turnstop.telemetry.output import fill_closed_descriptors
 
 _FILE = click.Path(path_type=Path, readable=False)
 _DEFAULT_TIMEOUT, _DEFAULT_DEADLINE = 30 * 60.0, 2 * 3600.0
@@ -98,6 +99,8 @@ def exec_command(
     Exit status: 0 passed, 1 failed, 2 wrong usage, 3 stopped by a limit or the deadline, 4 agent unavailable.
     """
     context = click.get_current_context()
+    fill_closed_descriptors()
+    context.with_resource(unblocked_errors())
     if interactive:
         _check_interactive(context, settings)
     elif "session_deadline" not in settings.model_fields_set:

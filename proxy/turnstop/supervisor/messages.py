@@ -1,11 +1,18 @@
 """The supervisor's messages. All of them go to standard error."""
 
 import contextlib
+import io
 import os
+import queue
+import sys
+import threading
+from collections.abc import Iterator
 
 from turnstop.supervisor.output import clip, plain
 
 _LINE_BYTES = 1000
+_MOST_WAITING = 20_000
+_WRITE_SECONDS, _EXIT_SECONDS = 0.1, 5
 
 
 def say(message: str) -> None:
@@ -28,6 +35,47 @@ def counted(count: int, noun: str) -> str:
 
 
 def _write(line: str) -> None:
-    # A closed terminal or pipe must not prevent the report or change the exit status.
-    with contextlib.suppress(OSError):
-        os.write(2, f"{line}\n".encode(errors="replace"))
+    sys.stderr.write(f"{line}\n")
+
+
+@contextlib.contextmanager
+def unblocked_errors() -> Iterator[None]:
+    """While this lasts, a standard error that nobody reads holds up neither the proxy nor the time limits."""
+    errors = _Errors()
+    try:
+        with contextlib.redirect_stderr(errors):
+            yield
+    finally:
+        errors.written.wait(_EXIT_SECONDS)
+
+
+class _Errors(io.TextIOBase):
+    """Writes from a thread. Unless the reader is behind, a write waits, to keep its place among the agent's lines."""
+
+    def __init__(self) -> None:
+        self.written = threading.Event()  # set while nothing waits
+        self.written.set()
+        self._waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        threading.Thread(target=self._write_all, name="errors", daemon=True).start()
+
+    def write(self, text: str, /) -> int:
+        with self._lock:
+            behind = not self.written.is_set()
+            if self._waiting.qsize() < _MOST_WAITING:
+                self._waiting.put(text.encode(errors="replace"))
+                self.written.clear()
+        if not behind:
+            self.written.wait(_WRITE_SECONDS)
+        return len(text)
+
+    def _write_all(self) -> None:
+        while True:
+            rest = self._waiting.get()
+            # A closed terminal or pipe must not prevent the report or change the exit status.
+            with contextlib.suppress(OSError):
+                while rest:
+                    rest = rest[os.write(2, rest) :]
+            with self._lock:
+                if self._waiting.empty():
+                    self.written.set()
