@@ -38,6 +38,7 @@ async def test_the_report_groups_by_team_model_and_day(provider, store, clock):
             ["2028-02-29", "gpt-4o-mini", 1],
         ]
         assert [row["turns"] for row in await rows(rig, "--since", "2028-02-29")] == [1, 1]
+        assert await rows(rig, "--since", "20280229") == await rows(rig, "--since", "2028-02-29")
         table = [line.split() for line in (await turnstop(rig, "report")).stdout.splitlines()]
         assert table[2:] == [["ads", "3", "300", "$0.00067", "1"], ["TOTAL", "4", "400", "$0.00099", "1"]]
 
@@ -68,3 +69,4 @@ async def test_a_bad_question_is_told_the_cause(provider):
             answer = await rig.admin("GET", f"/report?{query}")
             assert (answer.status, cause in answer.error) == (400, True)
         assert (await turnstop(rig, "report", "--json", "--csv")).exit_code == 2
+        assert (await turnstop(rig, "report", "--since", "2028-13-01")).exit_code == 2

@@ -11,7 +11,7 @@ from turnstop.cli import lookup
 from turnstop.cli.options import with_control_settings
 from turnstop.cli.tables import short, table
 from turnstop.limits.views import View
-from turnstop.server.control.report import grouping
+from turnstop.server.control.report import first_day, grouping
 from turnstop.settings.schema import Settings
 
 _AMOUNTS = ("turns", "tokens", "cost_usd", "stops")
@@ -28,6 +28,7 @@ def report(settings: Settings, by: str, since: str, as_json: bool, as_csv: bool)
     if as_json and as_csv:
         raise click.UsageError("give --json or --csv, not both")
     groups = grouping(by)
+    first_day(since, now=0)  # a bad value is wrong usage, whether or not a proxy answers
     answer = lookup.connect(settings).call("GET", "/report", query={"by": by, "since": since})
     if as_json:
         click.echo(dumps(answer, indent=True))

@@ -25,7 +25,7 @@ async def report(store: Transactions, call: Call) -> View:
     by = grouping(query.get("by", "team"))
     now = await store.run(lambda repo: repo.now, writes=False)
     today = int(now // DAY)
-    days = range(max(_first_day(query.get("since", "30d"), now), today - totals.DAYS_KEPT), today + 1)
+    days = range(max(first_day(query.get("since", "30d"), now), today - totals.DAYS_KEPT), today + 1)
     sums: totals.Sums = {}
     for start in range(0, len(days), _DAYS_PER_TRANSACTION):  # so that no turn waits long for the store
         read = partial(totals.of_days, days=days[start : start + _DAYS_PER_TRANSACTION])
@@ -52,10 +52,10 @@ def grouping(by: str) -> list[str]:
     return groups
 
 
-def _first_day(since: str, now: float) -> int:
-    with contextlib.suppress(ValueError):
-        return int((now - values.duration(since)) // DAY)
-    try:
+def first_day(since: str, now: float) -> int:
+    with contextlib.suppress(ValueError):  # a date comes first, since 20260301 is also a number of seconds
         return (date.fromisoformat(since.strip()) - _EPOCH).days
+    try:
+        return int((now - values.duration(since)) // DAY)
     except ValueError:
         raise SetupError("since: expected a duration such as 7d, or a date such as 2026-03-01") from None
