@@ -6,6 +6,7 @@ from tests.deploy.chart import CHART, api_server, helm, rendered
 from tests.deploy.manifests import OBJECTS
 from tests.deploy.parts import CONFIG, DASHBOARDS, read_yaml
 from turnstop import __version__
+from turnstop.server.runtime import paused
 
 EVERYTHING = {
     "imagePullSecrets": [{"name": "registry"}],
@@ -34,6 +35,11 @@ ALL_IN_SECRETS = {
 def test_helm_lint_passes(tmp_path, values):
     done = helm(tmp_path, "lint", "--strict", CHART, values=values)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_pod_has_room_for_the_paused_requests_that_a_proxy_accepts():
+    limit = read_yaml(CHART / "values.yaml")["resources"]["limits"]["memory"]
+    assert int(limit.removesuffix("Gi")) << 30 >= 2 * paused.MAX_BYTES
 
 
 def test_the_chart_names_this_release():

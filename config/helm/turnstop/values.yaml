@@ -31,10 +31,10 @@ disruptionBudget:
   enabled: true
   maxUnavailable: 1
 
-# No CPU limit: throttling would delay every chunk of every stream. A paused request keeps its body in memory.
+# No CPU limit: throttling would delay every chunk of every stream. Paused requests keep up to 1 GiB of bodies in memory.
 resources:
   requests: {cpu: 250m, memory: 256Mi}
-  limits: {memory: 1Gi}
+  limits: {memory: 2Gi}
 
 podAnnotations: {}
 podLabels: {}
