@@ -3,12 +3,14 @@
 import asyncio
 import json
 import re
+import shlex
 import sys
 
 import pytest
 
 from tests.support.commands import turnstop
 from tests.support.provider import Say
+from tests.support.redis import free_port
 from tests.support.rig import TOKEN, Clock, as_process, busy, command, eventually, in_order, in_process, stuck
 
 
@@ -76,6 +78,46 @@ async def test_an_id_may_be_a_prefix_or_last_and_an_exact_one_wins(rig):
     await rig.agent(at="/r/last").turn()
     await rig.agent(at="/r/newer").turn()
     assert (await turnstop(rig, "stop", "last")).stdout == "Stopped run last.\n"
+
+
+async def test_a_listed_session_may_be_a_prefix_or_last(rig):
+    await rig.agent(at="/s/noon/r/job").turn()
+    for typed, wanted in {"night": ["night:job"], "ni": ["night:job"], "last": ["noon:job"], "day": []}.items():
+        said = await turnstop(rig, "runs", "--session", typed, "--json")
+        assert [run["id"] for run in json.loads(said.stdout)["runs"]] == wanted
+    assert "ambiguous" in (await turnstop(rig, "runs", "--session", "n")).stderr
+
+
+@pytest.mark.parametrize(("spent", "flag"), [("ads.night", "--team ads.night"), ("ads", "--team ads"), ("", "--all")])
+async def test_resume_names_the_window_that_is_still_spent(provider, spent, flag):
+    provider.script = busy(prompt=90, output=10)
+    limits = {name: {"window_max_tokens": 100 if name == spent else 1000} for name in ("", "ads", "ads.night")}
+    async with in_process(provider.url, **limits.pop(""), teams=limits) as rig:
+        await rig.agent(at="/t/ads.night/r/job").until_stopped()
+        for target in (["ads.night~job"], ["--team", "ads.night"]):
+            assert f"turnstop resume {flag} --tokens AMOUNT" in (await turnstop(rig, "resume", *target)).stderr
+
+
+async def test_commands_name_an_admin_listener_that_is_not_the_usual_one(provider):
+    provider.script, address = busy(), f"127.0.0.1:{free_port()}"
+    async with in_process(provider.url, admin_listen=address, max_turns=1) as rig:
+        await rig.control("POST", "/reload")
+        agent = rig.agent(at="/r/job")
+        for told in (lambda refusal: refusal.error, lambda refusal: rig.logged("stop")[-1]["message"]):
+            named = told(await agent.until_stopped()).partition("To go on: turnstop ")[2]
+            assert (await turnstop(None, *shlex.split(named))).exit_code == 0
+            await agent.turns(1)
+
+
+async def test_direct_passes_the_proxy_by_and_stays_in_the_commands_that_are_named(rig, provider, sqlite):
+    said = await turnstop(rig, "runs", "--direct", "--store", sqlite)
+    assert (said.exit_code, "finds no store" in said.stderr) == (1, True)
+    async with in_process(provider.url, store=sqlite, max_turns=1, max_total_tokens=100) as other:
+        await other.agent(at="/r/own").until_stopped()
+    flags = f" --direct --store {sqlite}"
+    assert (await turnstop(rig, "runs", "last", *flags.split())).stdout.endswith(f"resume own{flags}\n")
+    assert (await turnstop(rig, "resume", "last", "--turns", 1, *flags.split())).stderr.endswith(f"AMOUNT{flags}\n")
+    assert "--config" in (await turnstop(rig, "stop", "--team", "ads", *flags.split())).stderr
 
 
 async def test_a_team_is_listed_stopped_and_topped_up(rig):

@@ -10,6 +10,7 @@ import pytest
 
 from tests.exec.harness import FIX, FIXED, IDLE
 from tests.support.provider import Say
+from tests.support.rig import TOKEN, in_process
 from turnstop.settings.schema import Settings
 from turnstop.supervisor import grants
 
@@ -105,7 +106,7 @@ async def test_a_person_can_grant_more_from_inside_an_interactive_agent(bench, f
 def test_a_store_is_named_only_if_it_can_be_reached_and_has_no_password(store, named):
     settings = Settings(store=store)
     assert grants.resume_variables(settings, None, {}).get("TURNSTOP_STORE") == (store if named else None)
-    assert grants.resume_flags(settings, None) == (f" --store {store}" if named else "")
+    assert grants.resume_flags(settings, None) == (f" --direct --store {store}" if named else "")
 
 
 async def test_neither_an_unattended_agent_nor_its_check_can_grant_more(bench):
@@ -127,6 +128,45 @@ async def test_a_pause_names_a_command_for_another_terminal_and_does_not_spend_t
     await in_another_terminal(bench, command)
     done = await bench.finish(process)
     assert (done.status, done.kinds, done.runs[0]["turns"]) == (0, ["first"], 2)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--max-turns", "1"),
+        ("--session-max-turns", "1", "--store", "my store.db"),
+        ("--window-max-tokens", "100", "--window", "month"),
+        ("--team", "search"),
+    ],
+)
+async def test_the_command_of_a_pause_passes_by_some_other_proxy(bench, flags):
+    limits = {"window_max_tokens": 100, "window": "month"}
+    settings = {"teams": {"search": limits}}
+    async with in_process(bench.provider.url, **settings, **limits) as other:
+        bench.env |= {"TURNSTOP_ADMIN_LISTEN": other.admin_url.removeprefix("http://"), "TURNSTOP_ADMIN_TOKEN": TOKEN}
+        teams = config(bench, **settings) * ("--team" in flags)
+        process = await bench.start(*flags, *teams, "--pause-for", "1m", "--", "turn", "2")
+        assert "Now allowed" in await in_another_terminal(bench, await pause_command(process))
+        overview = await other.control("GET", "/overview")
+        assert [each["limits"]["window_max_tokens"] for each in (overview["window"], *overview["teams"])] == [100, 100]
+        assert (await bench.finish(process)).status == 0
+
+
+@pytest.mark.parametrize("store", [(), ("--store", "my store.db")])
+async def test_the_command_of_a_stop_works_in_another_terminal_during_and_after(bench, store):
+    def named():
+        return json.loads(bench.read("refusal"))["error"]["message"].partition("To go on: ")[2]
+
+    async with in_process(bench.provider.url) as other:  # whose token this user does not have
+        bench.env["TURNSTOP_ADMIN_LISTEN"] = other.admin_url.removeprefix("http://")
+        script = "turn 2; touch stopped; until test -e granted; do sleep 0.05; done; turn 2"
+        process = await bench.start("--max-turns", "1", *store, "--", "sh", "-c", script)
+        await bench.appears("stopped")
+        await in_another_terminal(bench, named())
+        bench.write("granted", "")
+        done = await bench.finish(process)
+        assert (done.status, done.runs[0]["turns"]) == (3, 2)
+        assert f"Resumed run {done.runs[0]['id']}" in await in_another_terminal(bench, named())
 
 
 async def test_a_run_whose_agent_ended_during_a_pause_is_stopped_and_asks_for_no_grant(bench):

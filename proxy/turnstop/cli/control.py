@@ -9,13 +9,15 @@ import click
 from turnstop.apis.lenient_json import dumps
 from turnstop.cli import lookup
 from turnstop.cli.api import Api, Rejected
-from turnstop.cli.options import Command, refuse_when_unattended, with_control_settings
-from turnstop.cli.output import warn
+from turnstop.cli.local import Local
+from turnstop.cli.options import Command, refuse_when_unattended, typed_flags, with_control_settings
+from turnstop.cli.output import Failure, warn
 from turnstop.limits import messages
 from turnstop.limits.budgets.usage import LIMITS
 from turnstop.limits.views import View
 from turnstop.server.control.calls import AMOUNTS, amount
 from turnstop.settings.schema import Settings
+from turnstop.settings.teams import lineage
 
 _FLAGS = {unit: f"--{key.replace('_', '-')}" for key, (unit, _) in AMOUNTS.items()}
 
@@ -41,7 +43,9 @@ def _target(settings: Settings, run: str | None, session: str | None, team: str 
     if everything:  # a stop of the default store would lie in wait for every later `serve` and `exec`
         return Target(lookup.connect(settings, or_default_store=False), "all")
     if team:
-        return Target(lookup.connect(settings), "team", team)
+        if isinstance(api := lookup.connect(settings), Local) and not settings.teams:
+            raise Failure(f"there is no team {team} in this command's settings; give it the proxy's --config")
+        return Target(api, "team", team)
     api, view = lookup.find(settings, kind := "run" if run else "session", named[0])
     return Target(api, kind, view["id"])
 
@@ -97,7 +101,7 @@ def resume(
             owner = {"team": f"the window of {target}", "all": "the top-level window"}.get(target.kind, target)
             warn(f"{owner} has no limit on {unit}, so {_FLAGS[unit]} changed nothing")
     for obstacle in _obstacles(target, view):
-        warn(obstacle)
+        warn(messages.with_flags(obstacle, typed_flags()))
 
 
 def _obstacles(target: Target, view: View) -> Iterator[str]:
@@ -111,16 +115,19 @@ def _obstacles(target: Target, view: View) -> Iterator[str]:
             if own := target.api.call("GET", "/runs/{id}", view["run"])["stop_message"]:
                 yield own
     for key in dict.fromkeys(view["spent"]):
-        scope, unit = LIMITS[key]
-        yield f"{key} is still spent. To allow more: turnstop resume {_flag(scope, target, view)} {_FLAGS[unit]} AMOUNT"
+        grant = f"{_flag(key, target, view)} {_FLAGS[LIMITS[key][1]]} AMOUNT"
+        yield f"{key} is still spent. To allow more: turnstop resume {grant}"
 
 
-def _flag(scope: str, target: Target, view: View) -> str:
-    """How to name this scope of the target."""
+def _flag(key: str, target: Target, view: View) -> str:
+    """How to name the narrowest scope around the target in which this limit is spent."""
+    scope = LIMITS[key][0]
     if scope == "run":
         return target.name
     if scope == "session":
         return f"--session {view.get('session') or target.name}"
-    if target.kind == "team":
-        return f"--team {target.name}"
-    return f"(--team {view['team']} | --all)" if view.get("team") else "--all"
+    for team in lineage(target.name if target.kind == "team" else view.get("team") or ""):
+        with contextlib.suppress(Rejected):  # a reload may have removed it
+            if key in target.api.call("GET", "/teams/{id}", team)["spent"]:
+                return f"--team {team}"
+    return "--all"

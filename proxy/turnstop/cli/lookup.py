@@ -6,28 +6,37 @@ from collections.abc import Iterator
 
 from turnstop.cli.api import Api, Rejected
 from turnstop.cli.local import Local, store_exists
+from turnstop.cli.options import is_direct
 from turnstop.cli.output import Failure, warn
 from turnstop.cli.remote import ConnectionRefused, Remote
 from turnstop.errors import SetupError, StoreError
 from turnstop.limits.views import View
+from turnstop.settings import state
 from turnstop.settings.schema import Settings
+from turnstop.settings.values import without_secrets
 
 _CANDIDATES_SHOWN = 5
 
 
 def connect(settings: Settings, *, or_default_store: bool = True) -> Api:
     """The proxy, or else the store."""
-    remote = Remote(settings)
+    if is_direct():
+        if not store_exists(settings):
+            raise Failure(f"--direct finds no store at {without_secrets(state.store_location(settings))}")
+        return Local(settings)
+    remote, in_exec = Remote(settings), os.environ.get("TURNSTOP_EXEC") == "1"
     has_store = store_exists(settings) and (or_default_store or bool(settings.store))
+    if has_store and in_exec and "admin_listen" not in settings.model_fields_set:
+        return _say_so(Local(settings), "the proxy of `exec` has no admin listener")
     try:
         remote.check()
     except ConnectionRefused as refused:
         if has_store:
             return _say_so(Local(settings), f"no proxy listens at {remote.address}")
         if store_exists(settings):
-            raise Failure(f"{refused.message}. With no proxy, --all needs --store") from None
+            raise Failure(f"{refused.message}. With no proxy, --all needs --store or --direct") from None
         raise
-    if has_store and os.environ.get("TURNSTOP_EXEC") == "1":
+    if has_store and in_exec:
         try:
             remote.call("GET", "/runs", query={"limit": "1"})
         except (Failure, SetupError):  # `exec` has no admin listener, so that is some other proxy's
@@ -35,9 +44,9 @@ def connect(settings: Settings, *, or_default_store: bool = True) -> Api:
     return remote
 
 
-def find(settings: Settings, kind: str, typed: str) -> tuple[Api, View]:
+def find(settings: Settings, kind: str, typed: str, api: Api | None = None) -> tuple[Api, View]:
     """A run or a session. An exact id wins, even one that only the store knows, as it may those of `exec`."""
-    api = connect(settings)
+    api = api or connect(settings)
     path = f"/{kind}s/{{id}}"
     try:
         return api, api.call("GET", path, typed)
@@ -53,7 +62,7 @@ def find(settings: Settings, kind: str, typed: str) -> tuple[Api, View]:
         if typed == "last" or len(candidates) > _CANDIDATES_SHOWN:
             break
     if not candidates:
-        raise Failure(f"there is no {kind} yet") if typed == "last" else unknown
+        raise Rejected(f"there is no {kind} yet") if typed == "last" else unknown
     if len(candidates) > 1:
         more = " and more" if len(candidates) > _CANDIDATES_SHOWN else ""
         shown = ", ".join(candidates[:_CANDIDATES_SHOWN])

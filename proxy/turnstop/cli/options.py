@@ -13,13 +13,16 @@ from click.core import ParameterSource
 
 from turnstop.cli.output import Failure, warn
 from turnstop.errors import SetupError
+from turnstop.settings.flags import WINDOW_KEYS, as_flags
 from turnstop.settings.load import load_settings, read_yaml
 from turnstop.settings.schema import FILE_ONLY, Settings, TeamLimits
+from turnstop.settings.values import without_secrets
 
 Command = Callable[..., Any]
 _KEYS = [key for key in Settings.model_fields if key not in FILE_ONLY]
 _VARIABLES = {key: f"TURNSTOP_{key.upper()}" for key in [*_KEYS, "config"]}
 _ADMIN_KEYS = ("admin_listen", "admin_token")
+_DIRECT = "turnstop.direct"
 _PLAIN_LINE = re.compile(r"""^(\w+): *["']?([^\s"']+)""", re.MULTILINE)
 
 
@@ -74,7 +77,33 @@ def _load_admin_settings(given: Mapping[str, object], file: Path | None) -> Sett
 
 
 with_admin_settings = with_settings(shown=_ADMIN_KEYS, load=_load_admin_settings)
-with_control_settings = with_settings(shown=(*_ADMIN_KEYS, "store"))
+
+
+def with_control_settings(command: Command) -> Command:
+    def note(context: click.Context, option: click.Parameter, direct: bool) -> None:
+        context.meta[_DIRECT] = direct
+
+    about = "Work on the store itself, even if a proxy listens."
+    with_direct = click.option("--direct", is_flag=True, expose_value=False, callback=note, help=about)
+    return with_direct(with_settings(shown=(*_ADMIN_KEYS, "store"))(command))
+
+
+def is_direct() -> bool:
+    return bool(click.get_current_context().meta.get(_DIRECT))
+
+
+def typed_flags() -> str:
+    """The flags that led this command to its proxy or store, for a command that it names. Secrets are left out."""
+    context = click.get_current_context()
+    keys = ("config", "admin_listen", "store", *WINDOW_KEYS * is_direct())
+    typed = {key: str(context.params[key]) for key in keys if _is_typed(key)}
+    if "store" in typed and without_secrets(typed["store"]) != typed["store"]:
+        typed["store"] = "URL"
+    return as_flags({"direct": is_direct(), **typed})
+
+
+def _is_typed(key: str) -> bool:
+    return click.get_current_context().get_parameter_source(key) is ParameterSource.COMMANDLINE
 
 
 def refuse_when_unattended() -> None:
@@ -84,10 +113,13 @@ def refuse_when_unattended() -> None:
 
 
 def _drop_limit_flags(given: dict[str, object]) -> None:
-    """Limits in variables or a file earn no warning, since `serve` may share those."""
+    """Limits in variables or a file earn no warning, since `serve` may share those.
+
+    With --direct, the top-level window's flags say which window is meant.
+    """
     context = click.get_current_context()
     for key in TeamLimits.model_fields:
-        if context.get_parameter_source(key) is ParameterSource.COMMANDLINE:
+        if _is_typed(key) and not (key in WINDOW_KEYS and is_direct()):
             del given[key]
             hint = "; to allow more, use --turns, --tokens, --cost-usd or --duration" * (context.info_name == "resume")
             warn(f"--{key.replace('_', '-')} is ignored, as `{context.info_name}` sets no limit{hint}")

@@ -1,5 +1,6 @@
 """`turnstop runs`."""
 
+import contextlib
 from collections.abc import Iterable
 from itertools import islice
 
@@ -7,8 +8,10 @@ import click
 
 from turnstop.apis.lenient_json import dumps
 from turnstop.cli import lookup, tables, timeline
-from turnstop.cli.options import with_control_settings
+from turnstop.cli.api import Api, Rejected
+from turnstop.cli.options import typed_flags, with_control_settings
 from turnstop.cli.output import warn
+from turnstop.limits.messages import with_flags
 from turnstop.limits.views import STATES, View
 from turnstop.settings.schema import Settings
 
@@ -19,7 +22,7 @@ _SHOWN = 50
 @click.argument("run", metavar="[ID]", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, as the control API gives it.")
 @click.option("--state", type=click.Choice(STATES), help="Only runs in this state.")
-@click.option("--session", metavar="ID", help="Only runs of this session.")
+@click.option("--session", metavar="ID", help="Only runs of this session. ID may be a unique prefix, or `last`.")
 @click.option("--team", metavar="NAME", help="Only runs of this team.")
 @with_control_settings
 def runs(settings: Settings, run: str | None, as_json: bool, **filters: str | None) -> None:
@@ -34,15 +37,28 @@ def runs(settings: Settings, run: str | None, as_json: bool, **filters: str | No
         if as_json:
             click.echo(dumps(view, indent=True))
         else:
-            parts = [tables.details_of(view), *timeline.sections(list(api.turns(view["id"]))), view["stop_message"]]
+            why = with_flags(view["stop_message"] or "", typed_flags())
+            parts = [tables.details_of(view), *timeline.sections(list(api.turns(view["id"]))), why]
             click.echo("\n\n".join(filter(None, parts)))
-    elif as_json:
-        _print_as_they_come(lookup.connect(settings).runs(250, **filters))
+        return
+    api, filters["session"] = _with_session(settings, filters["session"])
+    if as_json:
+        _print_as_they_come(api.runs(250, **filters))
     else:
-        found = list(islice(lookup.connect(settings).runs(_SHOWN + 1, **filters), _SHOWN + 1))
+        found = list(islice(api.runs(_SHOWN + 1, **filters), _SHOWN + 1))
         click.echo(tables.list_of(found[:_SHOWN]) if found else "No runs.")
         if len(found) > _SHOWN:
             warn(f"these are the newest {_SHOWN}; --json lists them all")
+
+
+def _with_session(settings: Settings, typed: str | None) -> tuple[Api, str | None]:
+    """Where to ask, and the session that is meant. One that is unknown simply has no runs."""
+    api = lookup.connect(settings)
+    if typed:
+        with contextlib.suppress(Rejected):
+            api, session = lookup.find(settings, "session", typed, api)
+            return api, session["id"]
+    return api, typed
 
 
 def _print_as_they_come(found: Iterable[View]) -> None:

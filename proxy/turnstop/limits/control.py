@@ -22,6 +22,7 @@ from turnstop.limits.decisions import Deadline
 from turnstop.limits.state.records import OPERATOR, Grant, Run, Session, Stop
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.views import View
+from turnstop.settings.teams import lineage
 
 Target = Literal["run", "session", "team", "all"]
 
@@ -98,7 +99,7 @@ def _save(repo: Repository, owner: Run | Session) -> View | None:
 
 
 def _resume_wide(repo: Repository, team: str, amounts: Mapping[Unit, float] | None) -> View | None:
-    """Only a grant refills a window."""
+    """Only a grant refills a window. As for a run, `spent` includes the limits of wider windows."""
     if amounts and (not team or team in repo.settings.teams):
         _grant(window := windows.open_window(repo, windows.current_key(repo, team)), amounts, repo.now)
         windows.save_window(repo, window)
@@ -106,7 +107,10 @@ def _resume_wide(repo: Repository, team: str, amounts: Mapping[Unit, float] | No
         control = repo.control()
         control.resumes += 1
         repo.save_control(control)
-    return _set_wide_stop(repo, team, stopped=False)
+    if view := _set_wide_stop(repo, team, stopped=False):
+        around = filter(None, (views.show_window(repo, name) for name in (*lineage(team), "")))
+        view["spent"] = list(dict.fromkeys(key for window in around for key in window["spent"]))
+    return view
 
 
 def _set_wide_stop(repo: Repository, team: str, *, stopped: bool) -> View | None:

@@ -157,6 +157,11 @@ def unlinked_message(client: str | None, requests: int, seconds: float) -> str:
     )
 
 
+def with_flags(message: str, flags: str) -> str:
+    """Add flags to the command that ends a message, if one does."""
+    return message + flags if ": turnstop resume " in message else message
+
+
 def without_numbers(message: str, numbers: Sequence[str]) -> str:
     """Break up numbers that a client would take for a status. The text looks the same, and its command still works."""
     inside = "|".join(f"(?<={number[0]})(?={number[1:]})" for number in numbers)

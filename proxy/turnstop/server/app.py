@@ -14,10 +14,11 @@ from aiohttp.http import HttpProcessingError
 from turnstop.apis.other import Other
 from turnstop.apis.routes import APIS
 from turnstop.errors import SetupError, StoreError
-from turnstop.events import Event, StoreErrorEvent, UnlinkedEvent
+from turnstop.events import BudgetEvent, Event, StopEvent, StoreErrorEvent, UnlinkedEvent
 from turnstop.limits import views
 from turnstop.limits.budgets.scopes import alert_turns_in_flight
 from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.limits.messages import with_flags
 from turnstop.prices import keep_prices_fresh
 from turnstop.server.admin import Admin
 from turnstop.server.config import Config
@@ -26,6 +27,7 @@ from turnstop.server.http.client import HEADER_BYTES
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.runtime.transactions import ANSWER_SECONDS
 from turnstop.settings import state
+from turnstop.settings.flags import as_flags
 from turnstop.settings.schema import Settings
 from turnstop.settings.values import ListenAddress
 from turnstop.stores.opening import open_store
@@ -56,14 +58,20 @@ class App:
         admin: bool = True,
         clock: Callable[[], float] = time.time,
         read_settings: Callable[[], Settings] | None = None,
+        command_flags: str = "",
     ) -> None:
-        """A reload calls `read_settings`. Without it, a reload reads only the key files again."""
-        self.config = Config.of(settings)
+        """A reload calls `read_settings`. Without it, a reload reads only the key files again.
+
+        `command_flags` lead a command to a proxy that has no admin listener.
+        """
+        self.config = Config.of(settings, _listener_flag(settings.admin_listen) if admin else command_flags)
         self._read_settings = read_settings or (lambda: settings)
         self._reloading = asyncio.Lock()
         self._price_refresh: asyncio.Task[None] | None = None
         self.drain_seconds = DRAIN_SECONDS
-        self._emit = Dispatcher([*sinks, _warn_of_unlinked])
+        self._emit = Dispatcher(
+            [*[self._add_command_flags] * bool(self.config.command_flags), *sinks, _warn_of_unlinked]
+        )
         self._has_admin = admin
         self._clock = clock
 
@@ -90,7 +98,7 @@ class App:
         old, new = self.config.settings, self._read_settings()
         keys = NEED_RESTART if new.admin_token else (*NEED_RESTART, "admin_token")
         kept = {key: getattr(old, key) for key in keys if getattr(old, key) != getattr(new, key)}
-        return Config.of(new.model_copy(update=kept), self.config), list(kept)
+        return Config.of(new.model_copy(update=kept), self.config.command_flags, self.config), list(kept)
 
     async def _apply(self, config: Config) -> None:
         runtime, old, new = self.runtime, self.config.settings, config.settings
@@ -164,6 +172,11 @@ class App:
             stack.push_async_callback(runner.cleanup)
             self.admin_url = await _listen(runner, "admin_listen", settings.admin_listen)
 
+    def _add_command_flags(self, event: Event) -> None:
+        """The first sink, so that all others see the whole command."""
+        if isinstance(event, BudgetEvent | StopEvent):
+            event.message = with_flags(event.message, self.config.command_flags)
+
     async def __aexit__(self, *exception: object) -> None:
         async with self._stack:
             await self._drain()
@@ -189,6 +202,16 @@ class App:
             self._emit(
                 StoreErrorEvent(message=f"the proxy exits with turns that the store never took: {len(unsettled)}")
             )
+
+
+def _listener_flag(address: ListenAddress) -> str:
+    """Empty where a command looks by default, and for a port that the system picks.
+
+    The store is never named, since with it an agent would need no admin token.
+    """
+    usual = Settings().admin_listen
+    found = not address.port or (address.port == usual.port and address.host in (usual.host, "0.0.0.0", "localhost"))
+    return "" if found else as_flags({"admin_listen": address})
 
 
 def _warn_of_unlinked(event: Event) -> None:

@@ -18,14 +18,15 @@ class Config:
     providers: Providers
     credentials: Credentials
     prices: Prices
+    command_flags: str  # with which the command that a message names reaches this proxy
 
     @classmethod
-    def of(cls, settings: Settings, earlier: "Config | None" = None) -> "Config":
+    def of(cls, settings: Settings, command_flags: str, earlier: "Config | None" = None) -> "Config":
         _refuse_masks(settings)
         teams = {team: settings_of(settings, team) for team in settings.teams}
         urls = {name: entry.url.partition("?")[0] for name, entry in settings.providers.items()}
         prices = Prices(settings.prices, urls, earlier.prices if earlier else None)
-        return cls(settings, teams, Providers(settings), Credentials(settings), prices)
+        return cls(settings, teams, Providers(settings), Credentials(settings), prices, command_flags)
 
     def settings_of(self, team: str) -> Settings:
         return self.teams.get(team, self.settings)

@@ -1,18 +1,17 @@
 """Let a person's `turnstop resume` find the runs of `exec`, and keep an unattended agent's from granting."""
 
 import os
-import shlex
 import shutil
 import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
 
 from turnstop.settings import state, values
+from turnstop.settings.flags import WINDOW_KEYS, as_flags
 from turnstop.settings.schema import Settings
 from turnstop.stores.opening import IN_MEMORY
 
 UNATTENDED = {"TURNSTOP_EXEC": "1", "TURNSTOP_UNATTENDED": "1"}
-_WINDOW_KEYS = {"window", "window_max_tokens", "window_max_cost_usd"}
 
 
 def nameable_store(settings: Settings) -> str | None:
@@ -34,13 +33,13 @@ def resume_variables(settings: Settings, config: Path | None, inherited: Mapping
 
 
 def resume_flags(settings: Settings, config: Path | None) -> str:
-    """The same for another terminal, which finds the default store by itself."""
-    needed = _needed_settings(settings, config) | {"store": settings.store and nameable_store(settings)}
-    return "".join(f" --{key.replace('_', '-')} {shlex.quote(value)}" for key, value in needed.items() if value)
+    """The same for another terminal, which finds the default store by itself, and may find some other proxy."""
+    store = nameable_store(settings)
+    return as_flags({"direct": bool(store), "store": settings.store and store} | _needed_settings(settings, config))
 
 
 def _needed_settings(settings: Settings, config: Path | None) -> dict[str, str | None]:
     """A run and a session keep their limits in the store. Windows and teams are known from the settings alone."""
-    window = settings.model_dump(mode="json", include=_WINDOW_KEYS & settings.model_fields_set, exclude_none=True)
+    window = settings.model_dump(mode="json", include=settings.model_fields_set & {*WINDOW_KEYS}, exclude_none=True)
     file = str(config.absolute()) if config and config.is_file() else None
     return {"config": file, **{key: str(value) for key, value in window.items()}}

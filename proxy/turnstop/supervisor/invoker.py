@@ -36,7 +36,8 @@ class Invoker:
         self._team = settings.team or ""
         self._may_pause = any(each.pause_for for each in (settings, *settings.teams.values()))
         self._traffic = Traffic()
-        self.proxy = App(private_settings(settings, os.environ), sinks=[self._see], admin=False)
+        flags = grants.resume_flags(settings, plan.config)
+        self.proxy = App(private_settings(settings, os.environ), sinks=[self._see], admin=False, command_flags=flags)
         self._enforcing = self.proxy.config.must_count(self._team)
         unique = secrets.token_hex(6)
         self._session_name = settings.force_session or f"exec-{unique}"
@@ -59,7 +60,7 @@ class Invoker:
             await self.proxy.runtime.transactions.run(control.version, writes=False)
         self.proxy.runtime.on_final_answer = lambda reply: self._traffic.keep_final_answer(reply)
         if (self._plan.interactive or self._may_pause) and not grants.nameable_store(self._settings):
-            warn("`turnstop resume` cannot reach a store in memory, and needs --store for one with a password")
+            warn("`turnstop resume` cannot reach a store in memory; one with a password needs --direct --store URL")
 
     async def invoke(self, step: Invoke, words: Words, prompt: str, timeout: float) -> Invocation:
         name, interactive = next(self._names), self._plan.interactive
@@ -90,7 +91,7 @@ class Invoker:
     def _see(self, event: Event) -> None:
         self._traffic.see(event)
         if isinstance(event, PauseEvent):  # the agent shows only a slow reply
-            say(event.message.removeprefix("turnstop: ") + grants.resume_flags(self._settings, self._plan.config))
+            say(event.message.removeprefix("turnstop: "))
 
     def _is_paused(self) -> bool:
         return bool(self.proxy.runtime.paused.runs())

@@ -13,6 +13,7 @@ from turnstop.errors import StoreError
 from turnstop.events import RefusalEvent
 from turnstop.limits.budgets.ceiling import Bounds
 from turnstop.limits.decisions import AdmissionRequest, Admitted, CountPrompt, Decision, Paused, Refused, Wait
+from turnstop.limits.messages import with_flags
 from turnstop.limits.settle import expect_retry
 from turnstop.model import Usage
 from turnstop.server.http.errors import limit_error, shutting_down, unavailable
@@ -42,7 +43,8 @@ async def admit(runtime: Runtime, turn: Turn, client: KeepsAlive) -> None:
     if isinstance(decision, Refused):
         run, session, reason = decision.run, decision.session, decision.reason
         runtime.emit(RefusalEvent(run=run, session=session, team=turn.team or None, reason=reason))
-        raise limit_error(turn.config.settings, turn.api, reason, decision.message, run, session, turn.client)
+        message = with_flags(decision.message, turn.config.command_flags)
+        raise limit_error(turn.config.settings, turn.api, reason, message, run, session, turn.client)
     turn.admitted, turn.prompt_estimate = decision, decision.turn.prompt_estimate
 
 

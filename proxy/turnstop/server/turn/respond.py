@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 
 from turnstop.apis.meter import Meter
-from turnstop.limits.messages import REPLY_CUT, stop_message
+from turnstop.limits.messages import REPLY_CUT, stop_message, with_flags
 from turnstop.limits.state.records import Stop
 from turnstop.server.http.errors import ProxyError, limit_error, shutting_down, unavailable
 from turnstop.server.http.exchange import Exchange
@@ -60,7 +60,7 @@ async def _send_rest(turn: Turn, http: Exchange) -> web.StreamResponse:
 
 
 def _stop_error(turn: Turn, stop: Stop) -> ProxyError:
-    message = stop_message(stop, turn.run, turn.session)
+    message = with_flags(stop_message(stop, turn.run, turn.session), turn.config.command_flags)
     return limit_error(turn.config.settings, turn.api, stop.reason, message, turn.run, turn.session, turn.client)
 
 
