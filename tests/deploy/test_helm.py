@@ -53,6 +53,8 @@ def test_the_chart_names_this_release():
         ({"replicas": "three"}, "replicas"),
         ({"valkeyUrl": "memory"}, "valkeyUrl"),
         ({"valkeyUrl": "redis://:in-the-clear@valkey:6379/0"}, "valkeyUrl"),
+        ({"valkeyUrl": "redis://valkey:6379/0?password=in-the-clear"}, "valkeyUrl"),
+        ({"env": {"TURNSTOP_WEBHOOK_URL": "https://hooks.example/in-the-clear"}}, "TURNSTOP_WEBHOOK_URL"),
         ({"settings": {"store": "memory"}}, "store"),
         ({"settings": {"client_token": "in-the-clear"}}, "client_token"),
         ({"settings": {"teams": {"search": {"webhook_url": "https://hooks.example/1"}}}}, "webhook_url"),
