@@ -86,3 +86,8 @@ async def test_suggest_from_observed_runs_with_or_without_the_proxy(provider, sh
     assert settings == ["max_turns: 12", "max_total_tokens: 120k", "max_cost_usd: 0.40", "max_duration: 1m"]
     (tmp_path / "pasted.yaml").write_text("\n".join(settings))
     assert (await turnstop(None, "config", "--config", str(tmp_path / "pasted.yaml"))).exit_code == 0
+
+
+async def test_a_store_in_an_unknown_home_folder_is_a_clear_error():
+    said = await turnstop(None, "runs", "--store", "~no-such-user/store.db")
+    assert (said.exit_code, "store: the home folder" in said.stderr) == (2, True)

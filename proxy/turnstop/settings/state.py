@@ -13,6 +13,8 @@ from turnstop.settings.schema import Settings
 
 
 def store_location(settings: Settings) -> str:
+    if settings.store and os.path.expanduser(settings.store).startswith("~"):
+        raise SetupError(f"store: the home folder in {settings.store} is not known")
     return settings.store or str(user_state_path("turnstop") / "store.db")
 
 
