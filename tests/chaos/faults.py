@@ -131,6 +131,7 @@ async def trial(name, folder, plan, seed):
             if "Traceback" in proxy.errors:
                 problems.append(proxy.errors[-3000:])
         print(f"{name}: {len(traffic.jobs)} jobs,", dict(sorted(traffic.counts.items())), dict(sink.posts))
+        print(f"{name}: turns delivered on", dict(traffic.delivered_on))
         return [f"{name}: {problem}" for problem in problems]
 
 

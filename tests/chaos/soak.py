@@ -1,6 +1,8 @@
 """One proxy with every feature on, under steady traffic. It fails if its memory, sockets, threads or tasks grow."""
 
 import asyncio
+import collections
+import json
 import statistics
 import tempfile
 import time
@@ -10,7 +12,8 @@ import aiohttp
 import click
 
 from tests.chaos.proxies import Footprint, Proxy
-from tests.chaos.traffic import Sink, Traffic, settings_for
+from tests.chaos.traffic import SOCKET, Sink, Traffic, settings_for
+from tests.support.provider import ALL_APIS
 
 SAMPLES = 60
 ALLOWED_GROWTH = Footprint(mib=5, sockets=10, threads=2, tasks=20)  # from the third quarter to the last
@@ -38,13 +41,25 @@ async def soak(folder, minutes, jobs):
                     traffic.jobs.clear()
                     for path in ("/metrics", "/overview", "/runs", "/report"):
                         assert await proxy.call("GET", path), f"{path} failed"
-                    proxy.reload(session_max_turns=2000 + number)
+                    proxy.reload(session_max_turns=2000 + number, prices_url=f"{sink.url}/prices?{number}")
                 traffic.ending = True
                 await workers
-                print(dict(traffic.counts), dict(sink.posts), f"{proxy.errors.count('reloaded')} reloads", sep="\n")
-                assert "Traceback" not in proxy.errors, proxy.errors[-4000:]
-                assert sink.posts.keys() == {"/hook", "/v1/traces"}
+                check_that_all_was_used(proxy, traffic, sink)
     return samples
+
+
+def check_that_all_was_used(proxy, traffic, sink):
+    with (proxy.folder / "events").open() as lines:
+        events = collections.Counter(json.loads(line)["event"] for line in lines)
+    for counts in (traffic.counts, traffic.delivered_on, sink.posts, events):
+        print(dict(counts))
+    assert "Traceback" not in proxy.errors, proxy.errors[-4000:]
+    assert "failed" not in proxy.errors, proxy.errors[-4000:]
+    assert "reloaded" in proxy.errors
+    assert traffic.delivered_on.keys() == {*ALL_APIS, SOCKET}
+    assert sink.posts.keys() == {"/hook", "/v1/traces", "/prices"}
+    assert events.keys() >= {"turn", "steer", "warn", "pause", "stop", "refusal", "run_end"}
+    assert min(traffic.counts["grants"], traffic.counts["stops"]) > 0
 
 
 @click.command(help=__doc__)

@@ -12,8 +12,9 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from tests.chaos.proxies import NETWORK_ERRORS
+from tests.chaos.sockets import AgentOnSockets, ProviderWithSockets
 from tests.support.agent import Agent
-from tests.support.provider import APIS, Provider, Say
+from tests.support.provider import ALL_APIS, Say
 from tests.support.receiver import SECRET
 
 MAX_TURNS, GRANT, MAX_TOKENS, POOL_TOKENS, OUTPUT = 5, 2, 9000, 20_000, 1500
@@ -24,6 +25,9 @@ BASE = 3
 # What happens to a job, and its team.
 KINDS = {"limited": "turns", "granted": "turns.paused", "stopped": "open", "hard": "hard", "loop": "open", "lone": ""}
 POOLED = {"pooled": "hard.pooled"}  # these jobs share one window, which is soon spent
+SOCKET = "websocket"
+PRICE = {"id": "new", "match": {"equals": "new"}, "prices": {"input_mtok": 7}}
+PRICE_LIST = [{"id": "new", "name": "New", "api_pattern": "https://new", "models": [PRICE]}]
 
 
 def settings_for(provider, sink, store):
@@ -45,13 +49,14 @@ def settings_for(provider, sink, store):
         "warn_at": "80%",
         "webhook_url": f"{sink.url}/hook",
         "webhook_secret": SECRET,
+        "prices_url": f"{sink.url}/prices",
         "teams": teams,
     }
     return settings, {"TEAM_TOKEN": TEAM_TOKEN, "OTEL_EXPORTER_OTLP_ENDPOINT": sink.url}
 
 
 class Sink(RawTestServer):
-    """Takes webhooks and traces, and only counts them."""
+    """Takes webhooks and traces, and serves a price list. It only counts the requests."""
 
     def __init__(self):
         super().__init__(self._take)
@@ -64,7 +69,7 @@ class Sink(RawTestServer):
     async def _take(self, request):
         await request.read()
         self.posts[request.path] += 1
-        return web.Response()
+        return web.json_response(PRICE_LIST) if request.path == "/prices" else web.Response()
 
 
 @dataclass
@@ -99,6 +104,7 @@ class Request:
     fate: str = "served"  # or "left" by the client, "broken" off by the provider, or "failed" with a status
     after_stop: bool = False
     at: str = field(default_factory=lambda: datetime.now(UTC).strftime("%X.%f"))
+    api: str = ""
     url: str = ""  # of its proxy
     status: int | None = None
     billed: bool = False
@@ -116,9 +122,14 @@ class _BreakOff:
 
 
 def _output_cap(body):
-    fields = body | body.get("generationConfig", {})
-    names = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
-    return min(fields.get(name) or OUTPUT for name in names)
+    places = [body, *(value for value in body.values() if isinstance(value, dict))]
+    names = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens", "num_predict")
+    return min(place.get(name) or OUTPUT for place in places for name in names)
+
+
+def _finding(job):
+    """Long enough to count as a quotation."""
+    return f"The finding of {job.name} is that the parser mishandles empty lines."
 
 
 class Traffic:
@@ -127,10 +138,10 @@ class Traffic:
     def __init__(self, http, seed, pace, kinds=tuple(KINDS)):
         self._http, self._chance, self._pace = http, random.Random(seed), pace
         self._kinds, self._numbers = itertools.cycle(kinds), itertools.count()
-        self.provider = Provider(self._reply)
+        self.provider = ProviderWithSockets(self._reply)
         self.provider.requests = collections.deque(maxlen=0)
         self.proxies, self.jobs, self.open = [], [], {}
-        self.counts = collections.Counter()
+        self.counts, self.delivered_on = collections.Counter(), collections.Counter()
         self.ending = self._replica_behind = self.provider_down = False
 
     async def _reply(self, seen):
@@ -142,7 +153,7 @@ class Traffic:
         job, request.billed = request.job, True
         request.reached_provider.set()
         arguments = {"path": "." if job.kind == "loop" else seen.headers["x-request"]}
-        say = Say("Working.", [] if job.kind == "lone" else [("ls", arguments)])
+        say = Say(_finding(job)) if job.kind == "lone" else Say("Working.", [("ls", arguments)])
         if job.hard:
             say.output = _output_cap(seen.json)
             say.capped = say.output < OUTPUT
@@ -185,11 +196,15 @@ class Traffic:
 
     async def _agent(self, job):
         chance = self._chance
-        agent = Agent(self._http, "", chance.choice(APIS), stream=chance.random() < 0.7, tools=job.kind != "lone")
+        api, options = chance.choice([*ALL_APIS, SOCKET]), {"tools": job.kind != "lone"}
+        if api == SOCKET:
+            agent = AgentOnSockets(self._http, "", "responses", stream=True, **options)
+        else:
+            agent = Agent(self._http, "", api, stream=chance.random() < 0.7, **options)
         agent.history.clear()
         agent.say(f"Do task {next(self._numbers)}. " + "Mind the details. " * 20)
         agent.result = lambda _: "ok" if job.kind == "loop" else f"file-{next(self._numbers)}"
-        if agent.api == "messages":
+        if api in ("messages", "invoke"):
             agent.extra["max_tokens"] = 2 * OUTPUT
         while not self.ending:
             await asyncio.sleep(chance.uniform(0, 2 * self._pace))
@@ -197,8 +212,11 @@ class Traffic:
             if answer and answer.status in (400, 402):
                 job.refusal = answer.reason
                 return
-            if job.kind == "lone":
+            if job.kind == "lone" and len(job.requests) == 2:
                 return
+            if job.kind == "lone":
+                agent.history.clear()
+                agent.say(f"Judge this: {_finding(job)}")
             await self._operate(job)
 
     async def is_served_by(self, proxy):
@@ -210,7 +228,7 @@ class Traffic:
 
     async def _turn(self, job, agent):
         fate = self._chance.choices(["served", "left", "broken", "failed"], [85, 5, 5, 5])[0]
-        request = Request(job, fate, after_stop=bool(job.stop))
+        request = Request(job, fate, after_stop=bool(job.stop), api=f"{type(agent).__name__} {agent.api}")
         job.requests.append(request)
         agent.url = request.url = self._chance.choice(self.proxies).url
         with self._opened(request) as number, contextlib.suppress(*NETWORK_ERRORS):
@@ -225,6 +243,7 @@ class Traffic:
                 request.delivered = fate == "served" and answer.ok and b"turnstop: " not in answer.body
             if request.delivered:
                 self.counts["turns delivered"] += 1
+                self.delivered_on[SOCKET if isinstance(agent, AgentOnSockets) else agent.api] += 1
                 agent.take(answer)
             return answer
         self.counts["connections lost"] += 1
