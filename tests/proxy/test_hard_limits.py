@@ -1,18 +1,20 @@
 """`hard_limits`, step by step: the bound, the count route, the cap, and how a capped reply ends."""
 
 import asyncio
+import base64
 import json
 from itertools import cycle, product
 
 import pytest
 from aiohttp import web
 
+from tests.support import aws
 from tests.support.billing import COUNT_ROUTES, MODEL, PRICES, BillingProvider, cap_field, cap_of
-from tests.support.provider import APIS, Say, reply_events, reply_json
-from tests.support.rig import as_process, eventually, every_api, streamed_or_not
+from tests.support.provider import ALL_APIS, STREAM_TYPES, TEXT_DELTA, Say, reply_events, reply_json
+from tests.support.rig import all_apis, as_process, eventually, streamed_or_not
 
 LONG = "Read this. " * 4000  # 44,000 bytes, and 11,000 tokens
-COUNTING_APIS = ["responses", "messages", "gemini"]
+COUNTING_APIS = ["responses", "messages", "gemini", "converse", "invoke"]
 
 
 @pytest.fixture
@@ -32,12 +34,18 @@ def agent_of(rig, api="chat", at="/r/job", cap=None, **options):
 
 def is_retried(answer):
     """By its status, or by the kind of error that ends its stream."""
+    if answer.status != 200:
+        return answer.status == 503
+    if answer.headers["content-type"] == aws.EVENT_STREAM:
+        return b"serviceUnavailableException" in answer.body
     error = next(event["error"] for event in answer.events if event.get("error"))
-    kinds = {answer.status, error.get("code"), error.get("type")}
+    if "event_type" in answer.events[-1] or isinstance(error, str):  # Interactions and Ollama have no kinds
+        return "try again" in answer.error
+    kinds = {error.get("code"), error.get("type")}
     return bool(kinds & {503, "server_error", "api_error", "overloaded_error"})
 
 
-@every_api
+@all_apis
 @streamed_or_not
 async def test_a_request_whose_cap_fits_is_left_alone(hard, provider, api, stream):
     rig = await hard(max_cost_usd=1)
@@ -47,7 +55,7 @@ async def test_a_request_whose_cap_fits_is_left_alone(hard, provider, api, strea
     assert (provider.turns[0].body, provider.counts) == (sent, [])
 
 
-@every_api
+@all_apis
 @streamed_or_not
 async def test_a_reply_at_the_clients_own_cap_is_the_clients_affair(hard, provider, api, stream):
     provider.wants = lambda seen: 5000
@@ -55,7 +63,7 @@ async def test_a_reply_at_the_clients_own_cap_is_the_clients_affair(hard, provid
     assert (await agent_of(rig, api, cap=4000, stream=stream).ask()).ok
 
 
-@every_api
+@all_apis
 @pytest.mark.parametrize(
     ("limit", "least", "most"), [(800_000, 99_000, 100_000), (20_000, 8192, 8192), (5000, 3000, 5000)]
 )
@@ -66,7 +74,7 @@ async def test_the_cap_is_an_eighth_of_what_is_free_or_8192_or_all_of_it(hard, p
         assert least <= cap_of(provider.turns[-1]) <= most
 
 
-@every_api
+@all_apis
 @streamed_or_not
 @pytest.mark.parametrize("at", ["/r/job", ""], ids=["named", "unnamed"])
 async def test_a_reply_at_its_share_is_retried_and_the_retry_may_take_all(hard, provider, api, stream, at):
@@ -122,7 +130,7 @@ SCOPES = {
 
 
 @pytest.mark.parametrize(
-    ("api", "stream", "limit"), [(*way, limit) for way, limit in zip(product(APIS, [False, True]), cycle(SCOPES))]
+    ("api", "stream", "limit"), [(*way, limit) for way, limit in zip(product(ALL_APIS, [False, True]), cycle(SCOPES))]
 )
 async def test_a_reply_that_takes_all_that_is_left_ends_in_the_stop(hard, provider, api, stream, limit):
     provider.wants = lambda seen: 100_000
@@ -150,7 +158,7 @@ async def test_observe_mode_caps_and_refuses_nothing(hard, provider):
     assert cap_of(provider.turns[0]) is None
 
 
-@every_api
+@all_apis
 @streamed_or_not
 async def test_a_prompt_that_does_not_fit_is_refused_with_what_it_needs(hard, provider, api, stream):
     rig = await hard(max_total_tokens=10_000)
@@ -240,7 +248,7 @@ async def test_a_request_that_only_warms_the_cache_passes(hard, provider, stream
     assert cap_of(provider.turns[0]) == 0
 
 
-@every_api
+@all_apis
 @streamed_or_not
 async def test_a_models_own_maximum_is_not_taken_for_the_cap(hard, provider, api, stream):
     provider.script = lambda seen: Say("As far as it goes.", output=4096, capped=True)
@@ -261,8 +269,8 @@ def streaming(api, pieces, piece="word" * 100, rejects=lambda body: None):
         if not (body.get("stream") or "stream" in request.path):
             return web.json_response(reply_json(api, say))
         events = reply_events(api, say)
-        at = next(index for index, event in enumerate(events) if piece.encode() in event)
-        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        at = next(index for index, event in enumerate(events) if TEXT_DELTA[api] in event)
+        response = web.StreamResponse(headers={"content-type": STREAM_TYPES.get(api, "text/event-stream")})
         await response.prepare(request)
         for event in events[:at] + [events[at]] * (pieces - 1) + events[at + 1 :]:
             await response.write(event)
@@ -273,7 +281,7 @@ def streaming(api, pieces, piece="word" * 100, rejects=lambda body: None):
     return handler
 
 
-@every_api
+@all_apis
 async def test_a_stream_that_ignores_the_cap_is_cut(behind, api):
     rig = await behind(streaming(api, 1000), hard_limits=True, max_total_tokens=9000)
     agent = agent_of(rig, api, stream=True, prompt="Think. " * 200)
@@ -302,7 +310,7 @@ async def test_a_chat_host_that_rejects_one_cap_field_gets_the_other(behind, str
     assert (host.bodies[-1][other], (await rig.run("job"))["turns"]) == (8192, 1)
 
 
-@every_api
+@all_apis
 async def test_long_words_under_a_small_cap_are_not_cut(behind, api):
     rig = await behind(streaming(api, 8, " internationalization"), hard_limits=True, max_total_tokens=20_000)
     assert (await agent_of(rig, api, cap=16, stream=True).ask()).ok
@@ -330,7 +338,7 @@ async def test_the_hold_of_a_dead_proxy_is_charged_in_full(hard, provider, share
     assert run["estimated_turns"] == 1 and run["cost_usd"] >= cap_of(provider.turns[0]) * 20 / 1e6
 
 
-@every_api
+@all_apis
 @streamed_or_not
 async def test_six_agents_that_ask_for_128000_under_three_dollars_do_not_wait(hard, provider, api, stream):
     """Where there is a count route, their prompts are as long as Claude Code's first."""
@@ -358,7 +366,7 @@ async def test_a_capped_run_pauses_and_finishes_its_reply_after_a_grant(hard, pr
     assert (await asyncio.wait_for(retry, 8)).ok
 
 
-@every_api
+@all_apis
 async def test_a_raised_limit_lifts_the_stop_of_a_turn_that_did_not_fit(hard, api):
     rig = await hard(max_total_tokens=10_000)
     agent = agent_of(rig, api, prompt=LONG)
@@ -371,3 +379,14 @@ async def test_a_prompt_too_large_for_a_window_keeps_no_smaller_one_out(hard):
     rig = await hard(window="365d", window_max_tokens=20_000)
     assert (await agent_of(rig, prompt=LONG).turn()).reason == "window_max_tokens"
     await agent_of(rig, at="/r/small").turns(1)
+
+
+@pytest.mark.parametrize("api", ["converse", "ollama"])
+async def test_a_photo_is_bounded_as_an_image_and_not_as_text(hard, provider, api):
+    photo = base64.b64encode(bytes(range(256)) * 4000).decode()
+    provider.script = lambda seen: Say("A cat.", prompt=1500)
+    agent = agent_of(await hard(max_total_tokens=100_000), api)
+    block = {"image": {"format": "png", "source": {"bytes": photo}}}
+    agent.history[0] |= {"images": [photo]} if api == "ollama" else {"content": [{"text": "Look."}, block]}
+    await agent.turns(1)
+    assert provider.counts == []

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from tests.support.billing import MODEL, PRICES, BillingProvider, cap_field
-from tests.support.provider import APIS
+from tests.support.provider import ALL_APIS
 
 SEEDS = range(int(os.environ.get("HARD_LIMITS_SEEDS", 6)))
 LIMITS = [
@@ -32,7 +32,7 @@ def unit_and_size(key, chance):
 
 
 def random_agent(rig, chance, at, payer):
-    api = chance.choice(APIS)
+    api = chance.choice(ALL_APIS)
     return rig.agent(
         api,
         at,

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.support.provider import Say
-from tests.support.rig import busy, every_api, in_order, streamed_or_not, stuck
+from tests.support.rig import all_apis, busy, in_order, streamed_or_not, stuck
 
 CLAUDE = {"x-claude-code-session-id": "one"}
 
@@ -21,7 +21,7 @@ def codex(prompt, **metadata):
     return {"session-id": "one", "x-codex-turn-metadata": json.dumps({"root_turn_id": prompt, **metadata})}
 
 
-@every_api
+@all_apis
 @streamed_or_not
 async def test_each_prompt_starts_at_zero(start, provider, api, stream):
     rig = await start(max_turns=3)
@@ -36,7 +36,7 @@ async def test_each_prompt_starts_at_zero(start, provider, api, stream):
     assert [event["turns"] for event in rig.logged("run_end")] == [3, 3, 3]
 
 
-@every_api
+@all_apis
 @pytest.mark.parametrize("script", [busy, stuck])
 async def test_identical_agents_are_separate_even_with_the_same_replies(start, provider, api, script):
     provider.script = script()
@@ -48,7 +48,7 @@ async def test_identical_agents_are_separate_even_with_the_same_replies(start, p
     assert len({run["session"] for run in await rig.runs()}) == 8
 
 
-@every_api
+@all_apis
 @pytest.mark.parametrize("keeps_opening", [True, False])
 @pytest.mark.parametrize("rewrites_ids", [True, False])
 async def test_a_trimmed_history_with_rewritten_ids_stays_in_its_run(start, provider, api, keeps_opening, rewrites_ids):
@@ -77,7 +77,7 @@ async def test_a_history_that_the_provider_keeps_stays_in_its_run(start, provide
     assert (answer.reason, len(provider.turns)) == ("max_turns", 4)
 
 
-@every_api
+@all_apis
 async def test_an_agent_that_writes_its_actions_as_text_is_one_run(start, provider, clock, api):
     provider.script = lambda seen: Say(f"```bash\nls {len(provider.turns)}\n```")
     rig = await start(max_turns=4)
@@ -96,7 +96,7 @@ async def test_with_no_gap_each_message_of_a_chat_is_a_run(start, provider):
     assert (runs_of(answers), len({answer.session for answer in answers})) == ([0, 1, 2, 3], 1)
 
 
-@every_api
+@all_apis
 @pytest.mark.parametrize("at", ["", "/s/service"])
 @pytest.mark.parametrize("examples", [0, 2])
 async def test_one_shot_traffic_is_never_stopped(start, provider, api, at, examples):
@@ -126,7 +126,7 @@ async def test_a_side_call_joins_an_open_run_and_starts_no_clock_between_two(sta
     assert int(answers[-1].headers["x-turnstop-seconds-left"]) >= 599
 
 
-@every_api
+@all_apis
 async def test_a_capped_reply_does_not_end_the_run(start, provider, api):
     provider.script = lambda seen: Say(f"Part {len(provider.turns)} of a very long", capped=True)
     agent = (await start(max_turns=3)).agent(api)
@@ -136,7 +136,7 @@ async def test_a_capped_reply_does_not_end_the_run(start, provider, api):
     assert (await agent.turn()).reason == "max_turns"
 
 
-@every_api
+@all_apis
 async def test_a_stop_outlasts_retries_and_a_new_prompt_lifts_it(start, provider, clock, api):
     provider.script = busy()
     agent = (await start(max_turns=2)).agent(api)

@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.provider import Say, reply_json
-from tests.support.rig import busy, every_api, streamed_or_not
+from tests.support.rig import all_apis, busy, streamed_or_not
 
 CANNED = "Thank you for getting in touch! Please tell me your order number, and I will look it up."
 
@@ -27,7 +27,7 @@ async def turns_of_runs(rig):
     return sorted(run["turns"] for run in await rig.runs())
 
 
-@every_api
+@all_apis
 @streamed_or_not
 async def test_a_chat_services_users_with_canned_replies_stay_apart(start, provider, api, stream):
     provider.script = lambda seen: Say(CANNED)
@@ -51,7 +51,7 @@ async def test_users_who_keep_only_a_canned_reply_share_no_budget(start, provide
     assert await turns_of_runs(rig) == [4] * 4
 
 
-@every_api
+@all_apis
 async def test_agents_with_the_same_examples_and_other_tasks_are_no_restart(start, provider, api):
     provider.script = busy()
     rig = await start(max_turns=2)
@@ -75,7 +75,7 @@ async def test_a_transcript_joins_its_own_run_though_a_stranger_has_just_had_its
     assert (await lone(rig, f"Ann: Hello\nBot: {CANNED}\nAnn: 17\nBot: {own}\nAnn: When?").turn()).run == first.run
 
 
-@every_api
+@all_apis
 async def test_samples_of_one_prompt_with_one_answer_are_runs_of_their_own(start, provider, api):
     provider.script = lambda seen: Say(CANNED)
     rig = await start(max_turns=1)
@@ -93,7 +93,7 @@ async def test_a_sample_that_finished_well_is_remembered_however_many_were_stopp
         assert [(await failing.turn()).ok for _ in range(2)] == [True, False]
 
 
-@every_api
+@all_apis
 async def test_a_batch_with_a_rubric_that_a_model_repeats_stays_apart(start, provider, api):
     rubric = "Award full marks only if the essay names its sources and weighs them."
     provider.script = lambda seen: Say(rubric)
@@ -103,7 +103,7 @@ async def test_a_batch_with_a_rubric_that_a_model_repeats_stays_apart(start, pro
     assert await turns_of_runs(rig) == [1] * 8
 
 
-@every_api
+@all_apis
 @pytest.mark.parametrize("show", [json.dumps, repr])
 async def test_graders_of_a_stopped_runs_whole_transcript_are_served(start, provider, api, show):
     provider.script = lambda seen: Say(own_words(), calls=[("ls", {"note": own_words()})])
@@ -115,7 +115,7 @@ async def test_graders_of_a_stopped_runs_whole_transcript_are_served(start, prov
     assert len({stop.run, *graded}) == 7
 
 
-@every_api
+@all_apis
 async def test_an_agent_that_reads_what_a_stopped_one_wrote_goes_on(start, provider, api):
     provider.script = lambda seen: Say(calls=[("write", {"text": own_words()})])
     rig = await start(max_turns=3)

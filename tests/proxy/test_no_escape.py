@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.provider import Say, reply_json
-from tests.support.rig import busy, every_api, streamed_or_not
+from tests.support.rig import all_apis, busy, streamed_or_not
 
 LONG = "The committee found that the bridge had been inspected twice, and that neither report was read by anyone. "
 
@@ -77,7 +77,7 @@ async def test_a_short_common_or_echoed_value_links_nothing(start, provider, val
     assert len({answer.run for answer in answers}) == 4
 
 
-@every_api
+@all_apis
 @streamed_or_not
 @pytest.mark.parametrize(
     "wrap", [str, json.dumps, lambda text: f"<d>\n{text[-230:]}</d>", lambda text: repr(text[:230])]
@@ -164,7 +164,7 @@ async def test_an_agent_that_began_with_a_quotation_starts_its_next_prompt_at_ze
     assert (await reader.say("Now something else.").turns(1))[0].run != first.run
 
 
-@every_api
+@all_apis
 @pytest.mark.parametrize(("pause", "stopped"), [(0, True), (3, False)], ids=["a hook", "a person"])
 async def test_the_same_words_at_once_for_the_third_time_are_no_new_prompt(start, provider, clock, api, pause, stopped):
     provider.script = lambda seen: Say(f"Done {len(provider.turns)}.")
@@ -197,7 +197,7 @@ async def test_a_prompt_that_the_client_marks_as_its_own_starts_no_run(start, pr
     assert reasons == [None] * 3 + ["max_turns"]
 
 
-@every_api
+@all_apis
 async def test_starting_again_lifts_no_stop(start, provider, shared_store, clock, api):
     provider.script = busy()
     one, other = [await start(store=shared_store, max_turns=2) for _ in range(2)]
@@ -237,7 +237,7 @@ async def test_agents_with_one_prompt_one_first_call_and_fixed_ids_stay_apart(st
     assert [run["turns"] for run in await rig.runs()] == [3] * agents
 
 
-@every_api
+@all_apis
 async def test_a_history_with_a_call_like_a_strangers_is_a_run_of_its_own(start, provider, api):
     provider.script = lambda seen: Say(calls=[("ls", {"path": LONG})])
     rig = await start(max_turns=1)
@@ -251,7 +251,7 @@ async def test_a_history_with_a_call_like_a_strangers_is_a_run_of_its_own(start,
     assert (await stranger.turn()).reason == "max_turns"
 
 
-@every_api
+@all_apis
 @pytest.mark.parametrize("keeps_empty_reply", [True, False])
 async def test_replies_with_no_text_and_no_call_are_one_run(start, provider, api, keeps_empty_reply):
     provider.script = lambda seen: Say(capped=True)

@@ -17,12 +17,14 @@ PDF = base64.b64encode(b"%PDF-1.4 /Type /Page /Type /Page").decode()
         ({"image": {"format": "png", "source": {"bytes": PHOTO}}}, IMAGE_TOKENS),
         ({"image": {"format": "png", "source": {"s3Location": {"uri": "s3://bucket/a.png"}}}}, IMAGE_TOKENS),
         ({"document": {"format": "pdf", "name": "a", "source": {"bytes": PDF}}}, 2 * PAGE_TOKENS),
+        ({"document": {"citations": {"enabled": True}, "source": {"bytes": PDF}}}, 2 * PAGE_TOKENS),
+        ({"type": "image", "data": PHOTO}, IMAGE_TOKENS),
         ({"role": "user", "images": [PHOTO, PHOTO]}, 2 * IMAGE_TOKENS),
         ({"type": "image", "uri": "files/a"}, IMAGE_TOKENS),
         ({"uri": "files/a", "type": "image"}, IMAGE_TOKENS),
         ({"type": "tool_use", "input": {"uri": "file:///a", "images": ["a.png"]}}, 0),
     ],
-    ids=["converse", "s3", "pdf", "ollama", "uri", "uri-first", "a-call-that-looks-alike"],
+    ids=["converse", "s3", "pdf", "cited-pdf", "no-mime-type", "ollama", "uri", "uri-first", "a-call-that-looks-alike"],
 )
 def test_media_get_their_allowance(part, tokens):
     assert 0 < upper_bound(json.dumps(part).encode()) - tokens < 200

@@ -248,7 +248,8 @@ def _write_gemini(text, done):
 
 def _write_converse(text, done):
     uses = [{"toolUse": {"toolUseId": id, "name": name, "input": args}} for id, name, args, _ in done]
-    results = [{"toolResult": {"toolUseId": id, "content": [{"text": result}]}} for id, _, _, result in done]
+    blocks = [(id, {"text" if isinstance(result, str) else "json": result}) for id, _, _, result in done]
+    results = [{"toolResult": {"toolUseId": id, "content": [block]}} for id, block in blocks]
     said = [{"text": text}] if text else []
     return [{"role": "assistant", "content": said + uses}, {"role": "user", "content": results}]
 

@@ -1,6 +1,7 @@
 """A provider that obeys output caps, counts prompts for free, and keeps the bill of what it has served."""
 
 import asyncio
+import base64
 import itertools
 import json
 from dataclasses import dataclass
@@ -11,22 +12,25 @@ from tests.support.provider import Provider, Say
 
 MODEL = "billed"
 PRICES = {MODEL: {"input": 4, "output": 20}}
-PROMPT_FIELDS = ("messages", "input", "contents", "tools")
-COUNT_ROUTES = ("/count_tokens", "/input_tokens", ":countTokens")
-CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
+PROMPT_FIELDS = ("messages", "input", "contents", "tools", "toolConfig")
+COUNT_ROUTES = ("/count_tokens", "/input_tokens", ":countTokens", "/count-tokens")
+CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens", "num_predict")
+NESTED_CAPS = {"gemini": ("generationConfig", "maxOutputTokens"), "converse": ("inferenceConfig", "maxTokens")}
+NESTED_CAPS |= {"ollama": ("options", "num_predict"), "interactions": ("generation_config", "max_output_tokens")}
 
 
 def cap_field(api, tokens):
     """The fields by which a request asks for this cap."""
     if tokens is None:
         return {}
-    if api == "gemini":
-        return {"generationConfig": {"maxOutputTokens": tokens}}
+    if api in NESTED_CAPS:
+        place, key = NESTED_CAPS[api]
+        return {place: {key: tokens}}
     return {"max_output_tokens" if api == "responses" else "max_tokens": tokens}
 
 
 def cap_of(seen):
-    fields = seen.json.get("generationConfig", seen.json)
+    fields = seen.json.get(NESTED_CAPS[seen.api][0], {}) if seen.api in NESTED_CAPS else seen.json
     return next((fields[key] for key in CAP_FIELDS if key in fields), None)
 
 
@@ -68,6 +72,9 @@ class BillingProvider(Provider):
         if not request.path.endswith(COUNT_ROUTES):
             return await super()._handle(request)
         self.counts.append(body := await request.json())
+        if request.path.endswith("/count-tokens"):
+            asked = body["input"].get("converse") or json.loads(base64.b64decode(body["input"]["invokeModel"]["body"]))
+            return web.json_response({"inputTokens": self.prompt_of(asked)})
         tokens = self.prompt_of(body.get("generateContentRequest", body))
         return web.json_response({"totalTokens" if ":" in request.path else "input_tokens": tokens})
 

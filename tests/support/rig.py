@@ -14,13 +14,14 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.agent import Agent, send
-from tests.support.provider import APIS, Say
+from tests.support.provider import ALL_APIS, APIS, Say
 from turnstop.server.app import App
 from turnstop.settings.load import load_settings
 from turnstop.settings.schema import PUBLIC_URLS
 
 TOKEN = "admin-token-for-tests"
 every_api = pytest.mark.parametrize("api", APIS)
+all_apis = pytest.mark.parametrize("api", ALL_APIS)  # with Bedrock's, Ollama's and Interactions
 streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 

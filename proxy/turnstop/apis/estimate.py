@@ -24,12 +24,16 @@ _MAX_OBJECT_STREAMS, _MAX_OBJECT_STREAM_BYTES = 256, 1 << 18
 # A quote within text is escaped, so these match only the request's own fields.
 _INLINE = re.compile(rb'"(?:(?:url|image_url|file_data)"\s*:\s*"data:([\w\\/.+-]{1,99});base64,|data"\s*:\s*")([^"]*+)')
 _MEDIA_TYPE = re.compile(rb'"(?:media_type|mime_?[tT]ype|format)"\s*:\s*"([^"]{1,99})"')
+_MEDIA_KIND = re.compile(rb'"type"\s*:\s*"(image|audio)"')  # Interactions may give no more than this
 _LINKED = re.compile(
     rb'"(?:image_url"\s*:\s*(?:\{[^{}]{0,99}?"url"\s*:\s*)?"(?!data:)|file_?(?:url|[uU]ri|id)"\s*:\s*"|type"\s*:\s*"url"'
     rb'|s3Location"\s*:|type"\s*:\s*"(?:image|audio|video|document)"(?=[^{}]{0,99}"uri")'
     rb'|uri"\s*:(?=[^{}]{0,999}"type"\s*:\s*"(?:image|audio|video|document)"))'
 )
-_CONVERSE_MEDIA = re.compile(rb'"(image|audio|document)"\s*:\s*\{[^{}]{0,999}\{\s*"bytes"\s*:\s*"([^"]*+)')
+# A small object, such as `citations`, may stand before the source.
+_CONVERSE_MEDIA = re.compile(
+    rb'"(image|audio|document)"\s*:\s*\{(?:[^{}]|\{(?!\s*"bytes")[^{}]{0,99}+\}){0,999}+\{\s*"bytes"\s*:\s*"([^"]*+)'
+)
 _OLLAMA_IMAGES = re.compile(rb'"images"\s*:\s*\[((?:\s*"[\w\\/+=]{64,}+"\s*,?)++)')
 _PDF_IN_BASE64 = b"JVBER"
 _TOOLS = re.compile(rb'"(?:tools|functions)"\s*:')
@@ -63,7 +67,7 @@ def _type_beside(raw: bytes, data: re.Match[bytes]) -> bytes:
     """The media type in the object that holds a `data` field."""
     before = raw[max(0, data.start() - 256) : data.start()].rpartition(b"{")[2]
     after = raw[data.end() : data.end() + 256].partition(b"}")[0]
-    return found[1] if (found := _MEDIA_TYPE.search(before + after)) else b""
+    return found[1] if (found := _MEDIA_TYPE.search(before + after) or _MEDIA_KIND.search(before + after)) else b""
 
 
 def _media_bound(media_type: bytes, data: bytes) -> int:
