@@ -34,6 +34,7 @@ class HistoryItem(Struct, frozen=True):
     forbids_note: bool = False  # the API allows no note after this item, or after the results of its calls
     reference: str = ""  # the id of an item that the provider keeps, which this one stands for
     reasoning: str = ""
+    attached: str = ""  # a digest of its images, where the API keeps them outside the history
 
 
 class Usage(NamedTuple):

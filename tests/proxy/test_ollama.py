@@ -38,3 +38,17 @@ async def test_a_context_that_is_sent_back_continues_its_run(behind, clock):
     assert ["[turnstop]" in prompt for prompt in prompts] == [False, False, True]
     assert (await rig.send("/api/generate", json={"model": "m", "prompt": "On", "context": context})).status == 402
     assert (await rig.send("/api/generate", json={"model": "m", "prompt": "New", "context": []})).status == 200
+
+
+@pytest.mark.parametrize(("screens", "reason"), [("abcdefgh", None), ("a" * 8, "max_stale_turns")])
+async def test_the_images_of_a_prompt_are_part_of_a_text_agents_result(behind, screens, reason):
+    async def generate(request):
+        context = [*(await request.json())["context"], 1]
+        return web.json_response({"response": "Scroll down.", "done": True, "context": context, "eval_count": 1})
+
+    rig, context = await behind(generate, max_stale_turns=1), []
+    for screen in screens:
+        body = {"model": "m", "prompt": "The screen is now:", "images": [screen * 64], "context": context}
+        answer = await rig.send("/api/generate", json=body)
+        context = answer.events[0].get("context", context)
+    assert answer.reason == reason

@@ -8,8 +8,9 @@ import uuid
 import pytest
 from aiohttp import web
 
-from tests.support.provider import Say
-from tests.support.rig import busy, eventually, every_api, in_order, streamed_or_not, stuck
+from tests.support import aws
+from tests.support.provider import STREAM_TYPES, Say
+from tests.support.rig import all_apis, busy, eventually, in_order, streamed_or_not, stuck
 
 IDENTICAL, STALE, REPETITION = "max_consecutive_identical_tool_calls", "max_stale_turns", "max_reply_repetition"
 PROSE = "The service has looked at the request, and has found that it cannot be served for the time being. " * 3
@@ -38,7 +39,7 @@ def assert_untouched(rig):
 # Fresh ids
 
 
-@every_api
+@all_apis
 async def test_the_same_call_with_a_fresh_id_in_each_result_is_stopped(start, provider, api):
     provider.script = stuck()
     rig = await start(preset="coding")
@@ -69,10 +70,20 @@ async def test_errors_that_differ_only_in_clocks_and_counters_are_stale(start, p
     ],
     ids=["bulk writes", "paging", "a poll", "a clock", "a download", "a poll's error", "pages of ids"],
 )
-async def test_healthy_calls_go_on(start, provider, script, result):
+@all_apis
+async def test_healthy_calls_go_on(start, provider, api, script, result):
     provider.script = script()
     rig = await start(preset="coding")
-    await rig.agent(result=result).turns(10)
+    await rig.agent(api, result=result).turns(10)
+    assert_untouched(rig)
+
+
+@pytest.mark.parametrize("api", ["gemini", "converse", "interactions"])
+async def test_a_poll_in_json_shows_progress_beside_a_field_named_text(start, provider, api):
+    provider.script = stuck()
+    rig = await start(preset="coding")
+    agent = rig.agent(api, result=lambda number: {"text": "Building", "percent": number})
+    await agent.turns(10)
     assert_untouched(rig)
 
 
@@ -101,7 +112,7 @@ def numbered(form):
     return lambda seen: Say(form.format(next(numbers)))
 
 
-@every_api
+@all_apis
 @streamed_or_not
 async def test_a_text_loop_is_steered_at_n_and_stopped_at_5n(start, provider, api, stream):
     provider.script = in_order(*(Say("```\nls\n```" + "\n" * (n % 2)) for n in range(20)))
@@ -135,11 +146,32 @@ async def test_a_text_loop_is_only_reported_in_observe_mode(start, provider):
     ],
     ids=["a chat", "a poll", "edits in the middle of a long reply", "a late word"],
 )
-async def test_healthy_text_goes_on(start, provider, reply, result):
+@all_apis
+async def test_healthy_text_goes_on(start, provider, api, reply, result):
     provider.script = numbered(reply)
     rig = await start(max_stale_turns=1)
-    assert not await act_in_text(rig.agent(at="/r/job", tools=False), result.format, 8)
+    assert not await act_in_text(rig.agent(api, "/r/job", tools=False), result.format, 8)
     assert_untouched(rig)
+
+
+@all_apis
+async def test_a_fixed_reminder_after_each_result_hides_no_progress_and_no_loop(start, provider, api):
+    provider.script = lambda seen: Say("status")
+    rig = await start(max_stale_turns=1)
+
+    async def poll(name, result):
+        agent = rig.agent(api, f"/r/{name}", tools=False)
+
+        def reminder(number):
+            agent.say(result.format(number))
+            return "Answer with one command, also after an error."
+
+        return await act_in_text(agent, reminder, 8)
+
+    assert not await poll("healthy", "{}% done")
+    assert (await poll("stuck", "Waiting")).reason == STALE
+    provider.script = numbered("edit {}")
+    assert not await poll("editing", "Saved.")
 
 
 async def test_a_new_screenshot_is_a_new_result(start, provider):
@@ -199,7 +231,7 @@ async def test_a_compaction_loop_is_steered_then_stopped(start, provider, how, i
     await assert_compaction_loop_stops(start, provider, "chat", how, ids)
 
 
-@every_api
+@all_apis
 async def test_a_compaction_loop_is_stopped_on_every_api(start, provider, api):
     await assert_compaction_loop_stops(start, provider, api, "marked", {})
 
@@ -217,10 +249,11 @@ async def test_a_compaction_that_only_the_token_count_shows_is_counted(start, pr
 
 
 @with_and_without_ids
-async def test_reading_eight_files_again_after_each_compaction_is_healthy(start, provider, ids):
+@all_apis
+async def test_reading_eight_files_again_after_each_compaction_is_healthy(start, provider, api, ids):
     rig = await start(preset="coding")
     files = lambda number: [*"abcdefgh", *[f"new-{number}"] * (number == 3)]  # noqa: E731
-    assert not await compact_often(rig, provider, "chat", "marked", files, 6, **ids)
+    assert not await compact_often(rig, provider, api, "marked", files, 6, **ids)
     assert_untouched(rig)
 
 
@@ -244,7 +277,7 @@ async def test_agents_that_take_turns_at_the_same_files_are_no_compaction_loop(s
 DEGENERATE = "Let me look at the file again. " * 300
 
 
-@every_api
+@all_apis
 @pytest.mark.parametrize("say", [Say(DEGENERATE), Say(calls=[("ls", {"path": DEGENERATE})])], ids=["text", "call"])
 async def test_a_reply_that_repeats_is_cut_and_the_second_stops_the_run(start, provider, api, say):
     provider.script = lambda seen: say
@@ -266,17 +299,22 @@ async def test_a_reply_that_repeats_is_cut_and_the_second_stops_the_run(start, p
         ("responses", {"type": "response.reasoning_summary_text.delta", "delta": "Hm. " * 99}),
         ("messages", {"type": "content_block_delta", "index": 0, "delta": {"thinking": "Hm. " * 99}}),
         ("gemini", {"candidates": [{"content": {"parts": [{"thought": True, "text": "Hm. " * 99}]}}]}),
+        ("converse", {"contentBlockIndex": 0, "delta": {"reasoningContent": {"text": "Hm. " * 99}}}),
+        ("invoke", {"type": "content_block_delta", "index": 0, "delta": {"thinking": "Hm. " * 99}}),
+        ("ollama", {"message": {"content": "", "thinking": "Hm. " * 99}, "done": False}),
+        ("interactions", {"event_type": "step.delta", "index": 0, "delta": {"content": {"text": "Hm. " * 99}}}),
     ],
 )
 async def test_endless_reasoning_is_cut_and_the_upstream_closed(behind, api, event):
-    closed = []
+    closed, line = [], json.dumps(event).encode() + b"\n"
+    framed = {"converse": aws.frame("contentBlockDelta", event), "invoke": aws.chunk(event), "ollama": line}
 
     async def endless(request):
-        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        response = web.StreamResponse(headers={"content-type": STREAM_TYPES.get(api, "text/event-stream")})
         await response.prepare(request)
         try:
             while True:
-                await response.write(f"data: {json.dumps(event)}\n\n".encode())
+                await response.write(framed.get(api, b"data: %b\n" % line))
                 await asyncio.sleep(0)
         finally:
             closed.append(True)
@@ -304,8 +342,9 @@ async def test_a_reply_that_repeats_is_only_reported_in_observe_mode(start, prov
     ],
     ids=["a table", "a fixture", "just too short"],
 )
-async def test_a_long_regular_reply_goes_on(start, provider, text):
+@all_apis
+async def test_a_long_regular_reply_goes_on(start, provider, api, text):
     provider.script = lambda seen: Say(text, [("ls", {"content": text})])
     rig = await start(preset="coding")
-    await rig.agent(stream=True).turns(1)
+    await rig.agent(api, stream=True).turns(1)
     assert_untouched(rig)

@@ -113,8 +113,13 @@ def result_text(content: object) -> str:
     """A tool's result as text. Other blocks, such as images, are included as JSON, so a changed image counts."""
     blocks = content if isinstance(content, list) else [content]
     return "".join(
-        block if isinstance(block, str) else text(obj(block).get("text")) or json.dumps(block) for block in blocks
+        block if isinstance(block, str) else _block_text(obj(block)) or json.dumps(block) for block in blocks
     )
+
+
+def _block_text(block: Object) -> str:
+    """Empty unless it is a text block. A tool's own JSON may have a field `text` beside others that matter."""
+    return text(block.get("text")) if len(block) == 1 or text(block.get("type")).endswith("text") else ""
 
 
 def arguments(value: object) -> object:

@@ -87,12 +87,13 @@ class Ollama(Api):
 class _Generate(Ollama):
     """The prompt is the whole history. A reply's `context`, sent back, stands for all that came before."""
 
-    layout = Layout("prompt", f"{_FIELDS} context raw suffix")
+    layout = Layout("prompt", f"{_FIELDS} context raw suffix images")
 
     def prompt(self, document: Document, path: str) -> ModelRequest:
         request = super().prompt(document, path)
         verbatim = document.has("raw") or document.has("suffix")  # no template puts a note in its place
-        request.entries = [HistoryItem("user", texts(document.get("prompt")), forbids_note=verbatim)]
+        images = digest(document.raw("images").decode("latin-1"))
+        request.entries = [HistoryItem("user", texts(document.get("prompt")), forbids_note=verbatim, attached=images)]
         request.continues = _context_id(document.get("context"))
         return request
 

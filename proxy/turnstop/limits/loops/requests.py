@@ -43,15 +43,15 @@ def _tool_results(state: LoopState, summary: RequestSummary) -> list[Result]:
 
 def _text_result(state: LoopState, summary: RequestSummary, depth: int) -> list[Result]:
     entries = summary.prompt.entries
-    at = next((at for at in range(summary.depth - 1, summary.tail_start - 1, -1) if entries[at].role == "user"), None)
-    if at is None or summary.prompt.has_tools or not summary.has_history:
+    places = [at for at in range(summary.tail_start, summary.depth) if entries[at].role == "user"]
+    if not places or summary.prompt.has_tools or not summary.has_history:
         return []
     reply = "".join(text for item in entries[summary.reply_start : summary.tail_start] for text in item.texts).strip()
     # A history that does not grow is a set of examples, unless it ends with the very reply that was given.
     if depth <= state.depth and not (len(reply) >= _DISTINCTIVE_TEXT and digest(reply) == state.action):
         return []
-    as_sent = bytes(summary.raw_items[at]) if at < len(summary.raw_items) else b"null"
-    return [results.of_text(state.action, reply or None, entries[at], as_sent)]
+    as_sent = b"[%b]" % b",".join([summary.raw_items[at] for at in places if at < len(summary.raw_items)])
+    return [results.of_text(state.action, reply or None, [entries[at] for at in places], as_sent)]
 
 
 def _take_over(identity: Identity, summary: RequestSummary) -> None:

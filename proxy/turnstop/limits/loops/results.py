@@ -62,16 +62,22 @@ def _arguments(call: ToolCall) -> str:
         return ""
 
 
-def of_text(signature: str, action: str | None, message: HistoryItem, as_sent: bytes) -> Result:
-    """A user message as the result of the reply before it. `as_sent` is its JSON, which alone has its images."""
-    text = "\n".join(message.texts)
+def of_text(signature: str, action: str | None, messages: Sequence[HistoryItem], as_sent: bytes) -> Result:
+    """The user's messages as the result of the reply before them. `as_sent` is their JSON, which alone has the images.
+
+    Only the first can report an error. A later one may be a fixed reminder that speaks of errors.
+    """
+    texts = [text for message in messages for text in message.texts]
+    first = next(("\n".join(message.texts) for message in messages if message.texts), "")
+    text = "\n".join(texts)
     for stamp in clients.TEXT_STAMPS:
         text = stamp.sub("", text, count=1)
     try:
-        attached = digest(*_other_strings(msgspec.json.decode(as_sent), set(message.texts)))
+        attached = digest(*_other_strings(msgspec.json.decode(as_sent), set(texts)))
     except (ValueError, RecursionError):
         attached = digest(as_sent.decode("latin-1"))
-    return Result(signature, text, bool(_NAMES_AN_ERROR.search(text, 0, _START)), action, attached)
+    attached += "".join(message.attached for message in messages)
+    return Result(signature, text, bool(_NAMES_AN_ERROR.search(first, 0, _START)), action, attached)
 
 
 def _other_strings(value: object, texts: set[str]) -> Iterator[str]:
