@@ -4,13 +4,16 @@ import asyncio
 import json
 import sys
 from datetime import UTC, datetime, timedelta
+from functools import reduce
+from operator import getitem
 
 import pytest
-from aiohttp import web
+from aiohttp import WSServerHandshakeError, web
+from multidict import CIMultiDict
 from yarl import URL
 
 from tests.support import aws
-from tests.support.agent import Answer, path_of
+from tests.support.agent import TOOLS, Answer, path_of
 from tests.support.provider import Say, reply_events, reply_json
 from tests.support.rig import eventually, streamed_or_not, stuck
 from turnstop.apis.routes import find_route
@@ -189,15 +192,100 @@ async def test_a_loop_in_another_vendors_invoke_body_is_stopped(start, provider,
     assert (run["tokens"]["total"], provider.turns[-1].body.count(b"[turnstop]")) == (6 * 77, 1)
 
 
-@pytest.mark.parametrize("key", ["prompt", "messages"])
-async def test_an_unknown_body_that_quotes_the_last_reply_joins_its_run(start, provider, key):
+@streamed_or_not
+async def test_a_loop_in_mistrals_messages_is_steered_inside_the_result_and_stopped(start, provider, stream):
+    """Its choices have `message` and `stop_reason`, also in a stream, and it takes no user message after a tool's."""
+
+    def mistral(seen):
+        call = {"id": f"call{len(provider.turns):05}", "function": {"name": "ls", "arguments": "{}"}}
+        choice = {"index": 0, "message": {"role": "assistant", "tool_calls": [call]}, "stop_reason": "tool_calls"}
+        return vendors_reply({"choices": [choice]}, stream)
+
+    provider.script, rig = mistral, await start()
+    agent, url = rig.agent("chat"), rig.url + path_of("invoke", stream, "mistral.mistral-large-2407-v1:0")
+    agent.request = lambda: rig.http.post(url, json={"messages": agent.history, "tools": TOOLS["chat"]})
+    assert "max_consecutive_identical_tool_calls" in (await agent.until_stopped()).error
+    assert [message["role"] for message in provider.turns[-1].json["messages"] if "[turnstop]" in str(message)] == [
+        "tool"
+    ]
+    assert [(run["turns"], run["estimated_turns"]) for run in await rig.runs()] == [(6, 0)]
+
+
+def vendors_reply(body, stream, output=7):
+    if stream:
+        metrics = {"amazon-bedrock-invocationMetrics": {"inputTokenCount": 70, "outputTokenCount": output}}
+        return web.Response(body=aws.chunk(body | metrics), content_type=aws.EVENT_STREAM)
+    counts = {"x-amzn-bedrock-input-token-count": "70", "x-amzn-bedrock-output-token-count": str(output)}
+    return web.json_response(body, headers=counts)
+
+
+# A model, its request, the place of its cap, and its reply at that cap.
+VENDORS = [
+    ("us.meta.llama3-3-70b-instruct-v1:0", {"prompt": "Hi"}, ["max_gen_len"], {"stop_reason": "length"}),
+    (
+        "amazon.titan-text-express-v1",
+        {"inputText": "Hi"},
+        ["textGenerationConfig", "maxTokenCount"],
+        {"results": [{"outputText": "Lo", "completionReason": "LENGTH"}]},
+    ),
+    ("mistral.mistral-7b-instruct-v0:2", {"prompt": "Hi"}, ["max_tokens"], {"outputs": [{"stop_reason": "length"}]}),
+    (
+        "mistral.mistral-large-2407-v1:0",
+        {"messages": [{"role": "user", "content": "Hi"}]},
+        ["max_tokens"],
+        {"choices": [{"message": {"content": "Lo"}, "stop_reason": "length"}]},
+    ),
+    ("cohere.command-r-v1:0", {"message": "Hi"}, ["max_tokens"], {"text": "Lo", "finish_reason": "MAX_TOKENS"}),
+]
+
+
+@streamed_or_not
+@pytest.mark.parametrize("asked", [None, 4000])
+@pytest.mark.parametrize(("model", "body", "place", "reply"), VENDORS, ids=[vendor[0] for vendor in VENDORS])
+async def test_hard_limits_cap_other_vendors_bodies(start, provider, model, body, place, reply, asked, stream):
+    provider.script = lambda seen: vendors_reply(reply, stream, reduce(getitem, place, seen.json))
+    rig = await start(hard_limits=True, max_total_tokens=1000)
+    own = reduce(lambda value, key: {key: value}, reversed(place), asked) if asked else {}
+    answer = await rig.send("/r/job" + path_of("invoke", stream, model), json=body | own)
+    assert "max_total_tokens reached, and a reply cut short" in answer.error
+    assert 800 < (await rig.run("job"))["tokens"]["total"] <= 1000
+
+
+@pytest.mark.parametrize(("model", "body"), [vendor[:2] for vendor in VENDORS[:3]])
+async def test_a_vendor_that_rejects_an_added_cap_gets_the_request_as_it_came(start, provider, model, body):
+    refusal = Say("Malformed input request: 2 schema violations found", status=400)
+    provider.script = lambda seen: vendors_reply({"generation": "Lo"}, False) if seen.json == body else refusal
+    rig = await start(hard_limits=True, max_total_tokens=100_000)
+    assert ((await rig.send(path_of("invoke", model=model), json=body)).ok, len(provider.turns)) == (True, 2)
+
+
+async def test_a_socket_to_a_provider_that_is_signed_for_is_sent_to_http(start, provider, signs):
+    rig = await start(**signs)
+    with pytest.raises(WSServerHandshakeError) as raised:
+        await rig.http.ws_connect(f"{rig.url}/p/bedrock/openai/v1/responses")
+    assert (raised.value.status, provider.requests) == (426, [])
+    await rig.agent("responses", "/p/bedrock/openai").turns(1)
+    assert aws.is_signed(provider.turns[0])
+
+
+@pytest.mark.parametrize(
+    ("host", "service"),
+    [("bedrock-mantle.us-west-2.api.aws", "bedrock-mantle"), ("bedrock-runtime.us-west-2.amazonaws.com", "bedrock")],
+)
+async def test_a_signature_names_the_region_and_service_of_its_host(host, service):
+    """Nothing is sent."""
+    url = f"https://{host}/v1/responses"
+    headers = await signing.AwsSigner("own", url).signed("POST", URL(url), CIMultiDict(), b"{}")
+    assert f"/us-west-2/{service}/aws4_request" in headers["authorization"]
+
+
+async def test_an_unknown_body_that_quotes_the_last_reply_joins_its_run(start, provider):
     said = "First I will read the file, and then I will run all of the tests again."
     counts = {"x-amzn-bedrock-input-token-count": "70", "x-amzn-bedrock-output-token-count": "7"}
     provider.script = lambda seen: web.json_response({"outputs": [{"text": said}]}, headers=counts)
     rig, runs = await start(), []
     for prompt in ("Fix the bug.", f"Fix the bug. {said} Go on.", "Another task."):
-        body = {key: prompt if key == "prompt" else [{"role": "user", "content": prompt}]}
-        runs.append((await rig.send("/model/mistral.mistral-large-2402-v1:0/invoke", json=body)).run)
+        runs.append((await rig.send("/model/mistral.mistral-large-2402-v1:0/invoke", json={"prompt": prompt})).run)
     assert runs[0] == runs[1] != runs[2]
 
 
@@ -234,3 +322,11 @@ async def test_bedrocks_own_exception_passes_and_costs_nothing(start, provider, 
     rig = await start()
     assert (await rig.agent(api, "/r/job", stream=True).turn()).body == throttled
     assert (await rig.run("job"))["turns"] == 0
+
+
+async def test_a_stored_prompt_which_takes_no_cap_is_sent_again_without_one(start, provider):
+    conflict = Say("Conflict encountered with a field defined in the prompt resource", status=400)
+    provider.script = lambda seen: conflict if "inferenceConfig" in seen.json else Say("Hi")
+    rig = await start(hard_limits=True, max_total_tokens=100_000)
+    await rig.agent("converse", model=f"{ARN}prompt/ABCDEFGHIJ:1", tools=False).turns(1)
+    assert len(provider.turns) == 2

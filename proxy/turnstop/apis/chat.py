@@ -60,9 +60,12 @@ class Chat(OpenAiApi):
     def reader(self) -> Reader:
         return ChatReader()
 
+    def model_of(self, document: Document) -> str:
+        return text(document.get("model"))
+
     def add_note(self, document: Document, after: int, note: str) -> None:
         message = obj(document.item(after))
-        if message.get("role") != "tool" or not _MISTRAL_FAMILY.search(text(document.get("model"))):
+        if message.get("role") != "tool" or not _MISTRAL_FAMILY.search(self.model_of(document)):
             document.insert_item(after + 1, {"role": "user", "content": note})
         elif isinstance(content := message.get("content"), list):
             document.replace_item(after, message | {"content": [*content, {"type": "text", "text": note}]})
@@ -79,7 +82,7 @@ class Chat(OpenAiApi):
             if asked[key] > each:
                 document.set(key, each)
         if not asked:
-            is_new = document.items and _OPENAI_FAMILY.search(text(document.get("model")))
+            is_new = document.items and _OPENAI_FAMILY.search(self.model_of(document))
             document.set(_NEW_CAP if is_new else _OLD_CAP, each)
 
     def replace_cap(self, fields: dict[str, Raw], error: bytes) -> bool:

@@ -87,6 +87,13 @@ class Converse(BedrockApi):
             fields["inferenceConfig"] = lenient_json.encode(config)
         return had_cap
 
+    def recap(self, body: bytes, error: bytes) -> bytes | None:
+        """A stored prompt has its own `inferenceConfig`, and takes none from a request."""
+        if ":prompt/" not in model_in(self._path):
+            return super().recap(body, error)
+        fields = lenient_json.split_object(body)
+        return None if fields.pop("inferenceConfig", None) is None else lenient_json.join_object(fields)
+
     def count_request(self, document: Document, path: str) -> tuple[str, bytes] | None:
         return count_tokens(path, "converse", only_fields(document, _COUNTED_FIELDS))
 

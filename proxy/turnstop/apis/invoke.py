@@ -1,6 +1,7 @@
 """Bedrock Invoke. A body is in its vendor's own format, and each `chunk` of a stream holds one event in base64.
 
-Claude's, Nova's and OpenAI-style bodies are read as Messages, Converse and Chat Completions. Others are only counted.
+Claude's, Nova's and OpenAI-style bodies are read as Messages, Converse and Chat Completions. Others hold a bare prompt,
+and are only counted and capped.
 """
 
 import base64
@@ -11,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstop.apis import event_stream
+from turnstop.apis import event_stream, lenient_json
 from turnstop.apis.base import Api, EventKind, Reader
 from turnstop.apis.bedrock import BedrockApi, count_tokens, model_in
 from turnstop.apis.chat import Chat, ChatReader
@@ -20,7 +21,7 @@ from turnstop.apis.document import Document, Layout
 from turnstop.apis.estimate import estimate_tokens
 from turnstop.apis.lenient_json import Object, number, obj, objects, parse, text, texts
 from turnstop.apis.messages import Messages, MessagesReader, TextEvent
-from turnstop.apis.usage import UNKNOWN, count, share
+from turnstop.apis.usage import UNKNOWN, count, label, share
 from turnstop.model import HistoryItem, ModelRequest, Reply, Usage
 
 _CLAUDE = re.compile(rb'"anthropic_version"\s*:')
@@ -31,7 +32,9 @@ _NO_TEXT = (
     r"/model/(?:.*/)?(?:[a-z-]+\.)+(?:[a-z0-9-]*(?:embed|rerank|titan-image|nova-canvas)|stable-|sd3)[^/]*/invoke$"
 )
 _CAPS = ("max_tokens", "max_gen_len", "max_tokens_to_sample", "maxTokens")
-_OTHER_FIELDS = " ".join(("inputText", "message", "textGenerationConfig", *_CAPS))
+_TITAN_CONFIG, _TITAN_CAP = "textGenerationConfig", "maxTokenCount"
+_PROMPTS = ("prompt", "inputText", "message")
+_STOP_REASONS = ("stop_reason", "finish_reason", "completionReason")
 _PROBE_BYTES = 1024
 _METRICS = "amazon-bedrock-invocationMetrics"
 _COUNT_HEADERS = {
@@ -92,6 +95,7 @@ class _UnknownFormatReader(Reader):
         self.failed |= bool(event.get("error"))
         for part in [event, *(each for value in event.values() for each in objects(value))]:
             self.add_text("".join(text(part.get(key)) for key in ("text", "generation", "outputText", "completion")))
+            self.capped |= any(label(part.get(key)) in ("length", "max_tokens") for key in _STOP_REASONS)
         return EventKind.CONTENT
 
     def read_body(self, body: Object) -> None:
@@ -133,7 +137,18 @@ class _NovaReader(_Reader, ConverseReader):
 
 
 class _ChatReader(_Reader, ChatReader):
-    pass
+    def event(self, event: Object) -> EventKind:
+        return super().event(_as_chat(event))
+
+    def read_body(self, body: Object) -> None:
+        super().read_body(_as_chat(body))
+
+
+def _as_chat(reply: Object) -> Object:
+    """Mistral's choices have `stop_reason`, and in a stream `message` in place of `delta`."""
+    choices = objects(reply.get("choices"))
+    renamed = [{"delta": each.get("message"), "finish_reason": each.get("stop_reason")} | each for each in choices]
+    return reply | {"choices": renamed} if choices else reply
 
 
 class _Invoke(BedrockApi):
@@ -153,8 +168,6 @@ class _Invoke(BedrockApi):
             return _Claude(path)
         if not _MESSAGES.search(body):
             return Invoke(path)
-        if "mistral" in path:  # it looks like Chat Completions, but is not known to take its notes and caps
-            return _WithMessages(path)
         return _Nova(path) if "amazon.nova" in path or _NOVA.search(body) else _Chat(path)
 
     def prompt(self, document: Document, path: str) -> ModelRequest:
@@ -195,17 +208,19 @@ class _Nova(_Invoke, Converse):
 class _Chat(_Invoke, Chat):
     reader_type = _ChatReader
 
+    def model_of(self, document: Document) -> str:
+        return model_in(self._path)
+
 
 class Invoke(_Invoke):
-    """A body of any other format. It is never edited."""
+    """A body of any other format. Only its cap is ever edited."""
 
     reader_type = _VendorReader
-    layout = Layout("prompt", _OTHER_FIELDS)
+    layout = Layout("prompt", " ".join((*_PROMPTS[1:], _TITAN_CONFIG, *_CAPS)))
 
     def prompt(self, document: Document, path: str) -> ModelRequest:
-        caps = [*map(document.get, _CAPS), obj(document.get("textGenerationConfig")).get("maxTokenCount")]
-        said = [words for key in ("prompt", "inputText", "message") for words in texts(document.get(key))]
-        said += [words for item in document.items for words in texts(obj(parse(item)).get("content"))]
+        caps = [*map(document.get, _CAPS), obj(document.get(_TITAN_CONFIG)).get(_TITAN_CAP)]
+        said = [words for key in _PROMPTS for words in texts(document.get(key))]
         return ModelRequest(
             model=model_in(path),
             entries=[HistoryItem("user", said, forbids_note=True)],
@@ -221,6 +236,19 @@ class Invoke(_Invoke):
     def forbid_tools(self, document: Document) -> None:
         """There is no known way to do so."""
 
+    def cap_output(self, document: Document, tokens: int) -> None:
+        if given := next(filter(document.has, _CAPS), None):
+            document.set(given, tokens)
+        elif document.has("inputText"):
+            document.set(_TITAN_CONFIG, obj(document.get(_TITAN_CONFIG)) | {_TITAN_CAP: tokens})
+        else:
+            document.set("max_gen_len" if "meta.llama" in self._path else "max_tokens", tokens)
 
-class _WithMessages(Invoke):
-    layout = Layout("messages", _OTHER_FIELDS)
+    def recap(self, body: bytes, error: bytes) -> bytes | None:
+        """Whatever the error says, since each vendor has its own words, and some name no field."""
+        fields = lenient_json.split_object(body)
+        rest = {key: value for key, value in fields.items() if key not in (*_CAPS, _TITAN_CONFIG)}
+        config = obj(parse(fields.get(_TITAN_CONFIG, b"")))
+        had_cap = config.pop(_TITAN_CAP, None) is not None or not fields.keys().isdisjoint(_CAPS)
+        rest |= {_TITAN_CONFIG: lenient_json.encode(config)} if config else {}
+        return lenient_json.join_object(rest) if had_cap else None

@@ -90,7 +90,8 @@ class RequestHandler:
         if not _takes_sockets(route := routes.find_route("POST", url.path), url):
             raise _no_socket()
         provider = config.providers.choose(url, route, request.headers)
-        if not _takes_sockets(route := routes.find_route("POST", url.path, provider.path(url.path)), url):
+        route = routes.find_route("POST", url.path, provider.path(url.path))
+        if provider.signer or not _takes_sockets(route, url):  # a signature covers one request, and no socket's turns
             raise _no_socket()
         headers = CIMultiDict(request.headers)
         headers.update({name: value for name, value in added.items() if name.lower() not in _CALLER_HEADERS})

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 SIGNATURE_HEADERS = ("x-amz-date", "x-amz-security-token", "x-amz-content-sha256")  # beside Authorization
 _SIGNED_WITH = re.compile(r"AWS4-\S+ +Credential=([^/]*)")
 _REGION = r"[a-z]{2,4}(?:-[a-z]+)+-\d+"
+_MANTLE = "bedrock-mantle"  # the host that serves Anthropic's and OpenAI's own routes
 _REUSED_SECONDS = 60  # botocore renews credentials ten minutes or more before they expire
 _LOOK_UP_SECONDS = 30
 
@@ -37,7 +38,9 @@ class AwsSigner:
     """Signs for Bedrock, with the credentials that any AWS tool would find in the proxy's place."""
 
     def __init__(self, provider: str, url: str) -> None:
-        in_host = re.search(rf"\.({_REGION})\.", URL(url).host or "")
+        host = URL(url).host or ""
+        in_host = re.search(rf"\.({_REGION})\.", host)
+        self._service = _MANTLE if _MANTLE in host else "bedrock"
         self._provider, self._region = provider, in_host[1] if in_host else aws_region()
         if not self._region:
             raise SetupError(f"providers.{provider}.sign: set AWS_REGION to a region, such as us-east-1")
@@ -55,7 +58,7 @@ class AwsSigner:
 
         covered = {name: value for name, value in headers.items() if name.lower().startswith("x-amz")}
         request = AWSRequest(method, str(url), covered, body)
-        SigV4Auth(credentials, "bedrock", self._region).add_auth(request)
+        SigV4Auth(credentials, self._service, self._region).add_auth(request)
         signed = headers.copy()
         signed.update(request.headers.items())
         return signed
