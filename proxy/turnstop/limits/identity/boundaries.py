@@ -104,7 +104,7 @@ def _looks_like_new_prompt(current: Scopes, origin: RequestOrigin) -> bool:
     if run.closed and known and known.id == run.main and known.calling:
         # A finishing tool closed the run. If the framework rejects that answer with an error, the run continues.
         return paused or not summary.reports_error()
-    if run.closed and not summary.results:
+    if (run.closed or (idle > QUICK_SECONDS and _had_answered(run, origin))) and not summary.results:
         return True
     if origin.side or not paused or (origin.by_value and known and known.calling and not summary.results):
         return False  # in the last case the client writes calls and their results as text
@@ -114,6 +114,14 @@ def _looks_like_new_prompt(current: Scopes, origin: RequestOrigin) -> bool:
         return False  # the same agent, started again
     main = current.repo.conversation(run.main)
     return idle >= _SPAWN_SECONDS or not (main and main.calling and not main.continued)
+
+
+def _had_answered(run: Run, origin: RequestOrigin) -> bool:
+    """Whether the reply that may have been a summary was an answer, as a history that is kept whole shows."""
+    known, summary = origin.known, origin.summary
+    if not (known and known.compacted and known.id == run.main) or run.sub_agents or run.counters.stop:
+        return False
+    return bool(summary.prompt.continues) or summary.depth >= known.depth + 2
 
 
 def begin_turn(run: Run, conversation: Conversation) -> None:
