@@ -15,6 +15,7 @@ from tests.deploy.parts import DASHBOARDS, TURNSTOP, alert_rules, panels, servin
 from tests.support.agents import loopback_only
 from tests.support.needs import ROOT
 from tests.support.provider import Provider
+from tests.support.redis import RedisServer
 from tests.support.rig import as_process, busy
 from turnstop.demo.scripts import MISHAPS, SCRIPTS
 
@@ -36,11 +37,11 @@ SHARED = {
 async def watched_proxies(folder):
     """Yields the demo's two proxies, one with teams, and a function that gives each series of a query."""
     prometheus = system_tool("prometheus")
-    with loopback_only():
+    with loopback_only(), RedisServer(folder, {"maxmemory": "256mb"}) as redis:
         async with AsyncExitStack() as stack:
             proxies = [await stack.enter_async_context(demo_proxy(mode, folder)) for mode in ("enforce", "observe")]
             provider = await stack.enter_async_context(Provider(busy()))
-            shared = await stack.enter_async_context(as_process(provider.url, folder, **SHARED))
+            shared = await stack.enter_async_context(as_process(provider.url, folder, store=redis.url, **SHARED))
             targets = [{"targets": [proxy.admin_url.removeprefix("http://") for proxy in (*proxies, shared)]}]
             job = {"job_name": "demo", "scrape_interval": "1s", "static_configs": targets}
             YAML().dump({"scrape_configs": [job]}, folder / "prometheus.yml")
@@ -111,7 +112,8 @@ def alert_selectors():
 async def test_alerts_have_series_before_any_traffic_and_every_panel_has_data_after_it(tmp_path):
     async with watched_proxies(tmp_path) as (proxies, shared, series):
         for selector in alert_selectors():
-            assert {value for _, value in await series(selector)} == {int("reload_success" in selector)}, selector
+            values = {round(value, 1) for _, value in await series(selector)}  # an empty Redis uses a little memory
+            assert values == {int("reload_success" in selector)}, selector
 
         waiting = panel_queries() | variable_queries() | alert_selectors()
 
