@@ -8,7 +8,7 @@ llama: $(LLAMA)/server/bin/llama-server $(LLAMA)/SmolLM2-135M-Instruct.gguf $(VE
 steers: $(LLAMA)/server/bin/llama-server $(LLAMA)/steers.gguf $(VENV)/.dev
 	$(BIN)/python -m tests.real.llama.steers $< $(LLAMA)/steers.gguf $(ARGS)
 
-$(LLAMA)/steers.gguf: $(LLAMA)/SmolLM2-360M-Instruct.gguf | $(LLAMA)/server/bin/llama-server
+$(LLAMA)/steers.gguf: $(LLAMA)/SmolLM2-1.7B-Instruct.gguf | $(LLAMA)/server/bin/llama-server
 	$(LLAMA)/server/bin/llama-quantize $< $@ Q4_0
 
 $(LLAMA)/server/bin/llama-server:
