@@ -147,8 +147,7 @@ class History(Sequence[HistoryItem]):
     def __getitem__(self, index: slice) -> Sequence[HistoryItem]: ...
     def __getitem__(self, index: int | slice) -> HistoryItem | Sequence[HistoryItem]:
         if isinstance(index, slice):
-            return [self[at] for at in range(*index.indices(len(self._items)))]
-        entry = self._entries.get(index)
-        if entry is None:
-            entry = self._entries[index] = self._read(lenient_json.parse(self._items[index]))
-        return entry
+            return list(map(self.__getitem__, range(len(self._items))[index]))
+        if index not in self._entries:
+            self._entries[index] = self._read(lenient_json.parse(self._items[index]))
+        return self._entries[index]

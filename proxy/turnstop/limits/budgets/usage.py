@@ -24,6 +24,7 @@ LIMITS: dict[str, tuple[ScopeKind, Unit]] = {
     "window_max_cost_usd": ("window", "cost"),
 }
 KEYS = {kind: [key for key in LIMITS if LIMITS[key][0] == kind] for kind, _ in LIMITS.values()}
+_ORDER = {key: at for at, key in enumerate(LIMITS)}
 
 
 class Scope(Struct, frozen=True):
@@ -96,7 +97,7 @@ def _allowed(scope: Scope, key: str, limit: float) -> float:
 
 
 def _reserved(counters: Counters, unit: Unit) -> int:
-    if unit == "time" or not counters.reservations:
+    if unit == "time":
         return 0
     return sum([getattr(each, unit) for each in counters.reservations.values() if not each.expired])
 
@@ -104,14 +105,15 @@ def _reserved(counters: Counters, unit: Unit) -> int:
 def measure(scopes: Sequence[Scope], now: float) -> list[LimitUsage]:
     """Every limit that is in force on these scopes."""
     found = []
-    for key, (kind, unit) in LIMITS.items():
-        for scope in scopes:
-            if scope.kind == kind and (limit := getattr(scope.limits, key)) is not None:
-                counters, allowed = scope.counters, _allowed(scope, key, in_units(limit, unit))
-                found.append(
-                    LimitUsage(key, scope, unit, used(counters, unit, now), _reserved(counters, unit), allowed)
-                )
-    return found
+    for scope in scopes:
+        counters, limits = scope.counters, scope.limits
+        for key in KEYS[scope.kind]:
+            if (limit := getattr(limits, key)) is not None:
+                unit = LIMITS[key][1]
+                reserved = _reserved(counters, unit) if counters.reservations else 0
+                allowed = _allowed(scope, key, in_units(limit, unit))
+                found.append(LimitUsage(key, scope, unit, used(counters, unit, now), reserved, allowed))
+    return sorted(found, key=lambda usage: _ORDER[usage.key])
 
 
 def usage_behind(stop: Stop, usages: Sequence[LimitUsage]) -> LimitUsage | None:

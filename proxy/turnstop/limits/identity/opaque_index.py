@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 from turnstop.digest import digest
 from turnstop.limits.identity.reply_index import Found
@@ -53,7 +54,7 @@ def add(repo: Repository, turn: AdmittedTurn, keys: Sequence[str]) -> None:
 
 
 def find(repo: Repository, summary: RequestSummary, fits: Callable[[Found], bool]) -> Found | None:
-    keys = [digest(token) for token in list(dict.fromkeys(_tokens_in(summary)))[:_MAX_SOUGHT]]
+    keys = list(map(digest, islice(dict.fromkeys(_tokens_in(summary)), _MAX_SOUGHT)))
     repo.prefetch(values=keys)
     refs = [ref for ref in map(repo.value_ref, keys) if ref and ref.conversation]
     for ref in sorted(refs, key=lambda ref: ref.turn, reverse=True):  # newest first
@@ -73,9 +74,9 @@ def _tokens_in(summary: RequestSummary) -> Iterator[str]:
         [*newest_reply[: max(3, summary.tail_start - summary.reply_start)], *edges] if depth else ()
     ):
         item = prompt.entries[at]
-        written = "\n".join([*item.texts, *[result.text for result in item.results]])
+        written = "\n".join([*item.texts, *[result.text for result in item.results]] if item.results else item.texts)
         yield from _in_json(ends(memoryview(summary.raw_items[at]), 2048), written)
-        if item.role == "model":
+        if item.role == "model" and (written or item.reference):
             text = written if len(written) <= 4096 else f"{written[:2048]} {written[-2048:]}"
             values = _VALUE.findall(text.replace("\\n", " "))[::-1]
             yield from map(token_of, values)

@@ -82,17 +82,16 @@ class RecentReplies:
 
     def quoted(self, caller: str, text: bytes, since: float) -> list[list[Source]]:
         """For each quotation in the text, the replies that it may be from, oldest first."""
-        if not any(generation.replies for generation in self._generations):
+        if not any(generation.longest for generation in self._generations):
             return []
         keys = set(islice(self._candidates(caller, words(text)), _MAX_PROBES))
         found = ([each for kept in self._generations[::-1] for each in kept.sources.get(key, ())] for key in keys)
         return [fresh for sources in found if (fresh := [source for source in sources if source.at >= since])]
 
     def _candidates(self, caller: str, text: Words) -> Iterator[int]:
-        by_hash = {hash(word): word for word in set(text)}
         for generation in self._generations:
-            hits = {by_hash[each] for each in generation.longest.intersection(by_hash)}
-            for at in list(compress(count(), map(hits.__contains__, text)))[::-1] if hits else ():
+            hits = map(generation.longest.__contains__, map(hash, text))
+            for at in reversed(list(compress(count(), hits))) if generation.longest else ():
                 for pair in (tuple(text[at : at + 2]), (text[at],)):
                     for before, length in generation.places.get(hash(pair), ()):
                         yield hash((caller, *text[at - before : at - before + length]))

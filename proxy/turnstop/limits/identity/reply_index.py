@@ -82,6 +82,9 @@ def find(repo: Repository, summary: RequestSummary, fits: _Accept) -> Found | No
     if summary.prompt.continues:
         return _best(repo, [_Search(digest(summary.prompt.continues), lambda ref: True, fits)])
     for fingerprint in summary.fingerprints:
+        keys = _keys(fingerprint, summary.first_prompt_hash)
+        if not any(map(repo.links, filter(None, keys))):
+            continue
         if found := _best(repo, _searches(repo, fingerprint, summary.first_prompt_hash, fits)):
             # If only an older reply matches, the newer one was unrecognisable, and the conversation still moved on.
             return found if fingerprint is summary.fingerprints[0] else found._replace(at_head=True)
@@ -163,7 +166,8 @@ def _matches(repo: Repository, search: _Search) -> Iterator[Found]:
         pointer = [ref for ref in page[:1] if not ref.conversation]
         refs = [ref for ref in page[len(pointer) :] if search.matches(ref)]
         recent = [ref for ref in refs if refs[-1].at - ref.at <= _SAME_ORDER_SECONDS]
-        repo.prefetch(conversations=[ref.conversation for ref in refs] if len(refs) > 1 else ())
+        if len(refs) > 1:
+            repo.prefetch(conversations=[ref.conversation for ref in refs])
         used_up = len(refs) + len(pointer) == len(page)
         for ref in [*recent, *reversed(refs[: len(refs) - len(recent)])]:
             if conversation := repo.conversation(ref.conversation):

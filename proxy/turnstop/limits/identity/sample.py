@@ -44,7 +44,7 @@ def message_ends(summary: RequestSummary, start: int = 0) -> list[tuple[int, byt
     """The first and last 8 KB of the messages from this position on, each piece with its message's position."""
     items = summary.raw_items
     head = _take(items, range(start, len(items)), from_end=False)
-    whole = sum(len(piece) == len(items[at]) for at, piece in head)
+    whole = len(head) - bool(head and len(head[-1][1]) < len(items[head[-1][0]]))  # only the last may be cut
     return head + _take(items, range(len(items) - 1, start + whole - 1, -1), from_end=True)[::-1]
 
 
@@ -60,6 +60,6 @@ def _take(items: Sequence[Raw], order: Iterable[int], *, from_end: bool) -> list
     return pieces
 
 
-def sample_of(summary: RequestSummary) -> bytes:
+def sample_of(summary: RequestSummary, messages: Iterable[tuple[int, bytes]]) -> bytes:
     """What a request held, to tell later whether its reply only repeated that."""
-    return b" ".join([summary.raw_fields, ends(summary.prompt.system), *[piece for _, piece in message_ends(summary)]])
+    return b" ".join([summary.raw_fields, ends(summary.prompt.system), *[piece for _, piece in messages]])

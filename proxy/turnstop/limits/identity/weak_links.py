@@ -1,5 +1,7 @@
 """The evidence that is tried when a request continues no conversation: a restart, or a quotation."""
 
+from functools import cached_property
+
 from turnstop.limits.identity import quotations, restarts
 from turnstop.limits.identity.boundaries import QUICK_SECONDS, RequestOrigin
 from turnstop.limits.identity.evidence import RequestTrace, quotation_seconds
@@ -18,7 +20,10 @@ class WeakLinks:
         self.joined_by_quotation = self.restarted = False
         self._repo, self._recent, self._origin, self._turn = repo, recent, origin, turn
         self._caller = origin.hints.caller + named_session  # so that no link crosses a session that the client names
-        self._sample = sample_of(origin.summary)
+
+    @cached_property
+    def _message_ends(self) -> list[tuple[int, bytes]]:
+        return message_ends(self._origin.summary)
 
     def run_to_join(self) -> Run | None:
         origin, repo = self._origin, self._repo
@@ -29,7 +34,7 @@ class WeakLinks:
             return run
         summary = origin.summary
         # The calls in a history are the agent's own, and two agents may well make the same.
-        pieces = [piece for at, piece in message_ends(summary) if not summary.prompt.entries[at].calls]
+        pieces = [piece for at, piece in self._message_ends if not summary.prompt.entries[at].calls]
         text = b" ".join([ends(summary.prompt.system), *pieces]) if pieces else summary.raw_fields
         quoted = self._recent.quoted(self._caller, text, repo.now - quotation_seconds(repo))
         self.quoted = source = quotations.choose(quoted, summary.last_request_hash, self._turn)
@@ -61,4 +66,5 @@ class WeakLinks:
     def trace(self) -> RequestTrace:
         source, one_shot = self.quoted, self._origin.one_shot
         linked_run = (source.linked_run or ("" if source.one_shot else source.run)) if source and one_shot else ""
-        return RequestTrace(self._sample, self._recent, self._caller, one_shot, source, linked_run)
+        sample = sample_of(self._origin.summary, self._message_ends)
+        return RequestTrace(sample, self._recent, self._caller, one_shot, source, linked_run)

@@ -75,7 +75,7 @@ class Repository:
         self.short_lived = False  # what links to a lone call is kept for a day at most, since few are ever continued
         self._offline = offline
         self._teams: dict[str, Settings] = {}
-        self._expected: list[str] = []
+        self._expected = ["control"]
         self.events: list[Event] = []
         self._transaction = transaction
         self._loaded: dict[str, object] = {}
@@ -83,10 +83,11 @@ class Repository:
         self.note_lifetime = max(NOTE_LIFETIME, self._retention)
 
     def _get(self, key: str, decoder: "msgspec.json.Decoder[T]") -> T | None:
-        if key not in self._loaded:
-            stored = self._transaction.get(key)
-            self._loaded[key] = None if stored is None else decoder.decode(stored)
-        return self._loaded[key]  # type: ignore[return-value]
+        if key in self._loaded:
+            return self._loaded[key]  # type: ignore[return-value]
+        stored = self._transaction.get(key)
+        record = self._loaded[key] = None if stored is None else decoder.decode(stored)
+        return record
 
     def _put(self, key: str, record: object, seconds: float, *, rank: str | None = None, pinned: bool = False) -> None:
         self._loaded[key] = record
@@ -109,8 +110,9 @@ class Repository:
 
     def limits(self, owner: Run | Session) -> Settings:
         """The team's settings, with the limits that this run or session has of its own."""
-        settings, counters, update = self.team_settings(owner.team), owner.counters, {}
-        if counters.limits is not None and (counters.limits_pinned or self._offline):
+        counters, update = owner.counters, {}
+        settings = self.team_settings(owner.team) if owner.team else self.settings
+        if (counters.limits_pinned or self._offline) and counters.limits is not None:
             update = {key: counters.limits.get(key) for key in _RECORDED_LIMITS[type(owner)]}
         if isinstance(owner, Run) and owner.limits:
             own = RunLimits.model_validate(owner.limits)
@@ -119,7 +121,9 @@ class Repository:
 
     def expect(self, *, windows: Iterable[str] = (), totals: str = "") -> None:
         """Add these to the next prefetch."""
-        self._expected = [*[f"window:{key}" for key in windows], *[f"totals:{totals}"] * bool(totals)]
+        self._expected += map("window:".__add__, windows)
+        if totals:
+            self._expected.append(f"totals:{totals}")
 
     def prefetch(
         self,
@@ -130,15 +134,19 @@ class Repository:
         windows: Iterable[str] = (),
         links: Iterable[str] = (),
         values: Iterable[str] = (),
-        opening: str = "",
         caller: str = "",
     ) -> None:
         """Lets a store fetch these in one query."""
-        shared = ("run", runs), ("session", [session]), ("talk", conversations), ("window", windows)
-        own = ("link", links), ("value", values), ("opening", [opening]), ("caller", [caller])
-        keys, self._expected, team = ["control", *self._expected], [], self._own("")
-        keys += [f"{kind}:{key}" for kind, named in shared for key in named if key]
-        self._transaction.prefetch(keys + [f"{kind}:{team}{key}" for kind, named in own for key in named if key])
+        keys, self._expected, team = self._expected, [], self._own("")
+        lists = ("run:", runs), ("talk:", conversations), ("window:", windows)
+        for prefix, named in (*lists, (f"link:{team}", links), (f"value:{team}", values)):
+            if named:
+                keys += map(prefix.__add__, filter(None, named))
+        if session:
+            keys.append(f"session:{session}")
+        if caller:
+            keys.append(f"caller:{team}{caller}")
+        self._transaction.prefetch(keys)
 
     def run(self, run_id: str) -> Run | None:
         return self._get(f"run:{run_id}", _RUN) if run_id else None
@@ -202,7 +210,9 @@ class Repository:
         self._put(f"window:{key}", counters, min(seconds_left, FOR_EVER) + DAY, pinned=True)
 
     def control(self) -> Control:
-        return self._get("control", _CONTROL) or Control()
+        if not (control := self._get("control", _CONTROL)):
+            control = self._loaded["control"] = Control()
+        return control
 
     def save_control(self, control: Control) -> None:
         self._put("control", control, FOR_EVER, pinned=True)
