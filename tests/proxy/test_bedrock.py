@@ -330,3 +330,10 @@ async def test_a_stored_prompt_which_takes_no_cap_is_sent_again_without_one(star
     rig = await start(hard_limits=True, max_total_tokens=100_000)
     await rig.agent("converse", model=f"{ARN}prompt/ABCDEFGHIJ:1", tools=False).turns(1)
     assert len(provider.turns) == 2
+
+
+async def test_words_that_are_marked_for_a_guardrail_are_a_prompt_like_any_other(start, provider):
+    agent = (await start(max_turns=1, final_answer=True)).agent("converse")
+    agent.history[0]["content"] = [{"guardContent": {"text": {"text": "Fix the bug."}}}]
+    await agent.turns(1)
+    assert provider.turns[0].json["messages"][0]["content"][-1].get("text", "").startswith("[turnstop]")

@@ -133,7 +133,10 @@ def _reasoning(block: Object) -> str:
 
 
 def _said(block: Object) -> str:
-    return text(block.get("text")) or "".join(texts(obj(block.get("citationsContent")).get("content")))
+    if words := text(block.get("text")):
+        return words
+    guarded = obj(obj(block.get("guardContent")).get("text"))
+    return text(guarded.get("text")) or "".join(texts(obj(block.get("citationsContent")).get("content")))
 
 
 def _history_item(item: Any) -> HistoryItem:
