@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+import socket
 import sqlite3
 import statistics
 import subprocess
@@ -54,9 +55,14 @@ class Bench(NamedTuple):
     def proxy(self, *flags: str) -> Program:
         """Its admin listener is 1,000 ports above its own."""
         serve = [sys.executable, "-m", "turnstop", "serve", "--upstream", self.programs.provider.url, *flags]
-        return self.programs.start(
+        proxy = self.programs.start(
             "turnstop", lambda port, _: [*serve, "--listen", f"127.0.0.1:{port}", *_admin_flags(port)]
         )
+        for _ in range(500):  # that listener opens last
+            with contextlib.suppress(ConnectionError), socket.create_connection(("127.0.0.1", proxy.port + 1000)):
+                return proxy
+            time.sleep(0.01)
+        raise SystemExit("the admin listener did not open")
 
     async def send(self, proxy: Program, request: Request, run: str = "") -> int:
         headers = {"authorization": f"Bearer {request.key}"} | ({"x-turnstop-run": run} if run else {})
@@ -156,7 +162,7 @@ async def history(bench: Bench) -> AsyncIterator[Figure]:
 
     async def list_runs(proxy: Program) -> None:
         command = [sys.executable, "-m", "turnstop", "runs", *_admin_flags(proxy.port)]
-        if b"old-" not in subprocess.check_output(command, env={"HOME": folder}):
+        if b"old-" not in subprocess.check_output(command, env={"HOME": folder}, stderr=subprocess.STDOUT):
             raise SystemExit("`turnstop runs` listed no stored run")
 
     async def cost(proxy: Program, action: Callable[[Program], Awaitable[object]], times: int) -> float:

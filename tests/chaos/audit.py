@@ -1,6 +1,8 @@
 """Holds what the store has counted against the provider's bill and what the agents received."""
 
+import collections
 import contextlib
+import json
 import time
 from typing import NamedTuple
 
@@ -43,9 +45,12 @@ def _kept(requests):
 
 def violations(jobs, stored, events):
     """Each comes with its run's requests, and with its lines among `events`."""
+    # A stop may cut a turn that the provider has yet to read. It is charged, and answered as a refusal.
+    turns = (json.loads(line) for line in events if '"outcome":"cut"' in line)
+    cut = collections.Counter(turn["run"] for turn in turns if not turn["first_byte_seconds"])
     for job in (job for job in jobs if job.team):
         run = stored.runs.get(job.run)
-        if problems := [*_passed_limits(job), *_miscounts(job, run), *_lifted_stops(job, run)]:
+        if problems := [*_passed_limits(job), *_miscounts(job, run, cut[job.run]), *_lifted_stops(job, run)]:
             logged = sorted(line for line in events if f'"{job.run}"' in line)
             yield "\n    ".join([f"{job.run}: {'; '.join(problems)}", *map(str, job.requests), *logged])
     pooled = sum(request.tokens for job in jobs if job.kind == "pooled" for request in _kept(job.bill))
@@ -63,10 +68,11 @@ def _passed_limits(job):
         yield f"billed {tokens} tokens under a hard limit of {MAX_TOKENS}"
 
 
-def _miscounts(job, run):
+def _miscounts(job, run, cut_unanswered):
     turns, tokens, digits = (run.counters.turns, run.tokens.total, run.tokens.cache_read) if run else (0, 0, 0)
     least = len(_kept(job.bill))
     most = sum(each.billed or each.may_be_lost or each.status not in NO_TURN for each in job.requests)
+    most = min(most + cut_unanswered, len(job.requests))
     if not least <= turns <= most:
         yield f"counted {turns} turns, and had from {least} to {most}"
     if tokens < (delivered := sum(request.tokens for request in _kept(job.bill) if request.delivered)):
