@@ -20,6 +20,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tabulate import tabulate
 
+from turnstop.events import SteerEvent
 from turnstop.limits.admit import admit
 from turnstop.limits.decisions import AdmissionRequest, Admitted
 from turnstop.limits.identity.request import ClientHints, RequestSummary
@@ -31,6 +32,7 @@ from turnstop.limits.state.repository import Repository
 from turnstop.model import HistoryItem, ModelRequest, Reply, ToolCall, ToolResult, Usage
 from turnstop.settings.load import load_settings
 from turnstop.settings.schema import Settings
+from turnstop.stores.base import Transaction
 from turnstop.stores.memory import MemoryStore
 
 T = TypeVar("T")
@@ -73,6 +75,7 @@ class Replay:
         self._settings, self._in_text, self._store = settings, in_text, MemoryStore()
         self._history: list[HistoryItem] = []
         self._run = ""
+        self.steered = False
 
     def turns_made(self, turns: Sequence[Recorded]) -> int | None:
         """How many turns the provider would have served before a stop; None if there is no stop."""
@@ -115,9 +118,12 @@ class Replay:
         return answer if isinstance(answer, Admitted) else None
 
     def _apply(self, rule: Callable[..., T], *arguments: object) -> T:
-        return self._store.atomically(
-            lambda transaction: rule(Repository(transaction, self._settings, 0), *arguments), 0, writes=True
-        )
+        def work(transaction: Transaction) -> T:
+            result = rule(repo := Repository(transaction, self._settings, 0), *arguments)
+            self.steered |= any(isinstance(event, SteerEvent) for event in repo.events)
+            return result
+
+        return self._store.atomically(work, 0, writes=True)
 
 
 class Score(NamedTuple):
@@ -125,6 +131,7 @@ class Score(NamedTuple):
     successful: Counter[str]
     at_the_very_end: int  # failed runs whose stop came with the last recorded turn or its results
     tokens_saved: float  # as a share of all that the failed runs used
+    steered: tuple[int, int]  # failed runs and successful ones
 
 
 def source(run: Recorded) -> str:
@@ -134,15 +141,18 @@ def source(run: Recorded) -> str:
 def score(runs: Sequence[Recorded], given: dict[str, object]) -> Score:
     settings = load_settings(given)
     stopped: dict[bool, Counter[str]] = {True: Counter(), False: Counter()}
+    steered: Counter[bool] = Counter()
     saved = late = 0
     for run in runs:
-        if (made := Replay(settings, source(run) in ACT_IN_TEXT).turns_made(run["turns"])) is not None:
+        made = (replay := Replay(settings, source(run) in ACT_IN_TEXT)).turns_made(run["turns"])
+        steered[run["success"]] += replay.steered
+        if made is not None:
             stopped[run["success"]][source(run)] += 1
             if not run["success"]:
                 saved += sum(turn["tokens"] for turn in run["turns"][made:])
                 late += made == len(run["turns"])
     spent = sum(turn["tokens"] for run in runs if not run["success"] for turn in run["turns"])
-    return Score(stopped[False], stopped[True], late, saved / (spent or 1))
+    return Score(stopped[False], stopped[True], late, saved / (spent or 1), (steered[False], steered[True]))
 
 
 def table(runs: Sequence[Recorded]) -> str:
@@ -151,13 +161,13 @@ def table(runs: Sequence[Recorded]) -> str:
     totals = Counter((source(run), run["success"]) for run in runs)
     successes = sum(run["success"] for run in runs)
     by_source = (f"{totals[s, False]} / {totals[s, True]}" for s in sources)
-    rows: list[list[object]] = [["(all runs)", len(runs) - successes, successes, "", "", *by_source]]
+    rows: list[list[object]] = [["(all runs)", len(runs) - successes, successes, "", "", "", *by_source]]
     for name, found in scores.items():
         by_source = (f"{found.failed[s]} / {found.successful[s]}" for s in sources)
         figures = (found.failed.total(), found.successful.total(), found.at_the_very_end, f"{found.tokens_saved:.1%}")
-        rows.append([name, *figures, *by_source])
-    headers = ["Stopped by", "Failed", "Successful", "Failed, at the very end", "Failed runs' tokens saved", *sources]
-    return tabulate(rows, headers, tablefmt="github", disable_numparse=True)
+        rows.append([name, *figures, "{} / {}".format(*found.steered), *by_source])
+    headers = ["Stopped by", "Failed", "Successful", "Failed, at the very end", "Failed runs' tokens saved", "Steered"]
+    return tabulate(rows, [*headers, *sources], tablefmt="github", disable_numparse=True)
 
 
 def main() -> None:

@@ -27,7 +27,7 @@ def test_an_agent_that_acted_in_text_is_replayed_as_text():
     result = {"digest": "d", "head": "text", "error": False}
     turns = [{"user": False, "calls": [{"name": "sql", "arguments": "x"}], "results": [result], "tokens": 10}] * 12
     run = {"id": "intercode/stuck", "success": False, "turns": turns}
-    assert replay.score([run], {"max_stale_turns": 1}) == ({"intercode": 1}, {}, 0, 6 / 12)
+    assert replay.score([run], {"max_stale_turns": 1}) == ({"intercode": 1}, {}, 0, 6 / 12, (1, 0))
     assert not replay.score([run], {}).failed
 
 
@@ -39,7 +39,7 @@ def test_a_replay_counts_the_turns_before_the_stop():
         return {"id": name, "success": success, "turns": turns}
 
     score = replay.score([run("a/stuck", False, "xxxxxxxx"), run("a/healthy", True, "abcdefgh")], {})
-    assert score == ({"a": 1}, {}, 0, 2 / 8)
+    assert score == ({"a": 1}, {}, 0, 2 / 8, (1, 0))
 
 
 def test_the_cost_benchmark_relays_its_traffic():
