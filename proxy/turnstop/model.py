@@ -91,6 +91,7 @@ class Reply(Struct, kw_only=True):
     answered: bool = False  # the model ended by itself: no cap, no pause, no error
     failed: bool = False
     capped: bool = False  # it ended at the output cap
+    characters: int = 0  # of all that the model wrote
     text: str = ""  # only the start of the reply's text
     text_end: str = ""
     reasoning: str = ""  # only its start

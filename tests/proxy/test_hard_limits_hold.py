@@ -93,3 +93,30 @@ async def test_one_greedy_agent_gets_most_of_its_limit(start, provider, seed):
     assert 0.6 * limit <= provider.billed(unit) <= limit
     [run] = await rig.runs()
     assert (run["state"], run["tokens"]["total"]) == ("stopped", provider.billed("tokens"))
+
+
+@pytest.mark.parametrize("bytes_per_token", [1, 4])
+@pytest.mark.parametrize("limit", [20_000, 50_000, 100_000, 200_000])
+@pytest.mark.parametrize("api", ["chat", "ollama"])
+async def test_long_replies_leave_little_unspent_where_no_route_counts(start, provider, api, limit, bytes_per_token):
+    provider.wants, provider.shown, provider.bytes_per_token = lambda seen: 8000, 1, bytes_per_token
+    rig = await start(hard_limits=True, max_total_tokens=limit)
+    await work_until_stopped(rig.agent(api, model=MODEL))
+    assert 0.6 * limit <= provider.billed("tokens") <= limit
+
+
+@pytest.mark.parametrize("limit", [30_000, 60_000, 100_000])
+async def test_a_reply_that_costs_more_as_a_prompt_passes_no_limit(start, provider, limit):
+    provider.wants, provider.shown, provider.bytes_per_token = lambda seen: 4000, 4, 1
+    rig = await start(hard_limits=True, max_total_tokens=limit)
+    await work_until_stopped(rig.agent(model=MODEL))
+    assert 0 < provider.billed("tokens") <= limit
+
+
+async def test_another_text_in_the_place_of_a_reply_is_bounded_by_its_bytes(start, provider):
+    provider.wants, provider.shown = lambda seen: 8000, 1
+    rig = await start(hard_limits=True, max_total_tokens=30_000)
+    agent = rig.agent(at="/r/job", model=MODEL)
+    await agent.turns(1)
+    agent.history[1]["content"] = "~" * len(agent.history[1]["content"])
+    assert (await agent.turn()).reason == "max_total_tokens"

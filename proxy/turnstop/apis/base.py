@@ -150,6 +150,7 @@ class Reader(ABC):
             answered=self.complete and self.answered and not self.failed,
             failed=self.failed,
             capped=self.capped,
+            characters=self.characters,
             text=self.text,
             text_end=self.text_end,
             reasoning=self.reasoning,

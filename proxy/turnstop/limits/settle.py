@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from turnstop.digest import digest, printable
 from turnstop.events import Outcome
 from turnstop.limits import timeline, totals, views
-from turnstop.limits.budgets import reservations
+from turnstop.limits.budgets import ceiling, reservations
 from turnstop.limits.budgets.announce import report_warnings
 from turnstop.limits.budgets.scopes import Scopes, alert_turns_in_flight
 from turnstop.limits.budgets.usage import LIMITS, tightest, usage_behind
@@ -224,6 +224,8 @@ def _advance(conversation: Conversation, turn: AdmittedTurn, reply: Reply) -> No
         conversation.size = turn.size
         conversation.prompt_tokens, conversation.output_tokens = reply.usage[-1][:2]
         conversation.counted = turn.counted
+        if turn.counted[1]:
+            conversation.written = ceiling.written([reply.text], reply.calls), reply.characters
 
 
 def _observe_time(scopes: Scopes) -> None:

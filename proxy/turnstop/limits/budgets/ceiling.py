@@ -6,13 +6,18 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from turnstop.digest import digest
 from turnstop.limits.budgets.usage import LimitUsage
 from turnstop.limits.identity.request import RequestSummary
+from turnstop.limits.loops.signatures import signature
 from turnstop.limits.state.records import Conversation, Stop
+from turnstop.model import ToolCall
 
 _SHARE, _SMALLEST_SHARE = 8, 8192
 _NOTE_TOKENS = 256  # for one that this request may gain
 _COUNT_MARGIN = 1.01  # Anthropic calls its count an estimate
+_ECHO_MARGIN = 1.1
+_COMPARED_CHARACTERS = 2048
 _REWRITTEN_BYTES = 512  # as when a client moves its cache marks
 
 
@@ -53,8 +58,29 @@ def prompt_bound(conversation: Conversation, summary: RequestSummary, bounds: Bo
     model, depth, size = conversation.counted
     rewritten = abs(bounds.body_bytes - sum(len(item) + 1 for item in summary.raw_items[depth:]) - size)
     if model == summary.prompt.model[:128] and 0 < depth <= summary.depth and rewritten <= _REWRITTEN_BYTES:
-        return min(whole, seen + rewritten + bounds.tokens_from(depth)) + notes
+        return min(whole, seen + rewritten + bounds.tokens_from(depth) - _counted_twice(conversation, summary)) + notes
     return whole + notes
+
+
+def written(texts: Sequence[str], calls: Sequence[ToolCall]) -> str:
+    """A digest by which a reply is known again in the next request."""
+    return digest("".join(texts).strip()[:_COMPARED_CHARACTERS], *map(signature, calls))
+
+
+def _counted_twice(conversation: Conversation, summary: RequestSummary) -> int:
+    """The last reply is among the new bytes, but its tokens are known. Returns by how much its bytes overstate them.
+
+    As a prompt it may be split less well, or not be counted as it was. So it gets a margin, and at least as many
+    tokens for each byte as the prompt before it had.
+    """
+    (_, depth, size), (reply, characters) = conversation.counted, conversation.written
+    items = summary.prompt.entries[depth : summary.tail_start] if summary.reply_start == depth else ()
+    texts, calls = [text for item in items for text in item.texts], [call for item in items for call in item.calls]
+    if written(texts, calls) != reply:
+        return 0
+    echoed = min(characters, sum(map(len, summary.raw_items[depth : summary.tail_start])))
+    tokens = max(conversation.output_tokens, echoed * conversation.prompt_tokens / size) * _ECHO_MARGIN
+    return max(0, echoed + conversation.output_tokens - math.ceil(tokens))
 
 
 def fit(

@@ -235,6 +235,7 @@ class Conversation(Record):
     prompt_tokens: int = 0
     output_tokens: int = 0
     counted: tuple[str, int, int] = ("", 0, 0)  # that request's model, depth and bytes, under `hard_limits`
+    written: tuple[str, int] = ("", 0)  # a digest of its reply, and that reply's characters, under `hard_limits`
     capped: bool = False  # its newest reply hit a cap that was only a share
     loops: LoopState = field(default_factory=LoopState)
     loops_of: str = ""  # the run and resume that `loops` belongs to
