@@ -16,7 +16,7 @@ import trustme
 from aiohttp import WSMessage, WSMsgType, web
 from valkey import Valkey
 
-from tests.support.provider import Say
+from tests.support.provider import Say, reply_json
 from tests.support.redis import PASSWORD, RedisServer
 from tests.support.rig import eventually
 from tests.support.sockets import SocketProvider, events_of
@@ -255,8 +255,11 @@ def is_connected_to(port):
     return any(each.laddr.port == port and each.raddr for each in psutil.Process().net_connections())
 
 
-async def test_a_client_that_never_reads_is_disconnected_at_the_deadline(behind, monkeypatch):
+@pytest.mark.parametrize("streamed", [True, False], ids=["streamed", "whole"])
+async def test_a_client_that_never_reads_is_disconnected_at_the_deadline(behind, monkeypatch, streamed):
     async def flood(request):
+        if not streamed:
+            return web.json_response(reply_json("messages", Say("x" * 20_000_000), "m"))
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
         with contextlib.suppress(ConnectionError):
@@ -265,7 +268,7 @@ async def test_a_client_that_never_reads_is_disconnected_at_the_deadline(behind,
         return response
 
     monkeypatch.setattr(exchange, "LINGER_SECONDS", 0.05)
-    rig = await behind(flood, max_duration=0.5)
+    rig = await behind(flood, max_duration=0.5 if streamed else 2)
     port = int(rig.url.rpartition(":")[2])
     with socket.create_connection(("127.0.0.1", port)) as client:
         client.sendall(b"POST /v1/messages HTTP/1.1\r\nhost: x\r\ncontent-length: 2\r\n\r\n{}")

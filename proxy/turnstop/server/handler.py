@@ -72,7 +72,7 @@ class RequestHandler:
         turn = api and Turn(config, api, ids, hints, upstream, team, _traceparent(request))
         if turn and is_turn:
             upstream.body, peeked = peeked.read if peeked else None, None  # so that it is freed once it is sent
-            return await serve_turn(runtime, turn, http)
+            return await http.deliver(await serve_turn(runtime, turn, http), turn.cut_at)
         if not peeked:
             await send_100_continue(request)
         if turn and route.purpose is Purpose.FETCH:

@@ -73,6 +73,14 @@ class Exchange:
             self.abort()
         return self.response
 
+    async def deliver(self, response: web.StreamResponse, by: float | None) -> web.StreamResponse:
+        """aiohttp would wait for ever on a client that does not read a large whole reply."""
+        if by and not response.prepared and (response.content_length or 0) > _WRITE_BUFFER_BYTES:
+            self.response = response
+            await response.prepare(self.request)
+            await self.finish(b"", by)
+        return response
+
     async def write(self, data: bytes) -> None:
         """Send part of the response. While a slow client makes this wait, nothing is read from the provider."""
         if not self.response.prepared:
