@@ -126,6 +126,12 @@ async def _wait_for_capacity(runtime: Runtime, wait: Wait, ask: Callable[[], Awa
     raise shutting_down()
 
 
+def _next_keep_alive() -> float:
+    """At most KEEP_ALIVE_SECONDS from now, on a shared beat, so that one pass of the loop serves many requests."""
+    due = asyncio.get_running_loop().time() + KEEP_ALIVE_SECONDS
+    return due - due % (KEEP_ALIVE_SECONDS / 10)
+
+
 async def _wait_for_a_person(
     runtime: Runtime, turn: Turn, request: AdmissionRequest, paused: Paused, client: KeepsAlive
 ) -> None:
@@ -136,7 +142,7 @@ async def _wait_for_a_person(
         with runtime.paused.waiter(paused, len(turn.document.body)) as woken:
             while not (woken.is_set() or runtime.closing):
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(KEEP_ALIVE_SECONDS if streams else None):
+                    async with asyncio.timeout_at(_next_keep_alive() if streams else None):
                         await woken.wait()
                 if not woken.is_set():
                     headers = {"content-type": turn.api.stream_type} | id_headers(paused.run, paused.session)
