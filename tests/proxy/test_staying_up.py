@@ -90,6 +90,25 @@ async def test_the_queue_of_a_store_that_never_answers_is_bounded(sqlite, monkey
     await jobs.close(1)
 
 
+async def test_a_turn_is_stored_ahead_of_a_backlog_of_admissions(start, provider, sqlite):
+    go_on = asyncio.Event()
+    provider.script = lambda seen: Say("A long reply.", midway=go_on)
+    rig = await start(store=sqlite)
+    first, store = asyncio.create_task(rig.agent(at="/r/job").turn()), rig.proxy.runtime.transactions
+    await eventually(lambda: provider.open_streams)
+    thawed = threading.Event()
+    hung = asyncio.create_task(store.run(lambda _: thawed.wait(10)))
+    await rig.catch_up()
+    backlog = asyncio.gather(*(store.run(lambda repo: repo.run("job").counters.turns) for _ in range(200)))
+    go_on.set()
+    await eventually(lambda: not rig.proxy.runtime.in_flight)
+    await rig.catch_up()
+    thawed.set()
+    assert (await backlog)[-1] == 1
+    await asyncio.gather(first, hung)
+    assert len(rig.logged("turn")) == 1
+
+
 async def test_a_listing_passes_expired_runs_a_stretch_at_a_time(start, shared_store, clock, monkeypatch):
     monkeypatch.setattr(services, "TIDY_SECONDS", 1000)
     monkeypatch.setattr(base, "MAX_PASSED", 2)

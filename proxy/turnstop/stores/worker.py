@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ class Job(Struct):
     writes: bool
     result: asyncio.Future[Any]  # gets what `work` returned or raised
     alone: bool = False  # it works on the store itself, outside any batch, so that its failure is its own
+    taken: bool = False
 
 
 class Worker:
@@ -31,17 +33,25 @@ class Worker:
         self._on_late_result = on_late_result
         self._loop = asyncio.get_running_loop()
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._ahead: deque[Job] = deque()  # each is in `_jobs` too, which is what wakes the thread
         self._thread = threading.Thread(target=self._serve, name="store", daemon=True)
         self._thread.start()
 
-    async def run(self, work: Callable[[Transaction], Any], *, writes: bool, alone: bool = False) -> Any:
-        """Returns what `work` returned or raised. If this is cancelled, a job that has begun still runs to its end."""
+    async def run(
+        self, work: Callable[[Transaction], Any], *, writes: bool, alone: bool = False, ahead: bool = False
+    ) -> Any:
+        """Returns what `work` returned or raised. If this is cancelled, a job that has begun still runs to its end.
+
+        With `ahead` it passes a backlog of jobs that have not begun.
+        """
         job = Job(work, writes, self._loop.create_future(), alone)
         if not self._store.blocks:
             return self._run([job])[0]
-        if self._jobs.qsize() >= MAX_QUEUED:
+        if (waiting := self._jobs.qsize()) >= MAX_QUEUED:
             return self._store.error("too much work is waiting for it")
         self._jobs.put(job)
+        if ahead and waiting >= _MAX_BATCH:
+            self._ahead.append(job)
         try:
             return await job.result
         except asyncio.CancelledError:
@@ -61,10 +71,11 @@ class Worker:
 
     def _serve_batch(self) -> bool:
         batch = []
-        while job := self._jobs.get():
+        while job := self._ahead.popleft() if self._ahead else self._jobs.get():
             if job.alone:
                 self._run_and_deliver([job])
-            elif job.work:
+            elif job.work and not job.taken:
+                job.taken = True
                 batch.append(job)
             if len(batch) == _MAX_BATCH or self._jobs.empty():
                 break

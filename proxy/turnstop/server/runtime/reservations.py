@@ -41,6 +41,7 @@ class Reservations:
         self._transactions, self._waiting, self._live, self._emit = transactions, waiting, live, emit
         self._retry_queue: dict[str, tuple[Rule[Settlement], Settings]] = {}
         self._in_doubt: set[str] = set()  # admissions that failed, and are yet to be rolled back
+        self._renewing = asyncio.Semaphore(2)  # one renewal may be failing, and one waits behind it
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def reserve(self, request: AdmissionRequest, settings: Settings) -> Decision:
@@ -68,7 +69,7 @@ class Reservations:
         try:
             decision = await self._transactions.run(decide, settings)
         except BaseException as error:
-            # The commit may still come, or only its answer may have been lost. Jobs run in order, so this follows it.
+            # The commit may still come, or only its answer may have been lost. This follows a job that has begun.
             abandoned = True
             if begun:
                 self.finish(request.turn, roll_back, settings)
@@ -86,7 +87,7 @@ class Reservations:
         """Gives None if the store failed. The rule is then tried again once the store is back."""
         self.unsettled.add(turn)
         try:
-            settlement, events = await self._transactions.commit(rule, settings)
+            settlement, events = await self._transactions.commit(rule, settings, ahead=True)
         except DamageError:  # its reservation lapses, as that of a proxy that died
             settlement, events = None, []
         except StoreError:
@@ -117,9 +118,12 @@ class Reservations:
             self.finish(turn, rule, settings)
 
     async def _renew_lease(self) -> None:
+        if self._renewing.locked():
+            return
         turns = set(self.unsettled)
         with contextlib.suppress(StoreError):
-            await self._transactions.run(lambda repo: renew_lease(repo, self.proxy_id, turns))
+            async with self._renewing:
+                await self._transactions.run(lambda repo: renew_lease(repo, self.proxy_id, turns), ahead=True)
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run this to its end, whatever becomes of the caller."""

@@ -28,11 +28,13 @@ class Transactions:
         self._clock = clock
         self._emit = emit
 
-    async def run(self, rule: Rule[T], settings: Settings | None = None, *, writes: bool = True) -> T:
+    async def run(
+        self, rule: Rule[T], settings: Settings | None = None, *, writes: bool = True, ahead: bool = False
+    ) -> T:
         """Raises StoreError, also if the store gives no answer in time."""
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
-                result, events = await self.commit(rule, settings, writes=writes)
+                result, events = await self.commit(rule, settings, writes=writes, ahead=ahead)
         except TimeoutError:
             raise self._failed(self._store.error("no answer in time")) from None
         for event in events:
@@ -55,14 +57,16 @@ class Transactions:
         while self._store.notices:
             self._emit(StoreErrorEvent(message=self._store.notices.popleft()))
 
-    async def commit(self, rule: Rule[T], settings: Settings | None, *, writes: bool = True) -> tuple[T, list[Event]]:
+    async def commit(
+        self, rule: Rule[T], settings: Settings | None, *, writes: bool = True, ahead: bool = False
+    ) -> tuple[T, list[Event]]:
         """As `run`, but it waits for as long as the store takes, and leaves the events to the caller."""
 
         def work(transaction: Transaction) -> tuple[T, list[Event]]:
             repo = Repository(transaction, settings or self.settings, self._clock(), offline=self.offline)
             return rule(repo), repo.events
 
-        outcome: tuple[T, list[Event]] | Exception = await self._worker.run(work, writes=writes)
+        outcome: tuple[T, list[Event]] | Exception = await self._worker.run(work, writes=writes, ahead=ahead)
         if isinstance(outcome, Exception):
             raise self._failed(outcome)
         self.healthy |= writes
