@@ -10,11 +10,16 @@ import valkey
 from tests.support.needs import need
 
 PASSWORD = "store-password-7f3a"
+_given_out = set()
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Never the same one twice, since its taker may not have bound it yet."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            if (port := server.getsockname()[1]) not in _given_out:
+                _given_out.add(port)
+                return port
 
 
 class RedisServer:
