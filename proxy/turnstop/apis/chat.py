@@ -195,8 +195,11 @@ class ChatReader(Reader):
 
     def read_text_events(self, data: bytes) -> int:
         chunks, length = _TEXT_CHUNKS.leading(data)
-        self.model = next((chunk.model for chunk in reversed(chunks) if chunk.model), self.model)
-        self.add_text("".join([chunk.choices[0].delta.content for chunk in chunks]))
+        text = ""
+        for chunk in chunks:
+            text += chunk.choices[0].delta.content
+            self.model = chunk.model or self.model
+        self.add_text(text)
         return length
 
     def event(self, event: Object) -> EventKind:
