@@ -48,7 +48,7 @@ TASKS = {
     "List the folder {}.": "Error: busy",
 }
 NAMES = "notes data build report config users cache logs tests backup main server index items orders".split()
-NAMES += [f"{start}_{name}" for start in ("old", "new", "my", "all") for name in NAMES]
+NAMES += [f"{start}_{name}" for start in ("old", "new", "my", "all", "raw", "tmp", "dev", "app") for name in NAMES]
 
 
 async def reply_to(http, url, messages):
