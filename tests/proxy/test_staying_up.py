@@ -270,6 +270,12 @@ async def test_a_history_of_too_many_items_is_refused(start, provider):
     assert (answer.status, "50000 items" in answer.error, provider.requests) == (413, True, [])
 
 
+async def test_a_long_path_is_refused_before_it_is_classified(start, provider):
+    rig, began = await start(), time.process_time()
+    assert (await rig.send("/model" * 5000, json={})).status == 414
+    assert (time.process_time() - began < 1, provider.requests) == (True, [])
+
+
 def is_connected_to(port):
     return any(each.laddr.port == port and each.raddr for each in psutil.Process().net_connections())
 

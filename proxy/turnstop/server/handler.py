@@ -24,7 +24,7 @@ from turnstop.server.routing.credentials import KEY_HEADERS
 from turnstop.server.routing.peek import Peeked, peek, whole_body
 from turnstop.server.routing.providers import Provider, marked_providers
 from turnstop.server.routing.teams import choose_team, hints_within, ids_within
-from turnstop.server.routing.url_prefix import UrlPrefix
+from turnstop.server.routing.url_prefix import MAX_PATH, UrlPrefix
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.pipeline import serve_turn
 from turnstop.server.turn.state import Turn, UpstreamRequest
@@ -41,7 +41,7 @@ class RequestHandler:
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         url = UrlPrefix.parse(request.raw_path if request.raw_path.startswith("/") else request.rel_url.raw_path_qs)
-        route = routes.find_route(request.method, url.path)
+        route = routes.find_route(request.method, url.path[:MAX_PATH])  # a longer one is refused
         self.requests_open += 1
         try:
             with Exchange(request) as http:

@@ -11,6 +11,7 @@ from turnstop.limits.identity.resolve import ExplicitIds
 from turnstop.server.http.errors import ProxyError
 from turnstop.settings.values import ID, ID_RULE
 
+MAX_PATH = 4096  # the work of classifying a path can grow as the square of its length
 _PREFIX = re.compile(r"/+([tsrp])/([^/]*)")
 _DOT_DOT = re.compile(r"[/\\]\.\.(?:[/\\;]|$)")
 
@@ -30,6 +31,8 @@ class UrlPrefix(Struct, frozen=True):
         return cls(prefix, "/" + path.lstrip("/"), query)
 
     def check(self) -> None:
+        if len(self.path) > MAX_PATH:
+            raise ProxyError(414, "invalid_path", f"a path must not be longer than {MAX_PATH} characters")
         if _DOT_DOT.search(unquote(self.path)):
             raise ProxyError(400, "invalid_path", "a path must not contain `..`")
         if not ((target := self.path + self.query).isascii() and target.isprintable()):
