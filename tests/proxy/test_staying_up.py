@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gzip
+import io
 import itertools
 import json
 import socket
@@ -274,6 +275,25 @@ async def test_a_long_path_is_refused_before_it_is_classified(start, provider):
     rig, began = await start(), time.process_time()
     assert (await rig.send("/model" * 5000, json={})).status == 414
     assert (time.process_time() - began < 1, provider.requests) == (True, [])
+
+
+@pytest.mark.parametrize("body", [b'{"model":"m","messages":[%b0]}', b'{"model":"m","messages":[{"content":[%b0]}]}'])
+async def test_a_body_of_too_many_values_is_refused_before_it_is_parsed(start, provider, body):
+    answer = await (await start()).send("/v1/messages", data=io.BytesIO(body % (b'"\\"",[],' * 400_000)))
+    assert (answer.status, "1000000 JSON values" in answer.error, provider.requests) == (413, True, [])
+
+
+async def test_punctuation_in_a_text_counts_as_no_value(start):
+    await (await start(max_total_tokens=None)).agent(prompt='",[{\\' * 400_000).turns(1)
+
+
+async def test_a_body_of_too_many_values_is_not_searched_for_a_model(behind):
+    async def count_bytes(request):
+        return web.json_response({"usage": {"input_tokens": len(await request.content.read())}})
+
+    rig, body = await behind(count_bytes), b'{"model":"m","messages":[%b0]}' % (b"0," * 1_000_000)
+    answer = await rig.send("/v1/novel", data=io.BytesIO(body))
+    assert (json.loads(answer.body), rig.logged("turn")) == ({"usage": {"input_tokens": len(body)}}, [])
 
 
 def is_connected_to(port):

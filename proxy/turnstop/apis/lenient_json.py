@@ -1,6 +1,7 @@
 """Read JSON that may hold anything anywhere. A value of the wrong type reads as empty."""
 
 import json
+import re
 from typing import Any
 
 import msgspec
@@ -10,6 +11,10 @@ Object = dict[str, Any]
 Raw = msgspec.Raw
 
 MAX_TOKENS = 2**48  # keeps sums of absurd counts within 64 bits
+MAX_VALUES = 1_000_000  # in a request. Parsed, each takes some 70 bytes, though it may be written in two
+
+# Outside strings, each of these marks comes before a value or a field.
+_TOO_MANY_VALUES = re.compile(rb'(?:(?:[^",\[{]++|"(?:[^"\\]++|\\.)*+")*+[,\[{]){%d}+' % (MAX_VALUES + 1), re.DOTALL)
 
 # Not orjson: it reads integers past 64 bits as floats, which would change signatures and edited items.
 _decode = msgspec.json.Decoder().decode
@@ -21,6 +26,13 @@ def _lenient(data: bytes | str | Raw) -> Any:
     """Parse what msgspec rejects: unpaired surrogates, huge numbers and a byte order mark."""
     text = data if isinstance(data, str) else bytes(data).decode("utf-8-sig")
     return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 4000 else digits)
+
+
+def has_too_many_values(data: bytes) -> bool:
+    """Builds no value. Counting the marks, those in strings too, settles nearly every case."""
+    if len(data) <= MAX_VALUES or sum(map(data.count, b",[{")) <= MAX_VALUES:
+        return False
+    return bool(_TOO_MANY_VALUES.match(data))
 
 
 def parse(data: bytes | str | Raw, otherwise: object = None) -> Any:
