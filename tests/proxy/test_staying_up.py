@@ -196,6 +196,16 @@ async def test_the_metrics_say_how_full_the_server_is(start, redis):
     assert 0.05 < await rig.metric("store_memory_used_ratio") < 0.5
 
 
+async def test_a_full_server_is_not_ready_until_it_takes_a_write(start, redis):
+    rig = await start(store=redis.url)
+    redis.client.config_set("maxmemory", 1)
+    assert (await rig.agent().turn()).status == 503
+    await eventually(lambda: not rig.proxy.runtime.reservations.unsettled)  # its roll-back has nothing to write
+    assert (await rig.admin("GET", "/readyz")).status == 503
+    redis.client.config_set("maxmemory", 0)
+    await eventually(lambda: rig.proxy.runtime.transactions.healthy)
+
+
 @pytest.mark.parametrize("loss", ["found empty", "evicted"])
 async def test_a_store_that_has_lost_state_is_reported(start, redis, loss):
     rig = await start(store=redis.url)

@@ -61,15 +61,19 @@ class Transactions:
         self, rule: Rule[T], settings: Settings | None, *, writes: bool = True, ahead: bool = False
     ) -> tuple[T, list[Event]]:
         """As `run`, but it waits for as long as the store takes, and leaves the events to the caller."""
+        wrote = False
 
         def work(transaction: Transaction) -> tuple[T, list[Event]]:
+            nonlocal wrote
             repo = Repository(transaction, settings or self.settings, self._clock(), offline=self.offline)
-            return rule(repo), repo.events
+            result = rule(repo)
+            wrote = bool(transaction.writes)
+            return result, repo.events
 
         outcome: tuple[T, list[Event]] | Exception = await self._worker.run(work, writes=writes, ahead=ahead)
         if isinstance(outcome, Exception):
             raise self._failed(outcome)
-        self.healthy |= writes
+        self.healthy |= wrote  # a store that is full or read-only still answers reads
         self._report_notices()
         return outcome
 
