@@ -3,12 +3,14 @@
 import copy
 import itertools
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.provider import Say, reply_events, reply_json
+from turnstop.apis import chat
 from turnstop.apis.document import Document
 from turnstop.apis.meter import Meter
 from turnstop.apis.routes import APIS, CHAT, GEMINI, MESSAGES, RESPONSES
@@ -156,3 +158,31 @@ def test_a_history_that_makes_no_sense_is_read_and_takes_a_note(api, items):
     for after in reversed(places):
         api.add_note(document, after, "[turnstop]")
     assert json.dumps(json.loads(document.to_bytes())).count("[turnstop]") == len(places) > 0
+
+
+def test_a_streamed_gemini_argument_is_not_copied_for_each_piece():
+    reader = GEMINI.reader()
+
+    def add(**call):
+        reader.event({"candidates": [{"content": {"parts": [{"functionCall": call}]}}]})
+
+    add(name="write", partialArgs=[{"jsonPath": "$.text", "stringValue": "x" * 1_000_000}])
+    tracemalloc.start()
+    for path in ("$.text", "$.other", "$.text", "$.other"):
+        add(partialArgs=[{"jsonPath": path, "stringValue": "y"}])
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 500_000
+    add(partialArgs=[{"jsonPath": "$.other", "numberValue": 1}])
+    assert reader.calls()[0].arguments == {"text": "x" * 1_000_000 + "yy", "other": 1}
+    add(partialArgs=[{"jsonPath": "$.text", "stringValue": "z"}])
+    assert reader.calls()[0].arguments["text"].endswith("xyyz")
+
+
+@pytest.mark.parametrize(("opening", "calls"), [('{"a":[', 2), ("{oops}", 1)])
+def test_a_chat_call_whose_name_is_repeated_is_not_parsed_for_each_piece(monkeypatch, opening, calls):
+    parsed, reader = [], CHAT.reader()
+    monkeypatch.setattr(chat, "parse", lambda data, parse=chat.parse: parsed.append(data) or parse(data))
+    for piece in (opening, *['{"b":"}"}', ","] * 100, "0]}", "{}"):
+        reader.event({"choices": [{"delta": {"tool_calls": [{"function": {"name": "write", "arguments": piece}}]}}]})
+    assert (len(parsed), len(reader.calls())) == (1, calls)

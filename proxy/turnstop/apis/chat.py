@@ -11,6 +11,7 @@ from turnstop.apis import lenient_json
 from turnstop.apis.base import EventKind, Reader, sse_event
 from turnstop.apis.document import Document, History, Layout
 from turnstop.apis.estimate import estimate_tokens
+from turnstop.apis.framing import JsonArray
 from turnstop.apis.lenient_json import Object, Raw, arguments, number, obj, objects, parse, result_text, text, texts
 from turnstop.apis.openai import OpenAiApi, read_usage, requested_model
 from turnstop.apis.text_fast_path import TextEvents
@@ -144,6 +145,8 @@ class _PartialCall:
     id: str
     name: str
     pieces: list[str] = field(default_factory=list)
+    _braces: JsonArray | None = field(default_factory=JsonArray, compare=False)  # None once the object has closed
+    _scanned: int = 0  # pieces
 
     def is_followed_by(self, index: int | None, call_id: str, name: str, given: object) -> bool:
         """Whether a piece begins another call. Some hosts give no index, or one index and no id to every call."""
@@ -155,7 +158,14 @@ class _PartialCall:
         if index is not None and not call_id and name == self.name and not opens:
             return False  # the name is only repeated
         may_be_whole = self.pieces[-1].rstrip()[-1:] in ("}", "")
-        return may_be_whole and isinstance(parse("".join(self.pieces)), dict)
+        return may_be_whole and self._has_just_closed() and isinstance(parse("".join(self.pieces)), dict)
+
+    def _has_just_closed(self) -> bool:
+        """True at most once, since no piece mends an object that has closed. So the pieces are parsed only once."""
+        new, self._scanned = "".join(self.pieces[self._scanned :]), len(self.pieces)
+        if closed := bool(self._braces and self._braces.feed(new.encode(errors="replace"))):
+            self._braces = None
+        return closed
 
 
 class _TextDelta(Struct, gc=False):

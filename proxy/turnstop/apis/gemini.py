@@ -21,6 +21,9 @@ _CAPS = ("maxOutputTokens", "max_output_tokens")
 _COUNTED_FIELDS = "contents tools systemInstruction system_instruction generationConfig generation_config"
 _MODALITIES = {2: "IMAGE", 4: "AUDIO", 5: "IMAGE", "DOCUMENT": "IMAGE"}  # by number too; pages are priced as images
 
+# Streamed strings that are yet to be joined, by their container's id and their key: the container, and the pieces.
+_Strings = dict[tuple[int, int | str], tuple[Any, list[str]]]
+
 
 class Gemini(Api):
     name = "gemini"
@@ -162,6 +165,7 @@ class GeminiReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._queries: set[str] = set()
+        self._strings: _Strings = {}
 
     def event(self, event: Object) -> EventKind:
         self.model = text(event.get("modelVersion")) or self.model
@@ -205,12 +209,18 @@ class GeminiReader(Reader):
             self._calls.append(ToolCall(name, arguments(part.get("args")), _call_id(part), alternative=alternative))
             self.calls_begun += 1
         for piece in objects(part.get("partialArgs")) if self._calls else ():
-            _add_argument(self._calls[-1].arguments, piece)
+            _add_argument(self._calls[-1].arguments, piece, self._strings)
         encoded = bytes(lenient_json.encode_ascii(part)).decode()
         written = "".join(text(piece.get("stringValue")) for piece in objects(part.get("partialArgs"))) or encoded
         self.generated("arguments", written)
         self.characters += len(encoded) - len(written)
         self.call_open = part.get("willContinue") is True
+
+    def calls(self) -> list[ToolCall]:
+        while self._strings:
+            (_, step), (container, pieces) = self._strings.popitem()
+            container[step] = "".join(pieces)
+        return super().calls()
 
     def usage(self) -> Sequence[Usage]:
         usage = self._usage
@@ -258,7 +268,7 @@ def _by_modality(usage: Object, key: str) -> defaultdict[str, int]:
     return counts
 
 
-def _add_argument(parent: Any, piece: Object) -> None:
+def _add_argument(parent: Any, piece: Object, strings: _Strings) -> None:
     """Add a streamed argument, which Vertex sends as a JSON path and a value. Strings at one path are joined."""
     found = _PATH_STEP.findall(text(piece.get("jsonPath")))[:_MAX_PATH_STEPS]
     steps: list[int | str] = [int(index) if index else quoted or plain for index, quoted, plain in found]
@@ -271,9 +281,11 @@ def _add_argument(parent: Any, piece: Object) -> None:
         else:
             return
         container: Any = parent
-        if following is None:
-            joined = isinstance(container[step], str) and isinstance(value, str)
-            container[step] = container[step] + value if joined else value
+        if following is None and isinstance(container[step], str) and isinstance(value, str):
+            strings.setdefault((id(container), step), (container, [container[step]]))[1].append(value)
+        elif following is None:
+            strings.pop((id(container), step), None)
+            container[step] = value
         elif container[step] is None:
             container[step] = [] if isinstance(following, int) else {}
         parent = container[step]
