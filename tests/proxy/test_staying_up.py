@@ -196,6 +196,13 @@ async def test_the_metrics_say_how_full_the_server_is(start, redis):
     assert 0.05 < await rig.metric("store_memory_used_ratio") < 0.5
 
 
+async def test_an_idle_proxy_notices_a_lost_server(start, redis):
+    rig = await start(store=redis.url)
+    redis.client.shutdown(nosave=True)
+    await eventually(lambda: not rig.proxy.runtime.transactions.healthy)
+    assert (await rig.admin("GET", "/readyz")).status == 503
+
+
 async def test_a_full_server_is_not_ready_until_it_takes_a_write(start, redis):
     rig = await start(store=redis.url)
     redis.client.config_set("maxmemory", 1)

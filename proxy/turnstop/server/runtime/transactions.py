@@ -1,6 +1,7 @@
 """Runs one rule in one transaction, and then emits the events that it left."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -46,6 +47,9 @@ class Transactions:
         outcome = await self._worker.run(lambda _: self._store.sweep(self._clock()), writes=True, alone=True)
         if isinstance(outcome, Exception):
             self._store.notices.append(str(outcome))
+            if self.healthy and not isinstance(outcome, DamageError):
+                with contextlib.suppress(StoreError):  # an idle proxy has no other read by which to find the store gone
+                    await self.run(Repository.control, writes=False)
         self._report_notices()
         return outcome is True
 
