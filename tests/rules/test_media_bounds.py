@@ -2,6 +2,7 @@
 
 import base64
 import json
+import zlib
 
 import pytest
 
@@ -28,3 +29,10 @@ PDF = base64.b64encode(b"%PDF-1.4 /Type /Page /Type /Page").decode()
 )
 def test_media_get_their_allowance(part, tokens):
     assert 0 < upper_bound(json.dumps(part).encode()) - tokens < 200
+
+
+@pytest.mark.parametrize(("padding", "pages"), [(1000, 10), (200_000, 600)])
+def test_a_pdf_is_unpacked_only_in_proportion_to_its_size(padding, pages):
+    pdf = (b"/ObjStm stream\n" + zlib.compress(b"/Type /Page" + b" " * padding)) * 10
+    part = b'{"file_data":"data:application/pdf;base64,%b"}' % base64.b64encode(pdf)
+    assert upper_bound(part) // PAGE_TOKENS == pages

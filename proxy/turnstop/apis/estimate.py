@@ -20,6 +20,7 @@ BUILT_IN_TOOL_TOKENS = 2_000
 _AUDIO_BYTES_PER_TOKEN = 16
 _MAX_PAGES = 600
 _MAX_OBJECT_STREAMS, _MAX_OBJECT_STREAM_BYTES = 256, 1 << 18
+_MAX_EXPANSION = 64  # of all of a PDF's object streams, against the whole file
 
 # A quote within text is escaped, so these match only the request's own fields.
 _INLINE = re.compile(rb'"(?:(?:url|image_url|file_data)"\s*:\s*"data:([\w\\/.+-]{1,99});base64,|data"\s*:\s*")([^"]*+)')
@@ -85,8 +86,13 @@ def _pages(data: bytes) -> int:
     with contextlib.suppress(ValueError, zlib.error):
         pdf = base64.b64decode(text(parse(b'"%b"' % data)) + "==", altchars=b"-_")
         starts = [stream.end() for stream in islice(_OBJECT_STREAM.finditer(pdf), _MAX_OBJECT_STREAMS)]
-        packed = (pdf[start : start + _MAX_OBJECT_STREAM_BYTES] for start in starts)
-        unpacked = (zlib.decompressobj().decompress(stream, _MAX_OBJECT_STREAM_BYTES) for stream in packed)
+        pages, room = len(_PAGE.findall(pdf)), _MAX_EXPANSION * len(pdf)
+        for start in starts:
+            packed = pdf[start : start + _MAX_OBJECT_STREAM_BYTES]
+            objects = zlib.decompressobj().decompress(packed, _MAX_OBJECT_STREAM_BYTES)
+            if (room := room - len(objects)) < 0:
+                return 0
+            pages += len(_PAGE.findall(objects))
         if len(starts) < _MAX_OBJECT_STREAMS:
-            return len(_PAGE.findall(pdf)) + sum(len(_PAGE.findall(objects)) for objects in unpacked)
+            return pages
     return 0
