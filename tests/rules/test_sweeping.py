@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+from turnstop.stores.base import MAX_PASSED
 from turnstop.stores.memory import MemoryStore
 from turnstop.stores.opening import open_store
 
@@ -22,6 +23,14 @@ def test_a_sweep_frees_what_has_expired_and_nothing_else(store):
         for now in [50] + [500] * 20:  # the first finds nothing, and the others each look at a stretch
             opened.sweep(now)
         assert [rank for rank, _ in opened.scan("~", 5000, now=0)] == lasting[::-1]
+
+
+def test_a_listing_passes_only_so_many_expired_rows_at_a_time(store):
+    with closing(open_store(store)) as opened:
+        put(opened, ["a"], 1000)
+        put(opened, [f"old-{number:04}" for number in range(MAX_PASSED + 5)], 100)
+        assert opened.scan("~", 10, now=500) == [("old-0005", b"")]
+        assert opened.scan("old-0005", 10, now=500) == [("a", b"value")]
 
 
 def test_a_full_memory_store_keeps_its_stops():
