@@ -41,11 +41,11 @@ OPENING = [
     *[{"role": "user", "content": "Error: busy"}, {"role": "assistant", "content": "date"}] * 2,
 ]
 TASKS = {
-    "Show the file {}.txt.": "Error: locked",
-    "Delete the folder {}.": "Error: denied",
     "Run the script {}.py.": "Error: failed",
-    "Install the package {}.": "Error: timeout",
-    "List the folder {}.": "Error: busy",
+    "Run the script {}.sh.": "Error: failed",
+    "Run {}.js with node.": "Error: failed",
+    "Run make for the target {}.": "Error: failed",
+    "Run pytest on {}.py.": "Error: failed",
 }
 NAMES = "notes data build report config users cache logs tests backup main server index items orders".split()
 NAMES += [f"{start}_{name}" for start in ("old", "new", "my", "all", "raw", "tmp", "dev", "app") for name in NAMES]
