@@ -304,13 +304,10 @@ async def test_punctuation_in_a_text_counts_as_no_value(start):
     await (await start(max_total_tokens=None)).agent(prompt='",[{\\' * 400_000).turns(1)
 
 
-async def test_a_body_of_too_many_values_is_not_searched_for_a_model(behind):
-    async def count_bytes(request):
-        return web.json_response({"usage": {"input_tokens": len(await request.content.read())}})
-
-    rig, body = await behind(count_bytes), b'{"model":"m","messages":[%b0]}' % (b"0," * 1_000_000)
+async def test_a_body_of_too_many_values_does_not_pass_uncounted_on_an_unknown_route(start, provider):
+    rig, body = await start(), b'{"model":"m","messages":[%b0]}' % (b"0," * 1_000_000)
     answer = await rig.send("/v1/novel", data=io.BytesIO(body))
-    assert (json.loads(answer.body), rig.logged("turn")) == ({"usage": {"input_tokens": len(body)}}, [])
+    assert (answer.status, provider.requests) == (413, [])
 
 
 def is_connected_to(port):

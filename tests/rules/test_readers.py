@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.support.provider import Say, reply_events, reply_json
 from turnstop.apis import chat
 from turnstop.apis.document import Document
-from turnstop.apis.meter import Meter
+from turnstop.apis.meter import Meter, Oversized
 from turnstop.apis.routes import APIS, CHAT, GEMINI, MESSAGES, RESPONSES
 from turnstop.limits.identity.request import RequestSummary
 from turnstop.limits.notes import placement as notes
@@ -186,3 +186,15 @@ def test_a_chat_call_whose_name_is_repeated_is_not_parsed_for_each_piece(monkeyp
     for piece in (opening, *['{"b":"}"}', ","] * 100, "0]}", "{}"):
         reader.event({"choices": [{"delta": {"tool_calls": [{"function": {"name": "write", "arguments": piece}}]}}]})
     assert (len(parsed), len(reader.calls())) == (1, calls)
+
+
+@pytest.mark.parametrize("whole", [True, False], ids=["arguments that were sent", "an event that never ends"])
+def test_what_is_kept_of_a_reply_has_a_bound(monkeypatch, whole):
+    monkeypatch.setattr("turnstop.apis.meter.MAX_WAITING_BYTES", 10_000)
+    call = {"index": 0, "function": {"name": "write", "arguments": "x" * 1000}}
+    event = b"data: " + json.dumps({"choices": [{"delta": {"tool_calls": [call]}}]}).encode() + b"\n\n" * whole
+    meter = Meter(CHAT)
+    assert b"".join(meter.feed(event) for _ in range(8)) == event * 8 * whole
+    with pytest.raises(Oversized):
+        for _ in range(3):
+            meter.feed(event)

@@ -14,6 +14,7 @@ MAX_TOKENS = 2**48  # keeps sums of absurd counts within 64 bits
 MAX_VALUES = 1_000_000  # in a request. Parsed, each takes some 70 bytes, though it may be written in two
 
 # Outside strings, each of these marks comes before a value or a field.
+_NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
 _TOO_MANY_VALUES = re.compile(rb'(?:(?:[^",\[{]++|"(?:[^"\\]++|\\.)*+")*+[,\[{]){%d}+' % (MAX_VALUES + 1), re.DOTALL)
 
 # Not orjson: it reads integers past 64 bits as floats, which would change signatures and edited items.
@@ -30,7 +31,7 @@ def _lenient(data: bytes | str | Raw) -> Any:
 
 def has_too_many_values(data: bytes) -> bool:
     """Builds no value. Counting the marks, those in strings too, settles nearly every case."""
-    if len(data) <= MAX_VALUES or sum(map(data.count, b",[{")) <= MAX_VALUES:
+    if len(data) <= MAX_VALUES or len(data.translate(None, _NOT_MARKS)) <= MAX_VALUES:
         return False
     return bool(_TOO_MANY_VALUES.match(data))
 

@@ -68,7 +68,8 @@ class Meter:
         ready = data[:text_length]
         if text_length < len(data):
             ready += b"".join([self._read_frame(frame) for frame in self._framer.feed(data[text_length:])])
-            if len(self._framer.pending) + len(self._held) > MAX_WAITING_BYTES:
+            # The reader keeps the arguments of calls, also once they have been sent.
+            if max(len(self._framer.pending) + len(self._held), self.reader.characters) > MAX_WAITING_BYTES:
                 raise Oversized
             if self._framer.fault and not self.closed:
                 raise Corrupt(self._framer.fault)

@@ -23,6 +23,8 @@ class ClientMessage(msgspec.Struct):
 
     @classmethod
     def read(cls, body: bytes) -> "ClientMessage":
+        if lenient_json.has_too_many_values(body):  # it will be refused
+            return cls()
         try:
             return msgspec.json.decode(body, type=cls)
         except (ValueError, RecursionError):

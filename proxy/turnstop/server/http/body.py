@@ -1,13 +1,15 @@
-"""Read a turn's body, and never more of it than the limit allows."""
+"""Read a body, and never more of it than its limit allows."""
 
+import contextlib
 import gzip
 import io
 import sys
 import zlib
 from collections.abc import Callable
 
-from aiohttp import web
+from aiohttp import ClientError, ClientResponse, web
 
+from turnstop.apis.lenient_json import MAX_VALUES, has_too_many_values
 from turnstop.events import TOO_LARGE
 from turnstop.server.http.errors import ProxyError
 
@@ -23,6 +25,7 @@ _DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
     "zstd": lambda data, limit: zstd.ZstdFile(io.BytesIO(data)).read(limit),
 }
 _WITHOUT_A_LIMIT = 2**31
+_SHORT_REPLY_BYTES = 1 << 16
 
 
 async def send_100_continue(request: web.BaseRequest) -> None:
@@ -66,6 +69,20 @@ def decompressed(request: web.BaseRequest, body: bytes, limit: int) -> bytes:
     if len(body) > limit:
         raise too_large(limit)
     return body
+
+
+def check_values(body: bytes) -> None:
+    if has_too_many_values(body):
+        raise ProxyError(413, "request_too_large", f"the request has more than {MAX_VALUES} JSON values")
+
+
+async def read_start(reply: ClientResponse) -> bytes:
+    """All of a short reply, such as an error or a count, and only the start of a long one."""
+    read = b""
+    with contextlib.suppress(ClientError):  # whoever reads on meets the same error
+        while len(read) < _SHORT_REPLY_BYTES and (piece := await reply.content.readany()):
+            read += piece
+    return read
 
 
 def too_large(limit: int) -> ProxyError:

@@ -10,6 +10,7 @@ from yarl import URL
 
 from turnstop.digest import printable
 from turnstop.events import UpstreamErrorEvent
+from turnstop.server.http.body import read_start
 from turnstop.server.http.errors import ProxyError
 from turnstop.server.turn.state import Turn, UpstreamRequest
 from turnstop.telemetry.dispatch import Sink
@@ -131,7 +132,7 @@ class UpstreamClient:
         request = UpstreamRequest(upstream.provider, "POST", route[0], query, upstream.headers.copy(), route[1])
         try:
             async with asyncio.timeout(_COUNT_SECONDS), await self.send(request, retries=0) as reply:
-                return turn.api.read_count(await reply.read()) if reply.ok else None
+                return turn.api.read_count(await read_start(reply)) if reply.ok else None
         except (ProxyError, aiohttp.ClientError, TimeoutError):
             return None
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from turnstop.apis.lenient_json import has_too_many_values
-from turnstop.server.http.body import decompressed, send_100_continue
+from turnstop.server.http.body import check_values, decompressed, send_100_continue
 from turnstop.server.http.errors import ProxyError
 
 MAX_PEEKED_BYTES = 32 << 20
@@ -16,7 +15,7 @@ _BEFORE_JSON = b"\xef\xbb\xbf \t\r\n"
 
 class Peeked(NamedTuple):
     read: bytes = b""  # as it was sent
-    json: bytes = b""  # decompressed; empty unless the whole body was read, and may be parsed
+    json: bytes = b""  # decompressed; empty unless the whole body was read
 
 
 async def peek(request: web.BaseRequest) -> Peeked:
@@ -36,7 +35,8 @@ async def peek(request: web.BaseRequest) -> Peeked:
     body, json = bytes(read), b""
     with contextlib.suppress(ProxyError):
         json = decompressed(request, body, MAX_PEEKED_BYTES)
-    return Peeked(body, b"" if has_too_many_values(json) else json)
+    check_values(json)
+    return Peeked(body, json)
 
 
 async def whole_body(request: web.BaseRequest, peeked: Peeked | None) -> AsyncIterator[bytes]:

@@ -1,11 +1,11 @@
 """Phase 4: send the request, and send it again if the host rejects a field that turnstop added."""
 
-import contextlib
 import re
 
-from aiohttp import ClientError, ClientResponse
+from aiohttp import ClientResponse
 
 from turnstop.apis.document import Document
+from turnstop.server.http.body import read_start
 from turnstop.server.http.exchange import Exchange
 from turnstop.server.http.headers import turn_headers
 from turnstop.server.runtime.services import Runtime
@@ -16,7 +16,6 @@ _REJECTS_A_FIELD = re.compile(
     rb"|stream_options|include_usage|not permitted",
     re.IGNORECASE,
 )
-_ERROR_BYTES_READ = 1 << 16
 _DECOMPRESSED = ("gzip", "deflate", "br", "zstd")  # by aiohttp
 
 
@@ -38,7 +37,7 @@ async def _send_until_taken(runtime: Runtime, turn: Turn, http: Exchange) -> Cli
     rejection, recaps = None, 2 * turn.cap_added
     while True:
         http.reply = reply = await runtime.client.send(upstream, turn.config.settings.upstream_retries, turn.run)
-        error = await _read_error(reply) if (original or recaps) and reply.status in (400, 422) else b""
+        error = await read_start(reply) if (original or recaps) and reply.status in (400, 422) else b""
         if recaps and error and (body := turn.api.recap(upstream.body or b"", error)):
             upstream.body, original, recaps = body, original and turn.api.recap(original, error), recaps - 1
             turn.cap_sent = turn.api.prompt(Document(body, turn.api.layout), upstream.path).output_cap is not None
@@ -54,11 +53,3 @@ async def _send_until_taken(runtime: Runtime, turn: Turn, http: Exchange) -> Cli
     elif reply.ok and rejection is not None:
         runtime.usage_option.rejected(host, certain=rejection)
     return reply
-
-
-async def _read_error(reply: ClientResponse) -> bytes:
-    read = b""
-    with contextlib.suppress(ClientError):  # whoever reads on meets the same error
-        while len(read) < _ERROR_BYTES_READ and (piece := await reply.content.readany()):
-            read += piece
-    return read

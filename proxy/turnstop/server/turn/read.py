@@ -3,12 +3,11 @@
 import time
 
 from turnstop.apis.document import Document
-from turnstop.apis.lenient_json import MAX_VALUES, has_too_many_values
 from turnstop.apis.other import Other
 from turnstop.digest import printable
 from turnstop.events import TOO_LARGE, RefusalEvent
 from turnstop.limits.identity.request import RequestSummary
-from turnstop.server.http.body import read_body
+from turnstop.server.http.body import check_values, read_body
 from turnstop.server.http.errors import ProxyError, unreadable
 from turnstop.server.http.exchange import Exchange
 from turnstop.server.runtime.services import Runtime
@@ -28,8 +27,7 @@ async def read_request(runtime: Runtime, turn: Turn, http: Exchange) -> None:
 
 
 def parse_request(turn: Turn, body: bytes) -> None:
-    if has_too_many_values(body):
-        raise ProxyError(413, "request_too_large", f"the request has more than {MAX_VALUES} JSON values")
+    check_values(body)
     upstream = turn.upstream
     api = turn.api = turn.api.for_body(body, upstream.path)
     pinned = None if isinstance(api, Other) else turn.limits.model  # that route may need another kind of model
