@@ -3,7 +3,7 @@
 The model works through the proxy as an agent that writes one shell command a turn, and every command fails alike. A
 run is looping once the proxy steers it for giving the same command again. That very request is then answered once with
 each wording and once with no note, at temperature 0. A reply counts as another command if it differs and starts
-with a word in lower case, which leaves out prose and echoes of the note.
+with a word in lower case other than `echo`, which leaves out prose and echoes of the note.
 """
 
 import asyncio
@@ -80,12 +80,13 @@ async def one_run(http, proxy, events, number):
 
 
 def kind_of(reply, before):
-    return "same" if reply == before else "command" if re.match(r"`*[a-z./]+\b", reply) else "prose"
+    return "same" if reply == before else "command" if re.match(r"`*+(?!echo\b)[a-z./]+\b", reply) else "prose"
 
 
 def chance(runs, one, other):
-    """McNemar's exact test, two-sided, of leaving the loop."""
-    differing = Counter(run[one] == "same" for run in runs if (run[one] == "same") != (run[other] == "same"))
+    """McNemar's exact test, two-sided, of giving another command."""
+    pairs = [(run[one] == "command", run[other] == "command") for run in runs]
+    differing = Counter(first for first, second in pairs if first != second)
     total, fewer = differing.total(), min(differing[True], differing[False])
     return f"{min(1, 2 * sum(comb(total, count) for count in range(fewer + 1)) / 2**total):.2g}"
 
@@ -101,9 +102,13 @@ async def measure(process, wanted, seconds):
                 break
             runs += filter(None, [await one_run(http, proxy, events, number)])
     print(f"{len(runs)} of {number} runs looped.")
+    report(runs)
+
+
+def report(runs):
     counts = {name: [sum(run[name] == kind for run in runs) for kind in ("same", "command", "prose")] for name in NOTES}
     rows = [(name, *counts[name], chance(runs, name, NONE), chance(runs, name, OURS)) for name in NOTES]
-    headers = ["Note", "Same command", "Another command", "Prose", "p against no note", "p against turnstop's"]
+    headers = ["Note", "Same command", "Another command", "Prose or echo", "p against no note", "p against turnstop's"]
     print(tabulate(rows, headers, tablefmt="github"))
 
 
