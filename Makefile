@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 UV := $(BIN)/uv
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
-# The tests that start third-party programs, which are slow. `make test-real` runs them, and `make test` all others.
+# The tests that start third-party programs, which are slow. `make test-real` runs them, and `make test` does not.
 AGENT_TESTS := $(filter-out tests/real/test_sdks.py,$(wildcard tests/real/test_*.py))
 
 .DEFAULT_GOAL := test
@@ -16,7 +16,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/turnstop demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 3 $(AGENT_TESTS:%=--ignore=%) $(ARGS)
+	$(BIN)/pytest -n 3 $(AGENT_TESTS:%=--ignore=%) --ignore=tests/deploy $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

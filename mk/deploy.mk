@@ -4,9 +4,12 @@ COMPOSE := .tools/compose/bin/docker-compose
 CLUSTER := .tools/cluster/bin/helm
 ROOTFS := .tools/rootfs.tar
 
-.PHONY: deploy-tools dashboards image-test lint-dashboards lock-deploy
+.PHONY: deploy-tools test-deploy dashboards image-test lint-dashboards lock-deploy
 
 deploy-tools: $(DEPLOY)/.installed $(COMPOSE) $(CLUSTER) ## What tests/deploy needs beside Prometheus; uses micromamba
+
+test-deploy: $(VENV)/.dev deploy-tools ## Needs Prometheus and Redis or Valkey
+	$(BIN)/pytest -n 3 tests/deploy $(ARGS)
 
 dashboards: $(DEPLOY)/.installed ## Write grafana/dashboards/*.json
 	$(DEPLOY)/bin/python -m grafana.source grafana/dashboards
