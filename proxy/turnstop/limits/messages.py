@@ -30,6 +30,8 @@ def amount(value: float, unit: Unit) -> str:
 
 
 def steer_note(steer: Steer) -> str:
+    if steer.loop == "text":  # the wording that did best in `make steers`
+        return "[turnstop] Do not run that command again. Run a different command."
     if steer.loop == "compaction":
         seen = (
             f"Your history was compacted {steer.count} times in a row, and each time you only repeated earlier calls."

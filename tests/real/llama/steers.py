@@ -30,7 +30,7 @@ NONE, OURS = "no note", "turnstop's note"
 NOTES = {
     NONE: "",
     OURS: steer_note(Steer("max_stale_turns", STALE_TURNS, loop="text")),
-    "an order": "[turnstop] Do not run that command again. Run a different command.",
+    "a description": steer_note(Steer("max_stale_turns", STALE_TURNS, loop="stale")),
     "a question": "[turnstop] You are in a loop. Why does this keep failing? What else could you try?",
 }
 OPENING = [
