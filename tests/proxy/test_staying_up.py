@@ -288,6 +288,24 @@ async def test_a_history_of_too_many_items_is_refused(start, provider):
     assert (answer.status, "50000 items" in answer.error, provider.requests) == (413, True, [])
 
 
+async def test_a_body_that_is_slow_to_decompress_holds_up_no_other_turn(start, monkeypatch):
+    rig, begun, other_served, waits = await start(), threading.Event(), threading.Event(), []
+
+    class SlowFile(gzip.GzipFile):
+        def read(self, size):
+            begun.set()
+            waits.append(other_served.wait(5))
+            return super().read(size)
+
+    body = gzip.compress(b'{"model":"m","messages":[{"role":"user","content":"a"}]}')
+    monkeypatch.setattr(gzip, "GzipFile", SlowFile)
+    slow = asyncio.create_task(rig.send("/v1/messages", data=body, headers={"content-encoding": "gzip"}))
+    await asyncio.to_thread(begun.wait, 5)
+    await rig.agent().turns(1)
+    other_served.set()
+    assert ((await slow).status, waits) == (200, [True])
+
+
 async def test_a_long_path_is_refused_before_it_is_classified(start, provider):
     rig, began = await start(), time.process_time()
     assert (await rig.send("/model" * 5000, json={})).status == 414

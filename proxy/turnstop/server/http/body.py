@@ -1,5 +1,6 @@
 """Read a body, and never more of it than its limit allows."""
 
+import asyncio
 import contextlib
 import gzip
 import io
@@ -51,10 +52,11 @@ async def read_body(request: web.BaseRequest, limit: int | None, start: bytes = 
                 raise too_large(limit)
     except (web.RequestPayloadError, ConnectionError):
         raise ProxyError(400, "unreadable", "the request body broke off, or its chunks are malformed") from None
-    return decompressed(request, b"".join(pieces), limit)
+    return await decompressed(request, b"".join(pieces), limit)
 
 
-def decompressed(request: web.BaseRequest, body: bytes, limit: int) -> bytes:
+async def decompressed(request: web.BaseRequest, body: bytes, limit: int) -> bytes:
+    """On a thread, since a body of many empty members takes seconds, and streams must go on."""
     encoding = request.headers.get("content-encoding", "identity").strip().lower().removeprefix("x-")
     if encoding in ("identity", ""):
         return body
@@ -63,7 +65,7 @@ def decompressed(request: web.BaseRequest, body: bytes, limit: int) -> bytes:
             400, "unreadable", f"the request's Content-Encoding must be one of: {', '.join(_DECOMPRESSORS)}"
         )
     try:
-        body = _DECOMPRESSORS[encoding](body, limit + 1)
+        body = await asyncio.to_thread(_DECOMPRESSORS[encoding], body, limit + 1)
     except (OSError, EOFError, zlib.error, zstd.ZstdError):
         raise ProxyError(400, "unreadable", f"the request body is not valid {encoding}") from None
     if len(body) > limit:

@@ -34,7 +34,7 @@ async def peek(request: web.BaseRequest) -> Peeked:
         raise ProxyError(400, "unreadable", "the request body broke off, or its chunks are malformed") from None
     body, json = bytes(read), b""
     with contextlib.suppress(ProxyError):
-        json = decompressed(request, body, MAX_PEEKED_BYTES)
+        json = await decompressed(request, body, MAX_PEEKED_BYTES)
     check_values(json)
     return Peeked(body, json)
 
