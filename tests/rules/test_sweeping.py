@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+import pytest
+
 from turnstop.stores.base import MAX_PASSED
 from turnstop.stores.memory import MemoryStore
 from turnstop.stores.opening import open_store
@@ -38,3 +40,16 @@ def test_a_full_memory_store_keeps_its_stops():
     put(store, ["stop"], 100, pinned=True)
     put(store, [f"run-{number:02}" for number in range(50)], 100)
     assert [rank for rank, _ in store.scan("~", 99, 0)] == ["stop", *(f"run-{n}" for n in range(49, 39, -1))]
+
+
+def test_a_memory_store_that_is_full_of_stops_takes_no_more_until_some_expire():
+    store = MemoryStore(most_pinned=2)
+    put(store, ["a", "b"], 100, pinned=True)
+    with pytest.raises(OverflowError, match="2 records"):
+        put(store, ["a", "c"], 999, pinned=True)
+    assert store.read(["a", "c"], 500) == {}
+    put(store, ["b"], 999, pinned=True)
+    put(store, ["run"], 999)
+    store.sweep(500)
+    put(store, ["c"], 999, pinned=True)
+    assert [rank for rank, _ in store.scan("~", 9, 500)] == ["run", "c", "b"]

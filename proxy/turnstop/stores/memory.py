@@ -7,17 +7,21 @@ from collections.abc import Callable, Sequence
 from turnstop.stores.base import Row, Store, T, Transaction, first_live
 
 CAPACITY = 100_000
+MOST_PINNED = 500_000
 
 
 class MemoryStore(Store):
-    """When full, evicts the rows that were written longest ago. Pinned rows (stops and notes) are never evicted."""
+    """When full, evicts the rows that were written longest ago.
+
+    Pinned rows, such as stops and notes, are never evicted. A transaction that would add one too many fails whole.
+    """
 
     name = "memory"
     blocks = False
 
-    def __init__(self, capacity: int = CAPACITY) -> None:
+    def __init__(self, capacity: int = CAPACITY, most_pinned: int = MOST_PINNED) -> None:
         super().__init__()
-        self._capacity = capacity
+        self._capacity, self._most_pinned = capacity, most_pinned
         self._evictable: OrderedDict[str, Row] = OrderedDict()
         self._pinned: OrderedDict[str, Row] = OrderedDict()
         self._listed: list[tuple[str, str]] = []  # the rank and key of each row that has a rank, in order
@@ -25,6 +29,9 @@ class MemoryStore(Store):
     def atomically(self, work: Callable[[Transaction], T], now: float, *, writes: bool) -> T:
         transaction = Transaction(self, now)
         result = work(transaction)
+        added = sum(row.pinned - (key in self._pinned) for key, row in transaction.writes.items())
+        if len(self._pinned) + added > self._most_pinned:
+            raise OverflowError(f"it is full, with {self._most_pinned:,} records that it may not drop")
         for key, row in transaction.writes.items():
             if replaced := self._evictable.pop(key, None) or self._pinned.pop(key, None):
                 self._unlist(key, replaced)
