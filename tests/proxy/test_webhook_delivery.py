@@ -87,6 +87,14 @@ async def test_a_name_from_a_client_cannot_mention_link_or_break_the_line(sink_t
     )
 
 
+@pytest.mark.parametrize("scheme", ["redis", "rediss"])
+async def test_a_command_that_names_its_store_can_be_pasted(sink_to, receiver, scheme):
+    hook, message = await receiver(), f"To go on: turnstop resume a --store {scheme}://cache:6379/0"
+    sink_to(hook.url)(stop(message=message))
+    (post,) = await hook.received(1)
+    assert post.event["text"] == message
+
+
 async def test_a_retry_keeps_its_id_and_body(sink_to, receiver):
     hook = await receiver(statuses=[500, 429])
     sink = sink_to(hook.url, secret=SECRET)

@@ -31,7 +31,7 @@ ANSWER_SECONDS = 10
 GIVE_UP_SECONDS = 1800
 CLOSE_SECONDS = 1.5
 _TEXT_LENGTH = 2000
-_LINK_OR_MENTION = re.compile(r"(?<=:)(?=//)|(?<=@)")
+_LINK_OR_MENTION = re.compile(r"(?<=:)(?<! redis:)(?<! rediss:)(?=//)|(?<=@)")  # a command may name its store
 _LOGGER = logging.getLogger("turnstop")
 
 
