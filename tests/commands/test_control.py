@@ -26,6 +26,12 @@ async def test_runs_shows_used_against_allowed(rig):
     assert "turnstop resume night:job" in (await turnstop(rig, "runs", "night:job")).stdout
 
 
+async def test_a_filter_beside_an_id_is_said_to_have_no_effect(rig):
+    shown = await turnstop(rig, "runs", "night:job", "--json", "--state", "open")
+    assert (shown.exit_code, json.loads(shown.stdout)["state"]) == (0, "stopped")
+    assert shown.stderr == "turnstop: --state has no effect beside an ID\n"
+
+
 async def test_runs_can_be_printed_as_json(rig):
     run = await rig.run("night:job")
     assert json.loads((await turnstop(rig, "runs", "night:job", "--json")).stdout) == run

@@ -33,6 +33,8 @@ def runs(settings: Settings, run: str | None, as_json: bool, **filters: str | No
     if run == "":
         raise click.UsageError("the ID is empty")
     if run:
+        for name in filter(filters.get, filters):
+            warn(f"--{name} has no effect beside an ID")
         api, view = lookup.find(settings, "run", run)
         if as_json:
             click.echo(dumps(view, indent=True))
