@@ -3,8 +3,8 @@ VENV := .venv
 BIN := $(VENV)/bin
 UV := $(BIN)/uv
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
-# The tests that start third-party programs, which are slow. `make test-real` runs them, and `make test` does not.
-AGENT_TESTS := $(filter-out tests/real/test_sdks.py,$(wildcard tests/real/test_*.py))
+# The tests with real SDKs, frameworks and agent programs, which are slow. `make test-real` runs them, and `make test` does not.
+AGENT_TESTS := $(wildcard tests/real/test_*.py)
 
 .DEFAULT_GOAL := test
 .PHONY: run demo test lint lock

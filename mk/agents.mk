@@ -6,7 +6,7 @@ AGENT_ENVIRONMENTS := agents agents.openai2
 .PHONY: agents lock-agents test-real
 agents: $(AGENTS)/.npm $(AGENT_ENVIRONMENTS:%=$(AGENTS)/python/%/.installed)
 
-test-real: $(VENV)/.dev agents ## Run the real agent programs and frameworks; needs Linux and root
+test-real: $(VENV)/.dev agents ## Run the real SDKs, frameworks and agent programs; needs Linux and root
 	$(BIN)/pytest -n 2 $(AGENT_TESTS) $(ARGS)
 
 # Claude Code and opencode put their binary in place with an install script; package.json allows those two alone.
