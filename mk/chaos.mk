@@ -11,4 +11,4 @@ soak: $(VENV)/.dev ## 30 minutes, or ARGS="--minutes 120"
 	$(BIN)/python -m tests.chaos.soak $(ARGS)
 
 scale: $(VENV)/.dev ## Needs root. Name parts as ARGS="history sizes"
-	unshare --net sh -c 'ip link set lo up && $(BIN)/python -m benchmarks.scale $(ARGS)'
+	unshare --net sh -c 'ip link set lo up && $(BIN)/python -m tests.benchmarks.scale $(ARGS)'

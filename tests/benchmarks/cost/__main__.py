@@ -10,9 +10,9 @@ from pathlib import Path
 
 import aiohttp
 
-from benchmarks.cost import baseline, growth, peers, report, targets
-from benchmarks.cost.loads import Client
-from benchmarks.cost.programs import Programs
+from tests.benchmarks.cost import baseline, growth, peers, report, targets
+from tests.benchmarks.cost.loads import Client
+from tests.benchmarks.cost.programs import Programs
 
 PARTS = ("targets", "peers", "additions", "scaling", "soak")
 ROUNDS, SECONDS = 7, 1.5
@@ -48,7 +48,7 @@ async def _measure_part(part: str, client: Client, programs: Programs, options: 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.cost", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.cost", description=__doc__)
     parser.add_argument("--part", action="append", default=[], choices=PARTS, help="repeats; all of them by default")
     parser.add_argument(
         "--baseline",

@@ -1,4 +1,4 @@
-"""The mock provider: `python -m benchmarks.cost.provider PORT`. It answers as each request orders."""
+"""The mock provider: `python -m tests.benchmarks.cost.provider PORT`. It answers as each request orders."""
 
 import asyncio
 import json
@@ -8,8 +8,8 @@ import time
 
 from aiohttp import web
 
-from benchmarks.cost import formats
-from benchmarks.cost.traffic import CHUNKS, ORDER, compact, tool_call
+from tests.benchmarks.cost import formats
+from tests.benchmarks.cost.traffic import CHUNKS, ORDER, compact, tool_call
 
 PACE_SECONDS = 0.02
 USAGE = {"prompt_tokens": 60_000, "completion_tokens": CHUNKS, "total_tokens": 60_000 + CHUNKS}

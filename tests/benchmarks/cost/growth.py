@@ -3,9 +3,9 @@
 import asyncio
 import statistics
 
-from benchmarks.cost.loads import Client, Series
-from benchmarks.cost.programs import Programs
-from benchmarks.cost.traffic import AGENT, LARGE, PACED, SMALL, TEN_TIMES_LARGE, Conversation
+from tests.benchmarks.cost.loads import Client, Series
+from tests.benchmarks.cost.programs import Programs
+from tests.benchmarks.cost.traffic import AGENT, LARGE, PACED, SMALL, TEN_TIMES_LARGE, Conversation
 
 Rows = list[tuple[str, str, float, float]]  # what changes, the unit, and the figure without and with the change
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.proxy.test_stored_format import FIXTURES, assert_whole
+from tests.stores.test_stored_format import FIXTURES, assert_whole
 from turnstop.stores.base import FORMAT
 
 

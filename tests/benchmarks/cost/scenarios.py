@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.cost import formats
-from benchmarks.cost.loads import PACED_STREAMS, Client, Series
-from benchmarks.cost.programs import Program, Programs, SettingsFile
-from benchmarks.cost.traffic import AGENT, SMALL, Conversation, Shape
+from tests.benchmarks.cost import formats
+from tests.benchmarks.cost.loads import PACED_STREAMS, Client, Series
+from tests.benchmarks.cost.programs import Program, Programs, SettingsFile
+from tests.benchmarks.cost.traffic import AGENT, SMALL, Conversation, Shape
 
 NO_RUN_LIMITS = ("--max-turns", "off", "--max-total-tokens", "off", "--max-duration", "off")
 _PACED_ROUNDS = 3  # at most, since each takes over four seconds whatever `--seconds` says

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
-from benchmarks.cost.baseline import MOST_ADDED_BYTES, MOST_CPU_TIMES
-from benchmarks.cost.growth import Rows
-from benchmarks.cost.peers import Figures
-from benchmarks.cost.scenarios import Cost
-from benchmarks.cost.targets import Result
-from benchmarks.cost.traffic import SHAPES
+from tests.benchmarks.cost.baseline import MOST_ADDED_BYTES, MOST_CPU_TIMES
+from tests.benchmarks.cost.growth import Rows
+from tests.benchmarks.cost.peers import Figures
+from tests.benchmarks.cost.scenarios import Cost
+from tests.benchmarks.cost.targets import Result
+from tests.benchmarks.cost.traffic import SHAPES
 
 MEASURES = {
     **{f"{shape} cpu": f"CPU, {shape} (ms)" for shape in SHAPES},

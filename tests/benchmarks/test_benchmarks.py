@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from benchmarks import replay
+from tests.benchmarks import replay
 from tests.support.needs import ROOT, need
 
 
@@ -44,7 +44,15 @@ def test_a_replay_counts_the_turns_before_the_stop():
 
 def test_the_cost_benchmark_relays_its_traffic():
     need(subprocess.run(["unshare", "--net", "true"]).returncode == 0, "root, for a network namespace")
-    benchmark = [sys.executable, "-m", "benchmarks.cost", "--part=soak", "--runs=200", "--rounds=1", "--seconds=0.1"]
+    benchmark = [
+        sys.executable,
+        "-m",
+        "tests.benchmarks.cost",
+        "--part=soak",
+        "--runs=200",
+        "--rounds=1",
+        "--seconds=0.1",
+    ]
     words = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *benchmark]
     done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
-from benchmarks.cost.formats import SOCKET_ENDINGS, SOCKET_PATH
-from benchmarks.cost.programs import Program
-from benchmarks.cost.traffic import CHUNKS, Conversation, Request, Shape
+from tests.benchmarks.cost.formats import SOCKET_ENDINGS, SOCKET_PATH
+from tests.benchmarks.cost.programs import Program
+from tests.benchmarks.cost.traffic import CHUNKS, Conversation, Request, Shape
 
 PACED_STREAMS, HELD_STREAMS = 100, 1000
 _OPENED_AT_ONCE = 20

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 _NGINX = """daemon off; worker_processes 1; pid nginx.pid; error_log stderr; worker_rlimit_nofile 8192;
 events {{ worker_connections 4096; }}
 http {{
@@ -93,7 +93,9 @@ class Programs(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._ports = itertools.count(9000)
-        self.provider = self.start("provider", lambda port, _: [sys.executable, "-m", "benchmarks.cost.provider", port])
+        self.provider = self.start(
+            "provider", lambda port, _: [sys.executable, "-m", "tests.benchmarks.cost.provider", port]
+        )
 
     def start(self, name: str, command: Command, folder: Path = ROOT) -> Program:
         program = Program(name, next(self._ports), command, folder)

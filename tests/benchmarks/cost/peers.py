@@ -2,9 +2,9 @@
 
 import statistics
 
-from benchmarks.cost.loads import HELD_STREAMS, PACED_STREAMS, Client, Series
-from benchmarks.cost.programs import Programs
-from benchmarks.cost.traffic import CHUNKS, PACED, SHAPES
+from tests.benchmarks.cost.loads import HELD_STREAMS, PACED_STREAMS, Client, Series
+from tests.benchmarks.cost.programs import Programs
+from tests.benchmarks.cost.traffic import CHUNKS, PACED, SHAPES
 
 Figures = dict[str, dict[str, float]]  # by program, then by measure
 

@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from tests.proxy.test_team_choice import NOT_LOOPBACK
+from tests.access.test_team_choice import NOT_LOOPBACK
 from tests.support.provider import Say
 from tests.support.rig import Rig, as_process, busy, client, command, eventually, on_loopback
 from turnstop.server import app

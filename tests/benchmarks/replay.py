@@ -1,6 +1,6 @@
 """Feed recorded agent runs to the rules that the proxy runs, and count what each setting would have stopped.
 
-    python -m benchmarks.replay [RUNS.jsonl.gz ...]
+    python -m tests.benchmarks.replay [RUNS.jsonl.gz ...]
 
 Each line of the file is a run: `id`, `success` and `turns`. A turn has `user` (a human message came before it),
 `calls` (`name`, `arguments`), `results` (`digest`, `head`, `error`) and `tokens`. The part of `id` before a slash
@@ -38,7 +38,7 @@ from turnstop.stores.memory import MemoryStore
 T = TypeVar("T")
 Recorded = dict[str, Any]
 
-RUNS = [Path(__file__).resolve().parents[2] / f"shared/runs/{name}.jsonl.gz" for name in ("runs", "more_runs")]
+RUNS = [Path(__file__).resolve().parents[3] / f"shared/runs/{name}.jsonl.gz" for name in ("runs", "more_runs")]
 ACT_IN_TEXT = ("swe-gemini", "intercode", "algotune")
 APART = "algotune"  # its runs go on until a dollar is spent and keep their best work, so a stop may lose nothing
 HEAD = 120

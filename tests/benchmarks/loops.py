@@ -1,4 +1,4 @@
-"""The CPU time of masking and of the period test, at 1 MB and at 10 MB: python -m benchmarks.loops"""
+"""The CPU time of masking and of the period test, at 1 MB and at 10 MB: python -m tests.benchmarks.loops"""
 
 import random
 import time

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.cost.loads import Client, Series
-from benchmarks.cost.programs import Program, Programs
-from benchmarks.cost.traffic import SMALL, Conversation, Shape
+from tests.benchmarks.cost.loads import Client, Series
+from tests.benchmarks.cost.programs import Program, Programs
+from tests.benchmarks.cost.traffic import SMALL, Conversation, Shape
 from turnstop.limits import totals
 from turnstop.limits.state.repository import DAY, Repository
 from turnstop.settings.schema import Settings

@@ -19,8 +19,8 @@ import click
 import psutil
 from valkey import Valkey
 
-from benchmarks.cost.programs import Program, Programs
-from benchmarks.cost.traffic import AGENT, LONE, SMALL, Conversation, Request
+from tests.benchmarks.cost.programs import Program, Programs
+from tests.benchmarks.cost.traffic import AGENT, LONE, SMALL, Conversation, Request
 
 _TOKEN = "token-of-the-benchmark"
 _ROUNDS = 9

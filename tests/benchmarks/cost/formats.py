@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
-from benchmarks.cost.traffic import CHUNKS, ORDER, Request, compact
+from tests.benchmarks.cost.traffic import CHUNKS, ORDER, Request, compact
 
 CONVERSE_PATH = "/model/anthropic.claude-sonnet-4-5-20250929-v1:0/converse-stream"
 SOCKET_PATH = "/v1/responses"

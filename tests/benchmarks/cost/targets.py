@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from benchmarks.cost import scenarios, teams
-from benchmarks.cost.loads import HELD_STREAMS, Client
-from benchmarks.cost.programs import Programs
-from benchmarks.cost.scenarios import NO_RUN_LIMITS, Scenario
-from benchmarks.cost.traffic import AGENT, LARGE, PACED, SMALL, Conversation
+from tests.benchmarks.cost import scenarios, teams
+from tests.benchmarks.cost.loads import HELD_STREAMS, Client
+from tests.benchmarks.cost.programs import Programs
+from tests.benchmarks.cost.scenarios import NO_RUN_LIMITS, Scenario
+from tests.benchmarks.cost.traffic import AGENT, LARGE, PACED, SMALL, Conversation
 
 CONTINUING = Scenario(AGENT, scenarios.continuing, NO_RUN_LIMITS)
 OWN_NOTE = Scenario(LARGE, scenarios.with_own_note, NO_RUN_LIMITS)

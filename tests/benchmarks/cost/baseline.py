@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.cost import scenarios, targets
-from benchmarks.cost.loads import Client
-from benchmarks.cost.programs import Programs
-from benchmarks.cost.scenarios import Cost, Scenario, side_by_side
-from benchmarks.cost.traffic import LONE, PACED, SHAPES, SMALL, TEN_TIMES_LARGE
+from tests.benchmarks.cost import scenarios, targets
+from tests.benchmarks.cost.loads import Client
+from tests.benchmarks.cost.programs import Programs
+from tests.benchmarks.cost.scenarios import Cost, Scenario, side_by_side
+from tests.benchmarks.cost.traffic import LONE, PACED, SHAPES, SMALL, TEN_TIMES_LARGE
 
 # What a change that is always on may add to a turn.
 MOST_CPU_TIMES, MOST_ADDED_BYTES = 1.1, 1000
