@@ -2,13 +2,14 @@
 ARG BASE_IMAGE=python:3.11-slim
 
 FROM ${BASE_IMAGE} AS build
-# pip lives in an environment of its own, which is left behind.
-RUN python3 -m venv /opt/pip && python3 -m venv --without-pip /opt/turnstop
+# pip and uv live in an environment of their own, which is left behind.
+RUN python3 -m venv /opt/pip && /opt/pip/bin/pip install --no-cache-dir uv==0.14.0 && python3 -m venv --without-pip /opt/turnstop
 ENV PIP_PYTHON=/opt/turnstop/bin/python PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /source
-COPY requirements/runtime.txt ./
-RUN /opt/pip/bin/pip install --require-hashes --only-binary :all: --requirement runtime.txt
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml uv.lock ./
+RUN /opt/pip/bin/uv export --quiet --frozen --no-emit-project --all-extras --output-file requirements.txt
+RUN /opt/pip/bin/pip install --require-hashes --only-binary :all: --requirement requirements.txt
+COPY README.md LICENSE ./
 COPY proxy proxy
 RUN /opt/pip/bin/pip install --no-deps .
 

@@ -1,3 +1,3 @@
 """A sidecar proxy that stops runaway AI agents. Every module in this package is private: see the README."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

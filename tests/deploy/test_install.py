@@ -28,8 +28,8 @@ def git_url(_):
 async def test_demo_and_serve_work_once_installed(source, tmp_path):
     need(UV.exists(), "uv in the environment: run `make test`")
     output_of(UV, "venv", "--python", sys.executable, "venv", cwd=tmp_path)
-    versions = ["--constraint", ROOT / "requirements/dev.txt"]
-    output_of(UV, "pip", "install", "--python", "venv", *versions, source(tmp_path), cwd=tmp_path)
+    output_of(UV, "export", "--frozen", "--no-emit-project", "--no-hashes", "-o", tmp_path / "locked.txt", cwd=ROOT)
+    output_of(UV, "pip", "install", "--python", "venv", "--constraint", "locked.txt", source(tmp_path), cwd=tmp_path)
     turnstop, elsewhere = tmp_path / "venv/bin/turnstop", {"cwd": tmp_path, "env": {"HOME": str(tmp_path)}}
 
     assert "max_stale_turns" in output_of(turnstop, "demo", **elsewhere)
@@ -38,6 +38,16 @@ async def test_demo_and_serve_work_once_installed(source, tmp_path):
         flags = ["--upstream", provider.url, "--listen", "0", "--admin-listen", "0", "--max-turns", "1"]
         async with serving([turnstop, "serve", *flags], tmp_path / "log", **elsewhere) as proxy:
             assert [await proxy.turn("a"), await proxy.turn("a")] == [(200, None), (402, "max_turns")]
+
+
+def test_the_lock_is_current_and_names_only_the_public_index():
+    lock = (ROOT / "uv.lock").read_text()
+    assert set(re.findall(r"\w+://[^/]*", lock)) == {"https://pypi.org", "https://files.pythonhosted.org"}
+    assert set(re.findall(r"source = \{ (.*) }$", lock, re.M)) == {
+        'registry = "https://pypi.org/simple"',
+        'editable = "."',
+    }
+    output_of(UV, "lock", "--check", "--default-index", "https://pypi.org/simple", cwd=ROOT)
 
 
 def test_no_doc_installs_the_project_by_name():

@@ -26,7 +26,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: turnstop
-          image: registry.example/turnstop:0.1.0 # replace: the image that you built and pushed
+          image: registry.example/turnstop:0.2.0 # replace: the image that you built and pushed
           # A native sidecar: it is ready before the agent starts, and ends after the agent does.
           restartPolicy: Always
           env:
