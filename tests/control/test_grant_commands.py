@@ -233,8 +233,11 @@ async def test_reload_lets_the_proxy_judge_the_file(provider, tmp_path):
             unset = {"TURNSTOP_ADMIN_LISTEN": None, "TURNSTOP_ADMIN_TOKEN": None}
             return await turnstop(None, "reload", "--config", file, *words, **unset)
 
-        for line, cause in (("max_turn: 1", "max_turn"), ("max_turns: [1", "line")):
-            said = await reload(line)
+        said = await reload("max_turns: [1")
+        assert (said.exit_code, "line" in said.stderr) == (2, True)  # the file no longer says where the proxy is
+        named = ("--admin-listen", kept["admin_listen"], "--admin-token", TOKEN)
+        for line, words, cause in (("max_turn: 1", (), "max_turn"), ("max_turns: [1", named, "line")):
+            said = await reload(line, *words)
             assert (said.exit_code, "keeps its old settings" in said.stderr, cause in said.stderr) == (1, True, True)
         said = await reload("max_turns: 1")
         assert (said.exit_code, "need a restart: admin_listen" in said.stderr) == (0, True)

@@ -8,18 +8,19 @@ import click
 from turnstop import __version__
 from turnstop.errors import SetupError, StoreError
 
+# Each command's place in this package, and its line in the help, which therefore imports none of them.
 COMMANDS = {
-    "serve": "turnstop.cli.serve:serve",
-    "demo": "turnstop.cli.demo:demo",
-    "exec": "turnstop.cli.exec:exec_command",
-    "runs": "turnstop.cli.runs:runs",
-    "stop": "turnstop.cli.control:stop",
-    "resume": "turnstop.cli.control:resume",
-    "ui": "turnstop.cli.ui:ui",
-    "report": "turnstop.cli.report:report",
-    "reload": "turnstop.cli.reload:reload",
-    "suggest": "turnstop.cli.suggest:suggest",
-    "config": "turnstop.cli.config:config",
+    "serve": ("serve:serve", "Run the proxy."),
+    "demo": ("demo:demo", "Watch each limit stop a scripted agent."),
+    "exec": ("exec:exec_command", "Run an agent under limits, check its work and let it repair."),
+    "runs": ("runs:runs", "List runs, newest first, or show one with its turns."),
+    "stop": ("control:stop", "Stop a run, and cut its turns in flight."),
+    "resume": ("control:resume", "Lift a stop or a pause, and allow more."),
+    "ui": ("ui:ui", "Open the page that shows the runs."),
+    "report": ("report:report", "Sum turns, tokens, dollars and stops over whole days."),
+    "reload": ("reload:reload", "Make a running proxy read its settings and key files again."),
+    "suggest": ("suggest:suggest", "Propose limits from the runs seen so far."),
+    "config": ("config:config", "Check the settings and print those in force, without secrets."),
 }
 
 
@@ -30,9 +31,13 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module, _, name = COMMANDS[cmd_name].partition(":")
-        command: click.Command = getattr(importlib.import_module(module), name)
+        module, _, name = COMMANDS[cmd_name][0].partition(":")
+        command: click.Command = getattr(importlib.import_module(f"turnstop.cli.{module}"), name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -23,7 +22,6 @@ _KEYS = [key for key in Settings.model_fields if key not in FILE_ONLY]
 _VARIABLES = {key: f"TURNSTOP_{key.upper()}" for key in [*_KEYS, "config"]}
 _ADMIN_KEYS = ("admin_listen", "admin_token")
 _DIRECT = "turnstop.direct"
-_PLAIN_LINE = re.compile(r"""^(\w+): *["']?([^\s"']+)""", re.MULTILINE)
 
 
 def with_settings(
@@ -70,9 +68,9 @@ def _load_admin_settings(given: Mapping[str, object], file: Path | None) -> Sett
     try:
         in_file = read_yaml(file) if file else {}
     except SetupError:
-        if not (file and file.is_file() and os.access(file, os.R_OK)):
+        if "admin_listen" not in given:
             raise
-        in_file = dict(_PLAIN_LINE.findall(file.read_text("utf-8-sig", "replace")))
+        in_file = {}
     return load_settings({key: value for key, value in {**in_file, **given}.items() if key in _ADMIN_KEYS})
 
 
