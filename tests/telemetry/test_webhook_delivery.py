@@ -11,7 +11,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from tests.support.receiver import SECRET, receivers
 from tests.support.rig import eventually
 from turnstop.events import RefusalEvent, StopEvent
-from turnstop.settings.signing import signing_key
+from turnstop.settings.values import webhook_secret
 from turnstop.telemetry import webhooks
 
 
@@ -59,7 +59,7 @@ async def test_the_standard_library_verifies_the_signature(sink_to, receiver, se
 @pytest.mark.parametrize("secret", ["whsec_", "whsec_abcde", "!!!"])
 def test_a_secret_that_gives_no_key_is_refused(secret):
     with pytest.raises(ValueError, match="base64"):
-        signing_key(secret)
+        webhook_secret(secret)
 
 
 async def test_events_come_in_order_and_once_to_a_url_that_is_named_twice(sink_to, receiver):

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from turnstop.settings.signing import signing_key
+from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 
 T = TypeVar("T")
 
@@ -191,7 +191,11 @@ def team_name(value: object) -> str:
 
 
 def webhook_secret(value: object) -> str:
-    signing_key(secret := token(value))
+    secret = token(value)
+    try:
+        Webhook(secret)
+    except (ValueError, EmptyWebhookSecretError):
+        raise ValueError("expected whsec_ and a key in base64, such as `openssl rand -base64 32` prints") from None
     return secret
 
 

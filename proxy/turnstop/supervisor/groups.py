@@ -1,7 +1,7 @@
 """Find and end the process groups that a command leaves behind.
 
 Agents start their tools in sessions of their own, which a signal to the agent's group never reaches. On Linux their
-orphans become our children, so they can still be found. Elsewhere only the command's own group is known.
+orphans become our children, so they can still be found. Elsewhere a tool is found only while its parent lives.
 """
 
 import asyncio
@@ -13,7 +13,8 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Set
-from pathlib import Path
+
+import psutil
 
 GRACE_SECONDS = 2.0
 _PR_SET_CHILD_SUBREAPER = 36
@@ -27,10 +28,9 @@ def adopt_orphans() -> None:
 def groups_below(spared: Set[int] = frozenset()) -> set[int]:
     """The groups of this process's descendants, except the `spared` groups and their descendants."""
     children = defaultdict(list)
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, ValueError):  # the process has just ended
-            _state, parent, group = (process / "stat").read_bytes().rpartition(b")")[2].split()[:3]
-            children[int(parent)].append((int(process.name), int(group)))
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):  # the process has just ended, or is not ours to see
+            children[psutil.Process(pid).ppid()].append((pid, os.getpgid(pid)))
     groups, parents = set(), [os.getpid()]
     while parents:
         for child, child_group in children.pop(parents.pop(), ()):

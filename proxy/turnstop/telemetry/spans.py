@@ -4,11 +4,11 @@ import asyncio
 import hashlib
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+from cachetools import LRUCache
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
@@ -53,7 +53,7 @@ class Spans:
         self._provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("turnstop", __version__)
-        self._parents: OrderedDict[str, str] = OrderedDict()  # the traceparent of each run's last turn
+        self._parents: LRUCache[str, str] = LRUCache(MAX_RUNS)  # the traceparent of each run's last turn
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, TurnEvent):
@@ -97,8 +97,6 @@ class Spans:
         self._parents.pop(turn.run or "", None)
         if turn.run and turn.traceparent:
             self._parents[turn.run] = turn.traceparent
-        if len(self._parents) > MAX_RUNS:
-            self._parents.popitem(last=False)
 
     async def close(self) -> None:
         """Sends what is waiting. The SDK would wait far longer for a dead collector than an exit may take."""

@@ -1,12 +1,9 @@
 """Posts the events that a person should hear of, signed as Standard Webhooks does."""
 
 import asyncio
-import base64
-import hmac
 import logging
 import re
 import secrets
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -14,13 +11,13 @@ from html import escape
 
 import aiohttp
 import msgspec
+from standardwebhooks import Webhook
 from yarl import URL
 
 from turnstop import __version__
 from turnstop.digest import printable
 from turnstop.events import BudgetEvent, Event, StopEvent, UnlinkedEvent
 from turnstop.network import proxy_for
-from turnstop.settings.signing import signing_key
 
 Target = tuple[str, str | None]  # a URL, and the secret to sign with
 Announced = BudgetEvent | StopEvent | UnlinkedEvent
@@ -129,9 +126,8 @@ def _text(event: Announced) -> str:
 
 
 def _headers(secret: str | None, message_id: str, body: bytes) -> dict[str, str]:
-    sent = int(time.time())  # of this try, since receivers refuse an old one
-    headers = {"webhook-id": message_id, "webhook-timestamp": str(sent)}
+    sent = datetime.now(UTC)  # of this try, since receivers refuse an old one
+    headers = {"webhook-id": message_id, "webhook-timestamp": str(int(sent.timestamp()))}
     if secret:
-        signature = hmac.digest(signing_key(secret), f"{message_id}.{sent}.".encode() + body, "sha256")
-        headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+        headers["webhook-signature"] = Webhook(secret).sign(message_id, sent, body)
     return headers
