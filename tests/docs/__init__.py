@@ -1,0 +1,1 @@
+"""The generator of docs/reference.md, and the tests of the manual."""
