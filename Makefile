@@ -20,7 +20,7 @@ ROOTFS := .tools/rootfs.tar
 
 # Every day
 
-.PHONY: run demo test lint lock
+.PHONY: run demo test lint docs lock
 
 run: $(VENV)/.runtime ## Start the proxy; pass flags as ARGS="--max-turns 20"
 	$(BIN)/turnstop serve $(ARGS)
@@ -37,6 +37,9 @@ lint: $(VENV)/.dev $(DEPLOY)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/mypy --python-executable $(DEPLOY)/bin/python --cache-dir $(DEPLOY)/mypy -p grafana.source
+
+docs: $(VENV)/.dev ## Write docs/reference.md from the source
+	$(BIN)/python -m tests.docs.reference
 
 lock: | $(UV) ## Bring uv.lock in line with pyproject.toml; ARGS=--upgrade takes the newest versions
 	$(UV) lock $(ARGS)

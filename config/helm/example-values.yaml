@@ -1,4 +1,4 @@
-# Two teams with monthly budgets, behind one held key. docs/helm.md makes the Secrets.
+# Two teams with monthly budgets, behind one held key. docs/deploy.md makes the Secrets.
 valkeyUrl: redis://:$(VALKEY_PASSWORD)@turnstop-valkey:6379/0
 
 secretEnv:

@@ -187,5 +187,5 @@ def test_the_example_and_the_manual_have_every_key(config):
     uncommented = "\n".join(re.findall(r"^# ( *[a-z_-]+:(?: .*)?)$", example, re.MULTILINE))
     assert config(file=uncommented).exit_code == 0
     assert YAML(typ="safe").load(uncommented).keys() == Settings.model_fields.keys()
-    manual = (ROOT / "docs/settings.md").read_text()
+    manual = (ROOT / "docs/reference.md").read_text()
     assert [key for key in Settings.model_fields if f"`{key}`" not in manual] == []

@@ -35,4 +35,4 @@ def test_the_rule_tests_catch_an_alert_that_never_or_always_fires(alert, fault, 
 @each_alert
 def test_each_alert_says_what_to_do_and_is_in_the_docs(alert):
     assert alert["annotations"]["summary"] and alert["annotations"]["description"] and alert["labels"]["severity"]
-    assert f"`{alert['alert']}`" in (CONFIG.parent / "docs/deploy.md").read_text()
+    assert f"`{alert['alert']}`" in (CONFIG.parent / "docs/reference.md").read_text()

@@ -1,4 +1,4 @@
-"""docs/metrics.md against what a real proxy exports and logs."""
+"""docs/reference.md against what a real proxy exports and logs."""
 
 import json
 import re
@@ -9,16 +9,14 @@ from aiohttp import ClientSession
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.deploy.parts import TURNSTOP, serving
+from tests.docs.tables import event_types
 from tests.support.needs import ROOT
 from tests.support.provider import Provider
-from turnstop.events import BudgetEvent, Event
+from turnstop.events import Event
 
-PAGE = (ROOT / "docs/metrics.md").read_text()
+PAGE = (ROOT / "docs/reference.md").read_text()
 OPEN_ENDED = {"le", "model", "run", "team", "version"}
-EVENTS = {
-    event.__struct_config__.tag: event
-    for event in {*Event.__subclasses__(), *BudgetEvent.__subclasses__()} - {BudgetEvent}
-}
+EVENTS = event_types()
 
 
 def section(heading):
@@ -65,10 +63,10 @@ async def test_the_page_has_every_metric_with_its_type_labels_and_their_values(t
 @pytest.mark.parametrize("tag", sorted(EVENTS))
 def test_the_page_has_every_event_with_its_fields(tag):
     own = {field.name for field in msgspec.structs.fields(EVENTS[tag])} - set(Event.__struct_fields__)
-    assert {name for fields, _ in rows(section(f"`{tag}`")) for name in names(fields)} == own
+    assert {name for fields, *_ in rows(section(f"`{tag}`")) for name in names(fields)} == own
 
 
 def test_the_example_line_is_a_whole_event():
-    example = re.search(r"```json\n(.*?)```", PAGE, re.DOTALL)[1]
+    example = re.search(r"```json\n(.*?)```", section("Events"), re.DOTALL)[1]
     event = msgspec.json.decode(example, type=EVENTS["run_end"])
     assert json.loads(example).keys() == {"time", "event", *event.__struct_fields__}

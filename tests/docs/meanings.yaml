@@ -42,9 +42,7 @@ commands:
   reload: >-
     It names the changes that need a restart. A key file that cannot be read, or a pipe, counts as a bad file. If the file
     has a new `admin_token`, give the old one as `--admin-token`.
-  suggest: >-
-    It leaves out one-shot calls, unfinished runs and stopped ones, whose needs are unknown. It reads the store that
-    `--store` names, or else asks the running proxy, or else reads the default store.
+  suggest: It leaves out lone calls, unfinished runs and stopped ones, whose needs are unknown.
 
 flags:
   exec --task-file: It is UTF-8, with or without a byte order mark or CRLF.
@@ -106,7 +104,7 @@ metrics:
   turnstop_store_errors_total: The proxy's own checks and sweeps are included, and so are signs that the store has lost state.
   turnstop_unlinked_turns_total: Each got a fresh budget.
   turnstop_overhead_seconds: >-
-    That includes parsing, editing and the store, but neither relaying chunks nor waiting for other turns' reservations.
+    It includes parsing, editing and the store, but neither relaying chunks nor waiting for other turns' reservations.
   turnstop_window_budget_used_ratio: 1 is all. It is absent unless a top-level window limit is set.
   turnstop_run_budget_used_ratio: >-
     It covers the run and session limits of 20 active runs, and leaves out runs that are past their time.

@@ -34,8 +34,8 @@ def _refuse_leftovers(part, names):
         raise ValueError(f"tests/docs/meanings.yaml explains {part} that the source lacks: {', '.join(sorted(gone))}")
 
 
-def _summary(documented):
-    return " ".join((documented.__doc__ or "").split("\n\n")[0].split())
+def _one_line(text):
+    return " ".join((text or "").replace("\b", "").split())
 
 
 def _built_on_mocks(kind):
@@ -43,13 +43,11 @@ def _built_on_mocks(kind):
 
 
 def _value(value):
-    if value is None or value in ((), {}):
+    if value in (None, (), {}):
         return "none"
-    return (
-        code(*value)
-        if isinstance(value, tuple | list)
-        else code(str(value).lower() if value is True or value is False else value)
-    )
+    if isinstance(value, bool):
+        return code(str(value).lower())
+    return code(*value) if isinstance(value, tuple | list) else code(value)
 
 
 def settings():
@@ -94,30 +92,31 @@ def _commands(group=main, prefix=""):
 
 
 def _own_flags(command):
-    """Each flag's two cells in `--help`. A setting is listed only by a command that words it anew."""
+    """Leaves out the settings, unless the command gives one another default or meaning than `serve` does."""
     usual = {option.name: option.help for option in _commands()["serve"].params}
-    context = click.Context(command)
     options = [option for option in command.params if isinstance(option, click.Option) and not option.hidden]
-    return {
-        option.opts[0]: option.get_help_record(context) for option in options if usual.get(option.name) != option.help
-    }
+    return [option for option in options if usual.get(option.name) != option.help]
+
+
+def _flag_row(command, option, meaning):
+    typed, _ = option.get_help_record(click.Context(command))
+    text, default = re.fullmatch(r"(.*?)(?:  \[(?:default: )?(.+)])?", option.help).groups()  # as `--help` words it
+    if not default and isinstance(option.default, str):
+        default = option.default
+    return [code(typed), code(default) if default else "", f"{text} {meaning}".strip()]
 
 
 def commands():
     found = _commands()
-    flags = {name: _own_flags(command) for name, command in found.items()}
-    abouts = explained(
-        "commands", {name: " ".join((command.help or "").replace("\b", "").split()) for name, command in found.items()}
-    )
-    meanings = explained("flags", {f"{name} {flag}": text for name in found for flag, (_, text) in flags[name].items()})
+    flags = {name: {f"{name} {option.opts[0]}": option for option in _own_flags(found[name])} for name in found}
+    abouts = explained("commands", {name: _one_line(command.help) for name, command in found.items()})
+    meanings = explained("flags", dict.fromkeys(key for own in flags.values() for key in own))
     parts = []
     for name, command in found.items():
         usage = " ".join(command.collect_usage_pieces(click.Context(command)))
         parts += [f"### turnstop {name}", code(f"turnstop {name} {usage}"), abouts[name]]
-        if rows := [
-            [code(typed), " ".join(meanings[f"{name} {flag}"].split())] for flag, (typed, _) in flags[name].items()
-        ]:
-            parts.append(table(["Flag", "Meaning"], rows))
+        if rows := [_flag_row(command, option, meanings[key]) for key, option in flags[name].items()]:
+            parts.append(table(["Flag", "Default", "Meaning"], rows))
     return "\n\n".join(parts)
 
 
@@ -190,7 +189,7 @@ def events():
     fields = {tag: list(_field_rows(tag, kind)) for tag, kind in kinds.items()}
     _refuse_leftovers("fields", [key for tag in fields for name, *_ in fields[tag] for key in (name, f"{tag}.{name}")])
     parts = []
-    for tag, about in explained("events", {tag: _summary(kind) for tag, kind in kinds.items()}).items():
+    for tag, about in explained("events", {tag: _one_line(kind.__doc__) for tag, kind in kinds.items()}).items():
         rows = [[code(name), *rest] for name, *rest in fields[tag]]
         parts += [f"### `{tag}`", about, table(["Field", "Type", "Meaning"], rows)]
     return "\n\n".join(parts)

@@ -12,7 +12,7 @@ _SAMPLE_STEP = 8192
 # Encoders may escape `/` and `+`, and break lines. Short lines are a listing, not base64.
 _BASE64 = re.compile(rb"(?=[^ ]{0,99}[A-Z])(?=[^ ]{0,99}[0-9])(?=[A-Za-z0-9+/_\\-]{256})(?!.{0,200}?\\n.{0,48}?\\n)")
 
-# docs/counting.md gives the grounds for these.
+# docs/reference.md#the-upper-bound-of-a-prompt gives the grounds for these.
 IMAGE_TOKENS = 50_000
 PAGE_TOKENS = 10_000
 TOOL_PROMPT_TOKENS = 1_000
