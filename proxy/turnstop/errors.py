@@ -11,3 +11,7 @@ class StoreError(Exception):
 
 class DamageError(StoreError):
     """A record, or the page that holds it, cannot be read. Trying again does not help."""
+
+
+class RuleError(StoreError):
+    """A fault in turnstop's own code undid a transaction. The store is sound, and trying again does not help."""

@@ -1,5 +1,6 @@
 """Responses over WebSocket. Each message from the server is one event of the HTTP stream, so one reader serves both."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from turnstop.apis.routes import RESPONSES
 _TEXT_DELTA = b"response.output_text.delta"
 _TYPE_BYTES = 64  # hosts put the type first; an event that has it later only takes a slower path
 _MAX_CANCEL_BYTES = 4096
+_OF_A_RESPONSE = re.compile(rb'\{\s*"type"\s*:\s*"response\.')
 
 
 class ClientMessage(msgspec.Struct):
@@ -67,20 +69,31 @@ def batch_length(messages: Sequence[bytes]) -> int:
     )
 
 
+def has_output(message: bytes) -> bool:
+    reader = RESPONSES.reader()
+    reader.event(obj(lenient_json.parse(message)))
+    return reader.has_output
+
+
 def is_part_of_a_reply(message: bytes) -> bool:
     """Whether it starts a response or holds output, unlike an error or news of rate limits."""
-    event, reader = obj(lenient_json.parse(message)), RESPONSES.reader()
-    reader.event(event)
-    return reader.has_output or event.get("type") == "response.created"
+    return obj(lenient_json.parse(message)).get("type") == "response.created" or has_output(message)
 
 
 def is_cancel(message: bytes) -> bool:
     return len(message) <= _MAX_CANCEL_BYTES and ClientMessage.read(message).cancels
 
 
-def rejects_request(message: bytes) -> bool:
+def status_of(message: bytes) -> int | None:
+    """The HTTP status that an answer's first message stands for. None for news, such as that of rate limits."""
+    if _OF_A_RESPONSE.match(message):
+        return 200
     event = obj(lenient_json.parse(message))
-    return event.get("type") == "error" and event.get("status", 400) in (400, 422)
+    if (kind := text(event.get("type"))) != "error":
+        return 200 if kind.startswith("response.") or not kind else None
+    invalid = obj(event.get("error")).get("type") == "invalid_request_error"
+    status = event.get("status", event.get("status_code", 400 if invalid else None))
+    return status if isinstance(status, int) and 400 <= status < 600 else 200  # else it is an error within a stream
 
 
 def error(status: int, code: str, message: str, meter: Meter | None, answered: ClientMessage) -> bytes:

@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from turnstop import page
 from turnstop.digest import printable
-from turnstop.errors import SetupError, StoreError
+from turnstop.errors import RuleError, SetupError, StoreError
 from turnstop.limits import views
 from turnstop.limits.views import View
 from turnstop.server.control.calls import Call, NotFoundError
@@ -63,6 +63,8 @@ class Admin:
             return _error(400, str(error))
         except NotFoundError as error:
             return _error(404, str(error))
+        except RuleError as error:
+            return _error(500, str(error))
         except StoreError as error:
             return _error(503, str(error), {"Retry-After": "1"})
         except web.RequestPayloadError:

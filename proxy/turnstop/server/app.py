@@ -23,9 +23,9 @@ from turnstop.prices import keep_prices_fresh
 from turnstop.server.admin import Admin
 from turnstop.server.config import Config
 from turnstop.server.handler import RequestHandler
-from turnstop.server.http.client import HEADER_BYTES
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.runtime.transactions import ANSWER_SECONDS
+from turnstop.server.upstream import HEADER_BYTES
 from turnstop.settings import state
 from turnstop.settings.flags import as_flags
 from turnstop.settings.schema import Settings
@@ -68,7 +68,7 @@ class App:
         self._read_settings = read_settings or (lambda: settings)
         self._reloading = asyncio.Lock()
         self._price_refresh: asyncio.Task[None] | None = None
-        self.drain_seconds = DRAIN_SECONDS
+        self._drain_seconds, self._progress = DRAIN_SECONDS, asyncio.Event()
         self._emit = Dispatcher(
             [*[self._add_command_flags] * bool(self.config.command_flags), *sinks, _warn_of_unlinked]
         )
@@ -123,7 +123,24 @@ class App:
 
     async def settled(self, seconds: float = ANSWER_SECONDS) -> None:
         """Wait, for at most this long, until every turn has been settled."""
-        await _wait_while(lambda waited: bool(self.runtime.reservations.unsettled) and waited < seconds)
+        await self._wait_while(lambda: self.runtime.reservations.unsettled, lambda: seconds)
+
+    @property
+    def drain_seconds(self) -> float:
+        """How long the turns in flight get at the exit. A second Ctrl-C shortens it while they are waited for."""
+        return self._drain_seconds
+
+    @drain_seconds.setter
+    def drain_seconds(self, seconds: float) -> None:
+        self._drain_seconds = seconds
+        self._progress.set()
+
+    async def _wait_while(self, busy: Callable[[], object], seconds: Callable[[], float]) -> None:
+        progress, since = self._progress, time.monotonic()
+        with contextlib.suppress(TimeoutError):
+            while busy() and (left := since + seconds() - time.monotonic()) > 0:
+                progress.clear()
+                await asyncio.wait_for(progress.wait(), left)
 
     async def __aenter__(self) -> Self:
         async with contextlib.AsyncExitStack() as stack:
@@ -142,7 +159,7 @@ class App:
         await self._refresh_prices_from(settings.prices_url)
         stack.push_async_callback(self._refresh_prices_from, None)
         self.runtime = runtime = Runtime(
-            self.config, open_store(state.store_location(settings)), self._clock, self._emit
+            self.config, open_store(state.store_location(settings)), self._clock, self._emit, self._progress
         )
         stack.push_async_callback(runtime.close)
         runtime.private = not self._has_admin
@@ -187,10 +204,9 @@ class App:
         runtime.paused.wake_all()
         for site in self._runner.sites:
             await site.stop()
-        # `drain_seconds` is read again and again, since a second Ctrl-C shortens it.
-        await _wait_while(lambda waited: bool(self._handler.requests_open or unsettled) and waited < self.drain_seconds)
+        await self._wait_while(lambda: self._handler.requests_open or unsettled, lambda: self.drain_seconds)
         runtime.in_flight.cancel_for_shutdown()
-        await _wait_while(lambda waited: bool(self._handler.requests_open or unsettled) and waited < 0.3)
+        await self._wait_while(lambda: self._handler.requests_open or unsettled, lambda: 0.3)
         await self._runner.cleanup()
         if unsettled:
             runtime.reservations.catch_up()
@@ -217,12 +233,6 @@ def _listener_flag(address: ListenAddress) -> str:
 def _warn_of_unlinked(event: Event) -> None:
     if isinstance(event, UnlinkedEvent):
         _LOGGER.warning(event.message)
-
-
-async def _wait_while(busy: Callable[[float], bool]) -> None:
-    since = time.monotonic()
-    while busy(time.monotonic() - since):
-        await asyncio.sleep(0.01)
 
 
 async def _listen(runner: web.BaseRunner, key: str, address: ListenAddress) -> str:

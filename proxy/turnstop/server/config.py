@@ -34,6 +34,10 @@ class Config:
     def has_hard_limits(self, team: str) -> bool:
         return self.settings.hard_limits or any(self.settings_of(name).hard_limits for name in lineage(team))
 
+    def needs_store(self, team: str) -> bool:
+        """Whether the team's requests are refused while the store is out of reach."""
+        return self.settings_of(team).enforcing or self.settings.enforcing
+
     def must_count(self, team: str) -> bool:
         """A team that only observes still spends the windows around it, and those may be enforced."""
         around = [self.settings_of(name) for name in (*lineage(team), "")]

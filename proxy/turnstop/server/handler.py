@@ -14,7 +14,6 @@ from turnstop.digest import printable
 from turnstop.events import UNMETERED, RefusalEvent, StopEvent
 from turnstop.limits.identity.request import ClientHints, read_hints
 from turnstop.limits.identity.resolve import ExplicitIds
-from turnstop.server.background import serve_fetch
 from turnstop.server.config import Config
 from turnstop.server.http.body import send_100_continue
 from turnstop.server.http.errors import ProxyError, limit_error, shutting_down
@@ -26,8 +25,11 @@ from turnstop.server.routing.providers import Provider, marked_providers
 from turnstop.server.routing.teams import choose_team, hints_within, ids_within
 from turnstop.server.routing.url_prefix import MAX_PATH, UrlPrefix
 from turnstop.server.runtime.services import Runtime
+from turnstop.server.turn.fetch import fetch_of
+from turnstop.server.turn.http import HttpTransport
 from turnstop.server.turn.pipeline import serve_turn
-from turnstop.server.turn.state import Turn, UpstreamRequest
+from turnstop.server.turn.state import Turn
+from turnstop.server.upstream import UpstreamRequest
 from turnstop.server.websocket.connection import serve_socket
 
 _CALLER_HEADERS = (*KEY_HEADERS, "user-agent")
@@ -45,19 +47,21 @@ class RequestHandler:
         self.requests_open += 1
         try:
             with Exchange(request) as http:
-                return await self._serve(http, url, route)
+                await self._serve(http, url, route)
+                return http.response if http.response is not None else web.Response(status=502)  # it was aborted
         except ProxyError as error:
             return error.response(_error_format(request, url, route))
         finally:
             self.requests_open -= 1
+            self._runtime.progress.set()
 
-    async def _serve(self, http: Exchange, url: UrlPrefix, route: Route) -> web.StreamResponse:
+    async def _serve(self, http: Exchange, url: UrlPrefix, route: Route) -> None:
         runtime, config, request = self._runtime, self._runtime.config, http.request
         team, ids = self._identify(config, request, url)
         if runtime.closing:
             raise shutting_down()
         if "websocket" in request.headers.get("upgrade", "").lower():
-            return await serve_socket(runtime, request, partial(self._socket_turn, request, url))
+            return await serve_socket(runtime, http, partial(self._socket_turn, request, url))
         hints = _hints(request, url, team, request.headers)
         if checked := route.purpose is Purpose.UNMETERED:  # it may be a route of no provider that is set up
             self._check_unmetered(config, team, ids, hints.client, _error_format(request, url, route))
@@ -72,14 +76,12 @@ class RequestHandler:
         turn = api and Turn(config, api, ids, hints, upstream, team, _traceparent(request))
         if turn and is_turn:
             upstream.body, peeked = peeked.read if peeked else None, None  # so that it is freed once it is sent
-            return await http.deliver(await serve_turn(runtime, turn, http), turn.cut_at)
+            return await serve_turn(runtime, turn, HttpTransport(runtime.client, http))
+        if turn and route.purpose is Purpose.FETCH:
+            return await serve_turn(runtime, turn, HttpTransport(runtime.client, http), fetch_of(route.response_id))
         if not peeked:
             await send_100_continue(request)
-        if turn and route.purpose is Purpose.FETCH:
-            upstream.body = await request.read() or None
-            if (response := await self._fetch(turn, http, route.response_id)) is not None:
-                return response
-        stream = whole_body(request, peeked) if request.body_exists and upstream.body is None else None
+        stream = whole_body(request, peeked) if request.body_exists else None
         http.take_head(await runtime.client.send(upstream, config.settings.upstream_retries, stream=stream, raw=True))
         return await http.relay_rest()
 
@@ -110,14 +112,6 @@ class RequestHandler:
         # The agent of `exec` is given no token, so there the setting is enough.
         team = choose_team(settings, () if private else credentials.teams_with_token, owner, named)
         return team, ids_within(team, url.ids(request.headers, forced))
-
-    async def _fetch(self, turn: Turn, http: Exchange, response_id: str) -> web.StreamResponse | None:
-        try:
-            return await serve_fetch(self._runtime, turn, http, response_id)
-        except ProxyError:
-            if turn.upstream.method == "POST":  # a cancellation passes even while the store is out of reach
-                return None
-            raise
 
     def _check_unmetered(self, config: Config, team: str, ids: ExplicitIds, client: str, api: Api) -> None:
         emit, settings, run, session = self._runtime.emit, config.settings, ids.run_id, ids.session

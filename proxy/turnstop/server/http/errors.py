@@ -7,6 +7,7 @@ from aiohttp import web
 
 from turnstop import clients
 from turnstop.apis.base import Api
+from turnstop.errors import RuleError, StoreError
 from turnstop.limits.messages import without_numbers
 from turnstop.server.http.headers import id_headers
 from turnstop.settings.schema import Settings
@@ -37,6 +38,13 @@ def limit_error(
 
 def unavailable(cause: str) -> ProxyError:
     return ProxyError(503, "unavailable", f"{cause}; try again", {"retry-after": "1"})
+
+
+def uncounted(error: StoreError, so: str) -> ProxyError:
+    """For a request that is not sent on, since the transaction that would count it failed."""
+    if isinstance(error, RuleError):
+        return ProxyError(500, "internal", f"{error}, and {so}")
+    return unavailable(f"the store is out of reach, and {so}")
 
 
 def shutting_down() -> ProxyError:

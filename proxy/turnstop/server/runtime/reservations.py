@@ -7,7 +7,7 @@ import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from turnstop.errors import DamageError, StoreError
+from turnstop.errors import DamageError, RuleError, StoreError
 from turnstop.events import Event
 from turnstop.limits.admit import admit
 from turnstop.limits.budgets.reservations import renew_lease
@@ -35,10 +35,13 @@ def unique_id() -> str:
 
 
 class Reservations:
-    def __init__(self, transactions: Transactions, waiting: WaitQueues, live: LiveRuns, emit: Sink) -> None:
+    def __init__(
+        self, transactions: Transactions, waiting: WaitQueues, live: LiveRuns, emit: Sink, progress: asyncio.Event
+    ) -> None:
         self.proxy_id = unique_id()
         self.unsettled: set[str] = set()  # turns that have, or may have, a reservation in the store
         self._transactions, self._waiting, self._live, self._emit = transactions, waiting, live, emit
+        self._progress = progress
         self._retry_queue: dict[str, tuple[Rule[Settlement], Settings]] = {}
         self._in_doubt: set[str] = set()  # admissions that failed, and are yet to be rolled back
         self._renewing = asyncio.Semaphore(2)  # one renewal may be failing, and one waits behind it
@@ -73,7 +76,7 @@ class Reservations:
             abandoned = True
             if begun:
                 self.finish(request.turn, roll_back, settings)
-                if isinstance(error, StoreError):
+                if isinstance(error, StoreError) and not isinstance(error, RuleError):
                     self._in_doubt.add(request.turn)
             raise
         if isinstance(decision, Admitted):
@@ -88,7 +91,7 @@ class Reservations:
         self.unsettled.add(turn)
         try:
             settlement, events = await self._transactions.commit(rule, settings, ahead=True)
-        except DamageError:  # its reservation lapses, as that of a proxy that died
+        except (DamageError, RuleError):  # its reservation lapses, as that of a proxy that died
             settlement, events = None, []
         except StoreError:
             self._retry_queue[turn] = rule, settings
@@ -98,6 +101,7 @@ class Reservations:
         if settlement and settlement.status:
             self._live.update(*settlement.status)
         self._waiting.wake()
+        self._progress.set()
         return settlement, events
 
     def finish(self, turn: str, rule: Rule[Settlement], settings: Settings) -> None:

@@ -11,13 +11,13 @@ from turnstop.limits import views
 from turnstop.limits.identity.quotations import RecentReplies
 from turnstop.model import Reply
 from turnstop.server.config import Config
-from turnstop.server.http.client import UpstreamClient
 from turnstop.server.runtime.in_flight import InFlightTurns
 from turnstop.server.runtime.paused import PausedRequests
 from turnstop.server.runtime.reservations import Reservations
 from turnstop.server.runtime.transactions import Transactions
 from turnstop.server.runtime.usage_option import UsageOptionSupport
 from turnstop.server.runtime.waiting import WaitQueues
+from turnstop.server.upstream import UpstreamClient
 from turnstop.stores.base import Store
 from turnstop.telemetry.dispatch import Dispatcher
 from turnstop.telemetry.live import LiveRuns
@@ -30,7 +30,9 @@ _ENDED_AT_ONCE = 500
 
 
 class Runtime:
-    def __init__(self, config: Config, store: Store, clock: Callable[[], float], emit: Dispatcher) -> None:
+    def __init__(
+        self, config: Config, store: Store, clock: Callable[[], float], emit: Dispatcher, progress: asyncio.Event
+    ) -> None:
         self.config, self.clock, self.emit = config, clock, emit
         self.closing = False
         self.private = False  # no other proxy has these settings
@@ -39,7 +41,8 @@ class Runtime:
         emit.sinks.append(self.live)
         self.transactions = Transactions(store, config.settings, clock, emit)
         self.waiting = WaitQueues()
-        self.reservations = Reservations(self.transactions, self.waiting, self.live, emit)
+        self.progress = progress  # set whenever a request ends or a turn is settled
+        self.reservations = Reservations(self.transactions, self.waiting, self.live, emit, self.progress)
         self.in_flight = InFlightTurns(self.transactions)
         self.paused = PausedRequests(self.transactions, clock)
         self.client = UpstreamClient(emit)

@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from turnstop.errors import DamageError, StoreError
+import msgspec
+
+from turnstop.errors import DamageError, RuleError, StoreError
 from turnstop.events import Event, StoreErrorEvent
 from turnstop.limits.state.repository import Repository
 from turnstop.settings.schema import Settings
@@ -86,10 +89,12 @@ class Transactions:
             self._emit(event)
 
     def _failed(self, error: Exception) -> StoreError:
-        if isinstance(error, StoreError):
-            self.healthy = False
-        else:
-            error = DamageError(*self._store.error(f"a record cannot be read ({type(error).__name__}: {error})").args)
+        if isinstance(error, msgspec.DecodeError):
+            error = DamageError(*self._store.error(f"a record cannot be read ({error})").args)
+        if not isinstance(error, StoreError):
+            logging.getLogger("turnstop").error("turnstop: a rule failed, and changed nothing", exc_info=error)
+            return RuleError(f"there is a fault in turnstop ({type(error).__name__}), which its log shows")
+        self.healthy &= isinstance(error, DamageError)  # the other records can still be used
         self._emit(StoreErrorEvent(message=str(error)))
         return type(error)(*error.args)
 

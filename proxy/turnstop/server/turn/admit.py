@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
-from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -16,39 +15,42 @@ from turnstop.limits.decisions import AdmissionRequest, Admitted, CountPrompt, D
 from turnstop.limits.messages import with_flags
 from turnstop.limits.settle import expect_retry
 from turnstop.model import Usage
-from turnstop.server.http.errors import limit_error, shutting_down, unavailable
+from turnstop.server.http.errors import limit_error, shutting_down, uncounted
 from turnstop.server.http.headers import id_headers
 from turnstop.server.routing.teams import choose_team
 from turnstop.server.runtime.reservations import unique_id
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.state import Turn
+from turnstop.server.turn.transport import Transport
 
 KEEP_ALIVE_SECONDS = 10.0
 
 
-class KeepsAlive(Protocol):
-    async def keep_alive(self, data: bytes, headers: dict[str, str]) -> None: ...
-
-
-async def admit(runtime: Runtime, turn: Turn, client: KeepsAlive) -> None:
-    enforcing = turn.limits.enforcing or turn.config.settings.enforcing
-    if not (runtime.transactions.healthy or enforcing):
-        return
+async def admit(runtime: Runtime, turn: Turn, client: Transport) -> bool:
+    """False for a request that asks the model nothing. Raises ProxyError for one that is refused."""
+    assert turn.document
+    if not turn.api.is_turn(turn.document):
+        turn.upstream.body = turn.document.to_bytes()
+        return False
+    if not (runtime.transactions.healthy or turn.config.needs_store(turn.team)):
+        return True
     try:
         decision = await _decide(runtime, turn, client)
-    except StoreError:
-        if enforcing:
-            raise unavailable("the store is out of reach, and no turn goes uncounted") from None
-        return
+    except StoreError as error:
+        if turn.config.needs_store(turn.team):
+            raise uncounted(error, "no turn goes uncounted") from None
+        return True
     if isinstance(decision, Refused):
         run, session, reason = decision.run, decision.session, decision.reason
         runtime.emit(RefusalEvent(run=run, session=session, team=turn.team or None, reason=reason))
         message = with_flags(decision.message, turn.config.command_flags)
         raise limit_error(turn.config.settings, turn.api, reason, message, run, session, turn.client)
     turn.admitted, turn.prompt_estimate = decision, decision.turn.prompt_estimate
+    turn.cutoff.run, turn.cutoff.control_version = turn.run, decision.control_version
+    return True
 
 
-async def _decide(runtime: Runtime, turn: Turn, client: KeepsAlive) -> Admitted | Refused:
+async def _decide(runtime: Runtime, turn: Turn, client: Transport) -> Admitted | Refused:
     request = _request(runtime, turn)
 
     async def ask() -> Decision:
@@ -61,8 +63,8 @@ async def _decide(runtime: Runtime, turn: Turn, client: KeepsAlive) -> Admitted 
         match decision:
             case Wait():
                 decision = await _wait_for_capacity(runtime, decision, ask)
-            case CountPrompt() if request.bounds:
-                counted = await runtime.client.count_prompt(turn)
+            case CountPrompt() if request.bounds and turn.document:
+                counted = await runtime.client.count_prompt(turn.api, turn.document, turn.upstream)
                 request = replace(request, bounds=replace(request.bounds, countable=False, counted=counted))
                 decision = await ask()
             case Paused() if not runtime.paused.has_room():  # others took the last places meanwhile
@@ -133,7 +135,7 @@ def _next_keep_alive() -> float:
 
 
 async def _wait_for_a_person(
-    runtime: Runtime, turn: Turn, request: AdmissionRequest, paused: Paused, client: KeepsAlive
+    runtime: Runtime, turn: Turn, request: AdmissionRequest, paused: Paused, client: Transport
 ) -> None:
     """If the request gives up or the proxy exits, its retry is to take its place."""
     assert turn.document

@@ -1,55 +1,50 @@
 """Phase 4: send the request, and send it again if the host rejects a field that turnstop added."""
 
 import re
-
-from aiohttp import ClientResponse
+import time
 
 from turnstop.apis.document import Document
-from turnstop.server.http.body import read_start
-from turnstop.server.http.exchange import Exchange
-from turnstop.server.http.headers import turn_headers
 from turnstop.server.runtime.services import Runtime
+from turnstop.server.turn.cap import Told
 from turnstop.server.turn.state import Turn
+from turnstop.server.turn.transport import Head, Transport
 
 _REJECTS_A_FIELD = re.compile(
     rb"(?:extra|unknown|unrecognized|unexpected|additional) (?:\w+ )?(?:field|input|param|argument|propert|key|name)"
     rb"|stream_options|include_usage|not permitted",
     re.IGNORECASE,
 )
-_DECOMPRESSED = ("gzip", "deflate", "br", "zstd")  # by aiohttp
+_RECAPS = 2  # the field may be renamed, and then left out
 
 
-async def forward(runtime: Runtime, turn: Turn, http: Exchange) -> None:
-    turn.start_forwarding()
-    if turn.admitted:
-        http.own_headers = turn_headers(turn.run, turn.session, turn.admitted.usages)
-    reply = await _send_until_taken(runtime, turn, http)
-    turn.status, turn.upstream.body = reply.status, None
-    runtime.client.report_status(turn.upstream, reply.status, turn.run)
-    # The provider's length does not hold: an event may be hidden, or an error added.
-    decompressed = reply.headers.get("content-encoding", "").lower() in _DECOMPRESSED
-    http.take_head(reply, ("content-length", "content-encoding") if decompressed else ("content-length",))
-
-
-async def _send_until_taken(runtime: Runtime, turn: Turn, http: Exchange) -> ClientResponse:
+async def forward(runtime: Runtime, turn: Turn, transport: Transport) -> Head:
+    turn.forwarded_at = time.monotonic()
     upstream, host = turn.upstream, (turn.upstream.provider.name, turn.model)
-    original, turn.original_body = turn.original_body, None
-    rejection, recaps = None, 2 * turn.cap_added
-    while True:
-        http.reply = reply = await runtime.client.send(upstream, turn.config.settings.upstream_retries, turn.run)
-        error = await read_start(reply) if (original or recaps) and reply.status in (400, 422) else b""
-        if recaps and error and (body := turn.api.recap(upstream.body or b"", error)):
-            upstream.body, original, recaps = body, original and turn.api.recap(original, error), recaps - 1
-            turn.cap_sent = turn.api.prompt(Document(body, turn.api.layout), upstream.path).output_cap is not None
-        elif original and ((certain := bool(_REJECTS_A_FIELD.search(error))) or reply.status == 422):
-            upstream.body, original, rejection = original, None, certain
+    rejection, recaps = None, _RECAPS
+    while (head := await transport.send(turn)).status in (400, 422):
+        if recaps and _recap(turn, head.complaint):
+            recaps -= 1
+        elif turn.plain_body and ((certain := bool(_REJECTS_A_FIELD.search(head.complaint))) or head.status == 422):
+            upstream.body, turn.plain_body, rejection = turn.plain_body, None, certain
         else:
             break
-        reply.close()
-        upstream.sent = False
-    turn.asked_for_usage, http.already_read = original is not None, error
-    if reply.ok and original:
+    turn.status, turn.asked_for_usage = head.status, turn.plain_body is not None
+    upstream.body = turn.plain_body = None
+    if turn.provider_refused:
+        runtime.client.report_status(upstream, head.status, turn.run)
+    elif turn.asked_for_usage:
         runtime.usage_option.accepted(host)
-    elif reply.ok and rejection is not None:
+    elif rejection is not None:
         runtime.usage_option.rejected(host, certain=rejection)
-    return reply
+    return head
+
+
+def _recap(turn: Turn, complaint: bytes) -> bool:
+    """Rename or take out an added cap, if the complaint is about that."""
+    api, upstream = turn.api, turn.upstream
+    if not (turn.cap and turn.cap.told is Told.ADDED and (body := api.recap(upstream.body or b"", complaint))):
+        return False
+    upstream.body, turn.plain_body = body, turn.plain_body and api.recap(turn.plain_body, complaint)
+    if api.prompt(Document(body, api.layout), upstream.path).output_cap is None:
+        turn.cap = turn.cap._replace(told=Told.NOTHING)
+    return True

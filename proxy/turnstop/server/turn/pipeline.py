@@ -1,46 +1,78 @@
-"""The way through a turn: seven phases, in order.
+"""The way through a turn: seven phases, in order, for every transport and every kind of request that is counted.
 
 Invariants:
 - Nothing is forwarded before it is reserved.
 - Once a turn is admitted, `settle` runs exactly once, however the turn ends.
 - The end of a reply reaches the client only after the turn has been stored, or the store has failed.
-- No phase imports another. They share the Turn, and call down into `apis/` and `limits/`.
+- No phase imports another. They share the Turn and the Transport, and call down into `apis/` and `limits/`.
 """
 
-from aiohttp import web
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 from turnstop.server.http.errors import ProxyError
-from turnstop.server.http.exchange import Exchange
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.admit import admit
+from turnstop.server.turn.ending import Capped, ClientLeft, Complete, Cut, Ending, Failed, Rejected
 from turnstop.server.turn.forward import forward
 from turnstop.server.turn.read import read_request
-from turnstop.server.turn.respond import respond, send_error
+from turnstop.server.turn.respond import respond
 from turnstop.server.turn.rewrite import rewrite_request
-from turnstop.server.turn.settle import settle
-from turnstop.server.turn.state import ClientLeft, Cut, PastCap, Repeating, ReplyBroken, Turn
+from turnstop.server.turn.settle import StoreRecord, settle, store_turn
+from turnstop.server.turn.state import Turn
 from turnstop.server.turn.stream import stream_reply
+from turnstop.server.turn.transport import Transport
 
-TURN_ERRORS = (ProxyError, Cut, PastCap, Repeating, ReplyBroken, ClientLeft)
+
+class Kind(NamedTuple):
+    """The steps in which kinds of request differ. A fetch and a socket's warm-up replace some of a model turn's."""
+
+    read: Callable[[Runtime, Turn, Transport], Awaitable[None]] = read_request
+    admit: Callable[[Runtime, Turn, Transport], Awaitable[bool]] = admit  # False passes it on uncounted
+    rewrite: Callable[[Runtime, Turn], None] = rewrite_request
+    store: StoreRecord = store_turn
+    is_turn: bool = True  # only a turn is in flight, where a deadline or a stop can cut it
 
 
-async def serve_turn(runtime: Runtime, turn: Turn, http: Exchange) -> web.StreamResponse:
-    await read_request(runtime, turn, http)
-    if turn.document and not turn.api.is_turn(turn.document):
-        turn.upstream.body = turn.document.to_bytes()
-        http.take_head(await runtime.client.send(turn.upstream, turn.config.settings.upstream_retries, raw=True))
-        return await http.relay_rest()
+MODEL_TURN = Kind()
+
+
+async def serve_turn(runtime: Runtime, turn: Turn, transport: Transport, kind: Kind = MODEL_TURN) -> None:
+    """Raises ProxyError for a request that cannot be read or passed on. The transport gets every other error."""
+    await kind.read(runtime, turn, transport)
     try:
-        await admit(runtime, turn, http)
+        counted = await kind.admit(runtime, turn, transport)
     except ProxyError as refusal:
-        return await send_error(turn, http, refusal)
+        return await transport.finish(turn, Failed(refusal))
+    if not counted:
+        return await transport.pass_on(turn)
+    ending: Ending = ClientLeft()  # which cancels this task
     try:
-        async with runtime.in_flight.track(turn):
-            rewrite_request(runtime, turn)
-            await forward(runtime, turn, http)
-            await stream_reply(runtime, turn, http)  # returns with the end of the reply held back
-    except TURN_ERRORS as error:
-        turn.error = error.with_traceback(None)
+        ending = await _fly(runtime, turn, transport, kind)
     finally:
-        settled = settle(runtime, turn)  # a task, which goes on if the client leaves and this handler is cancelled
-    return await respond(turn, http, settled)
+        runtime.in_flight.discard(turn.cutoff)
+        if turn.cap and turn.meter and turn.cap.has_ended(turn.meter.reader) and not isinstance(ending, Cut):
+            ending = Capped()
+        settled = settle(runtime, turn, ending, kind.store)  # a task, which goes on if this one is cancelled
+    return await respond(turn, transport, ending, settled)
+
+
+async def _fly(runtime: Runtime, turn: Turn, transport: Transport, kind: Kind) -> Ending:
+    """Phases 3 to 5, which a cutoff ends wherever they wait."""
+    try:
+        async with turn.cutoff.timeout:
+            if kind.is_turn:
+                runtime.in_flight.add(turn.cutoff, turn.admitted.deadline if turn.admitted else None)
+            kind.rewrite(runtime, turn)
+            head = await forward(runtime, turn, transport)
+            streams = await transport.begin(turn)
+            if turn.provider_refused:
+                return Rejected()
+            await stream_reply(turn, transport, head, streams=streams)  # returns with the end of the reply held back
+    except Ending as ending:
+        return ending.with_traceback(None)
+    except ProxyError as error:
+        return Failed(error)
+    except TimeoutError:
+        return Cut(turn.cutoff.by)
+    return Complete()

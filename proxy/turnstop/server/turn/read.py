@@ -7,26 +7,26 @@ from turnstop.apis.other import Other
 from turnstop.digest import printable
 from turnstop.events import TOO_LARGE, RefusalEvent
 from turnstop.limits.identity.request import RequestSummary
-from turnstop.server.http.body import check_values, read_body
+from turnstop.server.http.body import check_values
 from turnstop.server.http.errors import ProxyError, unreadable
-from turnstop.server.http.exchange import Exchange
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.state import Turn
+from turnstop.server.turn.transport import Transport
 
 MAX_HISTORY_ITEMS = 50_000
 
 
-async def read_request(runtime: Runtime, turn: Turn, http: Exchange) -> None:
+async def read_request(runtime: Runtime, turn: Turn, transport: Transport) -> None:
     try:
-        body = await read_body(http.request, turn.config.settings.max_request_bytes, turn.upstream.body or b"")
+        body = await transport.receive(turn)
     except ProxyError as error:
         if error.status == 413:
             runtime.emit(RefusalEvent(run=turn.ids.run_id or None, team=turn.team or None, reason=TOO_LARGE))
         raise
-    parse_request(turn, body)
+    _parse(turn, body)
 
 
-def parse_request(turn: Turn, body: bytes) -> None:
+def _parse(turn: Turn, body: bytes) -> None:
     check_values(body)
     upstream = turn.upstream
     api = turn.api = turn.api.for_body(body, upstream.path)

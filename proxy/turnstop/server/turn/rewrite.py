@@ -3,13 +3,16 @@
 from turnstop.limits.decisions import AddNote, CapOutput, ForbidTools
 from turnstop.server.http.errors import unreadable
 from turnstop.server.runtime.services import Runtime
+from turnstop.server.turn.cap import OutputCap, Told
 from turnstop.server.turn.state import Turn
 
 
 def rewrite_request(runtime: Runtime, turn: Turn) -> None:
     api, document = turn.api, turn.document
     assert document and turn.summary
-    turn.cap_sent = turn.summary.prompt.output_cap is not None
+    has_cap = turn.summary.prompt.output_cap is not None
+    if turn.admitted and turn.admitted.turn.output_bounded:
+        turn.cap = OutputCap(turn.admitted.turn.output_reserved, Told.OWN)
     turn.document = turn.summary = None
     try:
         for edit in turn.admitted.edits if turn.admitted else ():
@@ -20,11 +23,11 @@ def rewrite_request(runtime: Runtime, turn: Turn) -> None:
                     api.forbid_tools(document)
                 case CapOutput(tokens):
                     api.cap_output(document, tokens)
-                    turn.cap_added, turn.cap_sent = not turn.cap_sent, True
+                    turn.cap = OutputCap(tokens, Told.LOWERED if has_cap else Told.ADDED)
         body = document.to_bytes()
         rejected = runtime.usage_option.is_rejected_by((turn.upstream.provider.name, turn.model))
         if not rejected and api.ask_for_usage(document):
-            turn.original_body, body = body, document.to_bytes()
+            turn.plain_body, body = body, document.to_bytes()
     except (ValueError, RecursionError) as error:
         raise unreadable(error) from None
     turn.upstream.body = body

@@ -3,31 +3,38 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable, Coroutine
 
 from msgspec.structs import asdict
 
 from turnstop.digest import printable
-from turnstop.events import Outcome, TurnEvent
+from turnstop.events import Outcome, TurnEvent, UpstreamErrorEvent
 from turnstop.limits import settle as rules
 from turnstop.limits.settle import TurnRecord
 from turnstop.limits.state.records import Charge, Stop, Tokens
 from turnstop.model import Reply, Usage
 from turnstop.server.runtime.services import Runtime
-from turnstop.server.turn.state import Cut, PastCap, Repeating, ReplyBroken, Turn
+from turnstop.server.turn.ending import Broken, Capped, ClientLeft, Complete, Cut, Ending, Repeated
+from turnstop.server.turn.state import Turn
+
+# Gives the stop that keeps the reply's calls from the agent, if there is one.
+StoreRecord = Callable[[Runtime, Turn, TurnRecord], Coroutine[None, None, Stop | None]]
 
 
-def settle(runtime: Runtime, turn: Turn) -> asyncio.Task[Stop | None]:
-    """The task gives the stop that keeps the reply's calls from the agent, if there is one."""
-    return runtime.reservations.start(_store(runtime, turn, time.monotonic(), record_of(turn, runtime.clock())))
+def settle(runtime: Runtime, turn: Turn, ending: Ending, store: StoreRecord) -> asyncio.Task[Stop | None]:
+    turn.ended_at = time.monotonic()
+    if isinstance(ending, Broken) or (turn.received and turn.meter and turn.meter.reader.failed):
+        runtime.emit(UpstreamErrorEvent(run=turn.run or None, provider=turn.upstream.provider.name, kind="stream"))
+    return runtime.reservations.start(store(runtime, turn, _record_of(turn, ending, runtime.clock())))
 
 
-def record_of(turn: Turn, now: float) -> TurnRecord:
+def _record_of(turn: Turn, ending: Ending, now: float) -> TurnRecord:
     trace = turn.admitted.trace if turn.admitted else None
     if turn.provider_refused or not (turn.status or turn.upstream.sent):
         outcome: Outcome = "provider_error" if turn.status else "unreachable"
         return TurnRecord(Reply(model=turn.model), None, outcome, trace=trace)
     try:
-        reply = _reply_of(turn)
+        reply = _reply_of(turn, ending)
         limited = bool(turn.admitted and any(usage.unit == "cost" for usage in turn.admitted.usages))
         priced = turn.config.prices.charge(reply.usage, reply.model, turn.model, turn.price_url, now, limited=limited)
     except Exception:  # a fault in reading a reply must not leave its turn reserved for ever
@@ -40,14 +47,15 @@ def record_of(turn: Turn, now: float) -> TurnRecord:
     if held and held.hard and cost is not None and not (reply.complete or (turn.meter and turn.meter.reader.usage())):
         cost = max(cost, held.cost)  # nothing says which tier served it, or what it wrote to the cache
     charge = Charge(Tokens.of(reply.usage), cost, estimated)
-    cut, blocked = turn.cut_by if isinstance(turn.error, Cut) else None, bool(turn.meter and turn.meter.blocked)
-    outcome, action = _outcome_of(turn, reply), turn.watch.action() if turn.watch else ""
-    return TurnRecord(reply, charge, outcome, cut, blocked, trace, turn.hit_own_cap, turn.repeats, action)
+    cut, blocked = ending.stop if isinstance(ending, Cut) else None, bool(turn.meter and turn.meter.blocked)
+    repeats, action = (turn.watch.repeats, turn.watch.action()) if turn.watch else (False, "")
+    outcome, capped = _outcome_of(turn, ending, reply), isinstance(ending, Capped)
+    return TurnRecord(reply, charge, outcome, cut, blocked, trace, capped, repeats, action)
 
 
-def _reply_of(turn: Turn) -> Reply:
+def _reply_of(turn: Turn, ending: Ending) -> Reply:
     reader = turn.meter.reader if turn.meter else turn.api.reader()
-    if not isinstance(turn.error, Cut | PastCap | Repeating | ReplyBroken):
+    if turn.received or isinstance(ending, ClientLeft):
         reader.ended()  # some clients hang up at the finish reason, and run the calls
     reply = reader.reply(turn.prompt_estimate)
     reply.model = printable(reply.model) or turn.model
@@ -60,19 +68,22 @@ def _reply_of(turn: Turn) -> Reply:
     return reply
 
 
-def _outcome_of(turn: Turn, reply: Reply) -> Outcome:
+def _outcome_of(turn: Turn, ending: Ending, reply: Reply) -> Outcome:
     if turn.admitted and turn.admitted.turn.background and reply.estimated and reply.id:
         return "queued"
-    if isinstance(turn.error, Cut | Repeating) or turn.hit_own_cap:
-        return "cut"
-    if reply.complete and (turn.received or not reply.estimated):
-        return "ok"
-    return "incomplete" if turn.received or isinstance(turn.error, ReplyBroken) else "disconnected"
+    match ending:
+        case Cut() | Capped() | Repeated():
+            return "cut"
+        case _ if reply.complete and (turn.received or not reply.estimated):
+            return "ok"
+        case Complete() | Broken():
+            return "incomplete"
+    return "disconnected"
 
 
-async def _store(runtime: Runtime, turn: Turn, ended_at: float, record: TurnRecord) -> Stop | None:
+async def store_turn(runtime: Runtime, turn: Turn, record: TurnRecord) -> Stop | None:
     if not (admitted := turn.admitted):
-        runtime.emit(_event(turn, record, None, ended_at))
+        runtime.emit(_event(turn, record, None))
         return None
     if admitted.turn.last and runtime.on_final_answer:
         runtime.on_final_answer(record.reply)
@@ -81,15 +92,15 @@ async def _store(runtime: Runtime, turn: Turn, ended_at: float, record: TurnReco
     )
     stop = (settlement and settlement.stop) or (turn.predict_stop() if record.blocked or not settlement else None)
     if record.charge or record.outcome != "ok":
-        runtime.emit(_event(turn, record, stop, ended_at))
+        runtime.emit(_event(turn, record, stop))
     for event in events:
         runtime.emit(event)
     return stop
 
 
-def _event(turn: Turn, record: TurnRecord, stop: Stop | None, ended_at: float) -> TurnEvent:
+def _event(turn: Turn, record: TurnRecord, stop: Stop | None) -> TurnEvent:
     charge, now = record.charge or Charge(Tokens(), None, False), time.monotonic()
-    admitting = (turn.forwarded_at or ended_at) - turn.started_at - turn.waited
+    admitting = (turn.forwarded_at or turn.ended_at) - turn.started_at - turn.waited
     return TurnEvent(
         run=turn.run or None,
         session=turn.session or None,
@@ -106,7 +117,7 @@ def _event(turn: Turn, record: TurnRecord, stop: Stop | None, ended_at: float) -
         tool_calls=len(record.reply.calls),
         seconds=round(now - turn.started_at, 6),
         first_byte_seconds=turn.first_byte_at and round(turn.first_byte_at - turn.forwarded_at, 6),
-        overhead_seconds=round(admitting + now - ended_at, 6),
+        overhead_seconds=round(admitting + now - turn.ended_at, 6),
         team=turn.team or None,
         paused_seconds=round(turn.paused, 3),
         note=turn.admitted.turn.note if turn.admitted else None,

@@ -1,9 +1,6 @@
 """Everything that is known about one turn. Each field is written by the phase that its heading names."""
 
-import time
-from dataclasses import dataclass
-
-from multidict import CIMultiDict
+from dataclasses import dataclass, field
 
 from turnstop.apis.base import Api
 from turnstop.apis.document import Document
@@ -15,43 +12,10 @@ from turnstop.limits.loops.replies import ReplyWatch
 from turnstop.limits.loops.rules import judge_calls
 from turnstop.limits.state.records import Stop
 from turnstop.server.config import Config
-from turnstop.server.routing.providers import Provider
+from turnstop.server.runtime.in_flight import Cutoff
+from turnstop.server.turn.cap import OutputCap
+from turnstop.server.upstream import UpstreamRequest
 from turnstop.settings.schema import Settings
-
-
-class Cut(Exception):
-    """The turn's time is up, its run was stopped, or the proxy is exiting."""
-
-
-class ReplyBroken(Exception):
-    """The provider's reply broke off."""
-
-
-class ReplyCorrupt(ReplyBroken):
-    """The provider's reply cannot be read past some point. The message is for the client."""
-
-
-class PastCap(Exception):
-    """The reply ran past what `hard_limits` reserved for it."""
-
-
-class Repeating(Exception):
-    """The reply keeps repeating itself."""
-
-
-class ClientLeft(Exception):
-    """The client closed its connection."""
-
-
-@dataclass(slots=True)
-class UpstreamRequest:
-    provider: Provider
-    method: str
-    path: str
-    query: str
-    headers: CIMultiDict[str]
-    body: bytes | None = None
-    sent: bool = False  # the provider may have the body
 
 
 @dataclass(slots=True, eq=False)
@@ -76,26 +40,21 @@ class Turn:
     admitted: Admitted | None = None
     waited: float = 0
     paused: float = 0  # the part of `waited` that was for a person
-    # rewrite
-    original_body: bytes | None = None  # without the usage option, if that was added
-    cap_added: bool = False
+    cutoff: Cutoff = field(default_factory=Cutoff)
+    # rewrite. Forward changes what the provider was told of a cap, and drops the body.
+    cap: OutputCap | None = None
+    plain_body: bytes | None = None  # without the usage option, if that was added
     # forward
     forwarded_at: float = 0
     asked_for_usage: bool = False
-    cap_sent: bool = False  # the provider took a cap, the request's own or turnstop's
     status: int | None = None
     # stream
     meter: Meter | None = None
     watch: ReplyWatch | None = None
-    repeats: bool = False  # the reply passed `max_reply_repetition` while it streamed
     first_byte_at: float | None = None
     received: bool = False  # the whole reply has come
-    # InFlightTurns
-    control_version: int = 0
-    cut_at: float | None = None
-    cut_by: Stop | None = None  # None if the cause is the proxy's exit
-    # the pipeline
-    error: Exception | None = None
+    # settle
+    ended_at: float = 0
 
     @property
     def limits(self) -> Settings:
@@ -110,14 +69,9 @@ class Turn:
         return bool(self.admitted and self.admitted.turn.reservation and self.admitted.turn.reservation.hard)
 
     @property
-    def hit_own_cap(self) -> bool:
-        if isinstance(self.error, PastCap):
-            return True
-        if not (self.admitted and self.admitted.turn.retry_key and self.cap_sent and self.meter):
-            return False
-        # A reply also ends as capped at the client's cap of 0, or at the model's own maximum, far below an added cap.
-        reader, floor = self.meter.reader, self.admitted.turn.output_reserved // 2 if self.cap_added else 0
-        return reader.capped and (reader.output_so_far() > floor or not reader.usage())
+    def guarded(self) -> Admitted | None:
+        """The admission, if its loop rules may hold back or cut the reply. Otherwise they only report."""
+        return self.admitted if self.admitted and self.admitted.limits.enforcing else None
 
     @property
     def run(self) -> str:
@@ -131,14 +85,8 @@ class Turn:
     def provider_refused(self) -> bool:
         return self.status is not None and not 200 <= self.status < 300
 
-    def start_forwarding(self) -> None:
-        self.forwarded_at = time.monotonic()
-
-    def note_first_byte(self) -> None:
-        self.first_byte_at = self.first_byte_at or time.monotonic()
-
     def predict_stop(self) -> Stop | None:
         """The stop that the reply's calls will earn, going by what the conversation remembered at admission."""
-        if not (self.admitted and self.admitted.limits.enforcing and self.meter):
+        if not ((guarded := self.guarded) and self.meter):
             return None
-        return judge_calls(self.admitted.loops, self.meter.reader.calls(), self.admitted.limits).stop
+        return judge_calls(guarded.loops, self.meter.reader.calls(), guarded.limits).stop

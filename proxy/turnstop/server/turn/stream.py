@@ -2,98 +2,62 @@
 
 import time
 
-from aiohttp import ClientError, ClientResponse
-
 from turnstop.apis.framing import Corrupt
 from turnstop.apis.meter import Meter, Oversized
-from turnstop.events import UpstreamErrorEvent
 from turnstop.limits.loops.replies import watch_for
 from turnstop.limits.loops.rules import judge_calls, safe_calls
-from turnstop.server.http.exchange import Exchange
-from turnstop.server.runtime.services import Runtime
-from turnstop.server.turn.state import ClientLeft, PastCap, Repeating, ReplyBroken, ReplyCorrupt, Turn
+from turnstop.server.turn.cap import Told
+from turnstop.server.turn.ending import Broken, Capped, Repeated, Unusable
+from turnstop.server.turn.state import Turn
+from turnstop.server.turn.transport import Head, Transport
 
 _KEEP_ALIVE_SECONDS = 10
-_SLACK, _SLACK_TOKENS = 0.4, 256  # a few long words can be far from four characters a token
 
 
-async def stream_reply(runtime: Runtime, turn: Turn, http: Exchange) -> None:
-    if turn.provider_refused or not http.reply:
-        return
-    turn.meter = meter = meter_for(
-        turn, labelled_sse=http.response.prepared or http.reply.content_type == turn.api.stream_type
-    )
-    meter.reader.read_headers(http.reply.headers)
+async def stream_reply(turn: Turn, transport: Transport, head: Head, *, streams: bool) -> None:
+    turn.meter = meter = _meter_for(turn, streams=streams)
+    meter.reader.read_headers(head.headers)
     try:
-        await _relay(turn, meter, http.reply, http)
+        await _relay(turn, meter, transport, streams=streams)
     except Corrupt as fault:
-        _report_fault(runtime, turn)
-        raise ReplyCorrupt(f"the provider's reply is corrupt: {fault}") from None
-    except (ClientError, ConnectionError, Oversized):
-        if not (transport := http.request.transport) or transport.is_closing():
-            raise ClientLeft from None
-        _report_fault(runtime, turn)
-        raise ReplyBroken from None
+        raise Unusable(f"the provider's reply is corrupt: {fault}") from None
+    except Oversized:
+        raise Broken from None
     turn.received = True
-    if meter.reader.failed:
-        _report_fault(runtime, turn)
 
 
-def meter_for(turn: Turn, *, labelled_sse: bool) -> Meter:
-    admitted = turn.admitted
-    watched = admitted if admitted and admitted.limits.enforcing else None
+def _meter_for(turn: Turn, *, streams: bool) -> Meter:
+    admitted, guarded = turn.admitted, turn.guarded
     meter = Meter(
         turn.api,
         hide_usage=turn.asked_for_usage,
-        hold_capped=bool(admitted and admitted.turn.retry_key),
-        labelled_sse=labelled_sse,
-        safe_calls=safe_calls(watched.loops, watched.limits) if watched else None,
-        would_stop=lambda calls: watched and judge_calls(watched.loops, calls, watched.limits).stop,
+        hold_capped=bool(turn.cap and turn.cap.told is not Told.OWN),
+        labelled_sse=streams,
+        safe_calls=safe_calls(guarded.loops, guarded.limits) if guarded else None,
+        would_stop=lambda calls: guarded and judge_calls(guarded.loops, calls, guarded.limits).stop,
     )
     if watch := admitted and watch_for(admitted.loops, admitted.limits):
         turn.watch, meter.reader.watch = watch, watch.add
     return meter
 
 
-async def _relay(turn: Turn, meter: Meter, reply: ClientResponse, http: Exchange) -> None:
-    if streams := reply.content_type == turn.api.stream_type:
-        await http.response.prepare(http.request)
-    data = await reply.content.readany()
-    turn.note_first_byte()
-    watched, written_at = turn.hard, time.monotonic()
+async def _relay(turn: Turn, meter: Meter, transport: Transport, *, streams: bool) -> None:
+    data = await transport.read(turn)
+    turn.first_byte_at = written_at = time.monotonic()
+    cap, watch = turn.cap, turn.watch
     while data:
         ready = meter.feed(data)
-        if turn.watch:
-            check_repetition(turn)
+        if watch and watch.repeats and turn.guarded:  # before the newest events go, since they may complete a call
+            raise Repeated
         if ready:
-            await http.write(ready)
+            await transport.write(ready)
         if meter.closed:
             return
-        if watched:
-            check_reply(turn, meter)
-            if (
-                not ready and streams and time.monotonic() - written_at > _KEEP_ALIVE_SECONDS
-            ):  # a long call is held back
-                await http.write(ready := turn.api.keep_alive)
+        if cap:
+            if cap.is_passed(meter.reader):
+                raise Capped
+            if not ready and streams and time.monotonic() - written_at > _KEEP_ALIVE_SECONDS:  # a long call is held
+                await transport.write(ready := turn.api.keep_alive)
             written_at = time.monotonic() if ready else written_at
-        data = await reply.content.readany()
+        data = await transport.read(turn)
     meter.end()
-
-
-def check_reply(turn: Turn, meter: Meter) -> None:
-    """Raises PastCap. Output is estimated while it streams, maybe too high, so a cap that the host took gets slack."""
-    if turn.admitted and turn.admitted.turn.output_bounded and not meter.closed:
-        cap = turn.admitted.turn.output_reserved
-        if meter.reader.output_so_far() > cap + (max(cap * _SLACK, _SLACK_TOKENS) if turn.cap_sent else 0):
-            raise PastCap
-
-
-def check_repetition(turn: Turn) -> None:
-    """Raises Repeating. It comes before the newest events are sent, since they may complete a tool call."""
-    turn.repeats = bool(turn.watch and turn.watch.repeats)
-    if turn.repeats and turn.admitted and turn.admitted.limits.enforcing:
-        raise Repeating
-
-
-def _report_fault(runtime: Runtime, turn: Turn) -> None:
-    runtime.emit(UpstreamErrorEvent(run=turn.run or None, provider=turn.upstream.provider.name, kind="stream"))

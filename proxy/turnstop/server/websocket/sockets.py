@@ -1,7 +1,8 @@
-"""One end of a WebSocket, read all the time so that pings are answered and a close is seen at once."""
+"""The two sockets of a connection, each read all the time so that pings are answered and a close is seen at once."""
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 from typing import Literal
 
 from aiohttp import ClientWebSocketResponse, WSCloseCode, WSMsgType, web
@@ -57,8 +58,31 @@ class Socket:
             for message in messages:
                 await self.socket.send_frame(message, WSMsgType.TEXT)
 
+    async def send_last(self, messages: Sequence[bytes], by: float | None) -> None:
+        """End a reply. A client that has not read it soon after the loop time `by` is disconnected."""
+        try:
+            async with soon_after(by):
+                await self.send(*messages)
+        except TimeoutError:
+            self.reading.cancel()
+
     async def close(self) -> None:
         self.reading.cancel()
         with contextlib.suppress(TimeoutError):  # the other end may not be reading
             async with soon_after(asyncio.get_running_loop().time()):
                 await self.socket.close()
+
+
+class Pair:
+    def __init__(
+        self, client: web.WebSocketResponse[Literal[False]], provider: ClientWebSocketResponse[Literal[False]]
+    ) -> None:
+        self._news = asyncio.Event()
+        self.client, self.provider = Socket(client, self._news), Socket(provider, self._news)
+        self.abandoned = False  # the provider may still be writing a reply that nobody reads
+
+    async def next_news(self, seconds: float | None = None) -> None:
+        self._news.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._news.wait()

@@ -3,16 +3,20 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterable
+from dataclasses import dataclass
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
+from multidict import CIMultiDict
 from yarl import URL
 
+from turnstop.apis.base import Api
+from turnstop.apis.document import Document
 from turnstop.digest import printable
 from turnstop.events import UpstreamErrorEvent
 from turnstop.server.http.body import read_start
 from turnstop.server.http.errors import ProxyError
-from turnstop.server.turn.state import Turn, UpstreamRequest
+from turnstop.server.routing.providers import Provider
 from turnstop.telemetry.dispatch import Sink
 
 HEADER_BYTES = 1 << 20
@@ -26,6 +30,17 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP
 # When its buffer is full aiohttp stops parsing, and loses the unparsed rest if TLS ends just then. So the buffer is
 # too large to fill, and `Exchange.write` applies back-pressure at the socket.
 _READ_BUFFER_BYTES = 128 << 20
+
+
+@dataclass(slots=True)
+class UpstreamRequest:
+    provider: Provider
+    method: str
+    path: str
+    query: str
+    headers: CIMultiDict[str]
+    body: bytes | None = None
+    sent: bool = False  # the provider may have the body
 
 
 class _Body(aiohttp.Payload):
@@ -123,16 +138,15 @@ class UpstreamClient:
                     raise ProxyError(502, "provider_unreachable", message) from None
                 retries -= 1
 
-    async def count_prompt(self, turn: Turn) -> int | None:
+    async def count_prompt(self, api: Api, document: Document, upstream: UpstreamRequest) -> int | None:
         """The prompt's tokens by the provider's free count route. None if there is none, or it fails."""
-        upstream = turn.upstream
-        if not turn.document or not (route := turn.api.count_request(turn.document, upstream.path)):
+        if not (route := api.count_request(document, upstream.path)):
             return None
         query = "&".join(field for field in upstream.query.split("&") if field != "alt=sse")
         request = UpstreamRequest(upstream.provider, "POST", route[0], query, upstream.headers.copy(), route[1])
         try:
             async with asyncio.timeout(_COUNT_SECONDS), await self.send(request, retries=0) as reply:
-                return turn.api.read_count(await read_start(reply)) if reply.ok else None
+                return api.read_count(await read_start(reply)) if reply.ok else None
         except (ProxyError, aiohttp.ClientError, TimeoutError):
             return None
 
