@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 
+import aiohttp
 import pytest
 
 from tests.support.provider import Say
@@ -236,3 +237,56 @@ async def test_a_grant_is_not_spent_on_a_socket_that_closed_during_the_pause(con
     async with rig.http.ws_connect(f"{rig.url}/r/job/v1/responses") as socket:
         assert (await rig.run("job"))["turns"] == 0
         assert await SocketAgent(socket).turn() is None
+
+
+@pytest.mark.parametrize(
+    ("events", "kind", "outcome", "status"),
+    [
+        (['{"type": "error", "status": 429, "error": {"message": "Slow down"}}'], "http_429", "provider_error", 429),
+        (
+            ['{"type": "codex.rate_limits"}', '{"type": "error", "status": 500, "error": {"message": "Oh"}}'],
+            "http_5xx",
+            "provider_error",
+            500,
+        ),
+        (['{"type": "error", "error": {"type": "server_error", "message": "Oh"}}'], "stream", "provider_error", 200),
+        ([*events_of(Say("A long reply."))[:4], None], "stream", "incomplete", 200),
+    ],
+    ids=["429", "500", "no status", "cut"],
+)
+async def test_a_providers_fault_is_reported_as_over_http(connect, host, events, kind, outcome, status):
+    host.script = lambda message: events
+    rig, agent = await connect()
+    assert await agent.turn()
+    assert agent.received[: len(events) - 1] == events[:-1]
+    assert [error["kind"] for error in rig.logged("upstream_error")] == [kind]
+    assert [(turn["outcome"], turn["status"]) for turn in rig.logged("turn")] == [(outcome, status)]
+
+
+async def test_the_headers_of_the_providers_handshake_reach_the_client(behind, host):
+    host.headers = {"x-codex-turn-state": "abc", "x-reasoning-included": "true", "openai-model": "gpt-5"}
+    rig, seen = await behind(host.handle), {}
+
+    async def keep_headers(request, send):
+        seen.update((reply := await send(request)).headers)
+        return reply
+
+    async with (
+        aiohttp.ClientSession(middlewares=[keep_headers]) as http,
+        http.ws_connect(f"{rig.url}/v1/responses") as socket,
+    ):
+        assert await SocketAgent(socket).turn() is None
+    assert host.headers.items() <= seen.items()
+
+
+async def test_a_reply_that_ignores_its_hard_cap_is_cut(connect, host):
+    *start, delta = events_of(Say("Words and more words. "))[:5]
+    assert "output_text.delta" in delta
+    host.script = lambda message: [
+        *start,
+        *[json.dumps(json.loads(delta) | {"delta": f"{n} " * 200}) for n in range(300)],
+    ]
+    rig, agent = await connect("/r/job", hard_limits=True, max_total_tokens=5000)
+    assert "max_total_tokens" in await asyncio.wait_for(agent.turn(), 10)
+    await eventually(lambda: not host.open_sockets)
+    assert [turn["outcome"] for turn in rig.logged("turn")] == ["cut"]

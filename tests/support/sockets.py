@@ -17,6 +17,7 @@ class SocketProvider:
     def __init__(self, script=lambda message: Say("All done.")):
         self.script = script
         self.warm_up = lambda message: Say()
+        self.headers = {}  # of its handshake
         self.messages, self.upgrades, self.open_sockets = [], [], 0
 
     @property
@@ -27,6 +28,7 @@ class SocketProvider:
         socket = web.WebSocketResponse(max_msg_size=0)
         if not socket.can_prepare(request):
             return web.json_response({"models": [], "data": []})
+        socket.headers.update(self.headers)
         await socket.prepare(request)
         self.upgrades.append(request.headers)
         self.socket = socket

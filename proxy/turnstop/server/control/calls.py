@@ -3,15 +3,17 @@
 import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_validator, model_validator
 
 from turnstop.digest import printable
 from turnstop.errors import SetupError
 from turnstop.limits.budgets.usage import Unit
 from turnstop.limits.views import View
 from turnstop.settings import values
+from turnstop.settings.load import validate
 from turnstop.settings.values import ID, ID_RULE
 
 PAGE, LARGEST_PAGE = 100, 1000
@@ -31,6 +33,53 @@ class NotFoundError(Exception):
     pass
 
 
+class Given(BaseModel):
+    """What a call brings in its query or its body. A subclass lists the keys, each with its check."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown(cls, given: dict[str, object]) -> dict[str, object]:
+        *others, last = cls.model_fields
+        for key in given.keys() - cls.model_fields.keys():
+            raise ValueError(f"unknown key '{printable(key)}'; use {', '.join(others)} or {last}")
+        return given
+
+
+Keys = TypeVar("Keys", bound=Given)
+
+
+def matching(pattern: str, otherwise: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(otherwise)
+        return text
+
+    return AfterValidator(check)
+
+
+def page_cursor(pattern: str) -> AfterValidator:
+    return matching(pattern, "expected the `next` of an earlier page")
+
+
+class Paging(Given):
+    limit: int = Field(PAGE, ge=1, le=LARGEST_PAGE)
+
+
+class Amounts(Given):
+    turns: float = 0
+    tokens: float = 0
+    cost_usd: float = 0
+    duration: float = 0
+
+    @field_validator(*AMOUNTS, mode="plain")
+    @classmethod
+    def _above_zero(cls, value: object, field: ValidationInfo) -> float:
+        read = AMOUNTS[field.field_name or ""][1]
+        if str(value).lstrip().startswith("-") or not 0 < (number := read(value)) <= LARGEST_GRANT:
+            raise ValueError(f"expected an amount above 0, and up to {LARGEST_GRANT:,}")
+        return number
+
+
 class Call(NamedTuple):
     name: str = ""  # the id in the path
     query: Mapping[str, str] = {}
@@ -41,11 +90,9 @@ class Call(NamedTuple):
             raise SetupError(f"the {kind} id is malformed: {ID_RULE}")
         return self.name
 
-    def parameters(self, *known: str) -> dict[str, str]:
+    def parameters(self, keys: type[Keys]) -> Keys:
         """An empty one counts as left out."""
-        given = {key: value for key, value in self.query.items() if value}
-        _refuse_unknown("parameter", given, known)
-        return given
+        return validate(keys, {key: value for key, value in self.query.items() if value})
 
     def json(self, holding: str) -> dict[str, Any]:
         try:
@@ -57,39 +104,14 @@ class Call(NamedTuple):
         """A resume with no amount zeroes the counts, so nothing that looks like an amount may be passed over."""
         if self.query:
             raise SetupError("give the amounts in a JSON body, not in the URL")
-        given = self.json("amounts") if self.body.strip() else {}
-        _refuse_unknown("key", given, tuple(AMOUNTS))
-        return {AMOUNTS[key][0]: amount(key, value) for key, value in given.items()}
+        given = validate(Amounts, self.json("amounts") if self.body.strip() else {})
+        return {AMOUNTS[key][0]: value for key, value in given if value}
 
 
 def amount(key: str, value: object) -> float:
-    try:
-        if str(value).lstrip().startswith("-") or not 0 < (number := AMOUNTS[key][1](value)) <= LARGEST_GRANT:
-            raise ValueError(f"expected an amount above 0, and up to {LARGEST_GRANT:,}")
-    except ValueError as error:
-        raise SetupError(f"{key}: {error}") from None
-    return number
-
-
-def page_size(query: Mapping[str, str]) -> int:
-    limit = query.get("limit", str(PAGE))
-    if not re.fullmatch("[0-9]{1,4}", limit) or not 1 <= int(limit) <= LARGEST_PAGE:
-        raise SetupError(f"limit: expected a number from 1 to {LARGEST_PAGE}")
-    return int(limit)
-
-
-def cursor_in(query: Mapping[str, str], pattern: str) -> str | None:
-    if (cursor := query.get("cursor")) and not re.fullmatch(pattern, cursor):
-        raise SetupError("cursor: expected the `next` of an earlier page")
-    return cursor
+    return dict[str, float](validate(Amounts, {key: value}))[key]
 
 
 def dated(view: View, key: str = "started_at") -> View:
     """The rules count in seconds since 1970. The control API and the report of `exec` give dates."""
     return view | {key: msgspec.to_builtins(datetime.fromtimestamp(view[key], UTC))} if key in view else view
-
-
-def _refuse_unknown(what: str, given: Mapping[str, object], known: tuple[str, ...]) -> None:
-    for key in given:
-        if key not in known:
-            raise SetupError(f"unknown {what} '{printable(key)}'; use {', '.join(known[:-1])} or {known[-1]}")

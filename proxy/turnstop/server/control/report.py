@@ -12,7 +12,7 @@ from turnstop.limits import totals
 from turnstop.limits.state.records import NANO
 from turnstop.limits.state.repository import DAY
 from turnstop.limits.views import View
-from turnstop.server.control.calls import Call
+from turnstop.server.control.calls import Call, Given
 from turnstop.server.runtime.transactions import Transactions
 from turnstop.settings import values
 
@@ -20,12 +20,17 @@ _EPOCH = date(1970, 1, 1)
 _DAYS_PER_TRANSACTION = 4
 
 
+class _Query(Given):
+    by: str = "team"
+    since: str = "30d"
+
+
 async def report(store: Transactions, call: Call) -> View:
-    query = call.parameters("by", "since")
-    by = grouping(query.get("by", "team"))
+    query = call.parameters(_Query)
+    by = grouping(query.by)
     now = await store.run(lambda repo: repo.now, writes=False)
     today = int(now // DAY)
-    days = range(max(first_day(query.get("since", "30d"), now), today - totals.DAYS_KEPT), today + 1)
+    days = range(max(first_day(query.since, now), today - totals.DAYS_KEPT), today + 1)
     sums: totals.Sums = {}
     for start in range(0, len(days), _DAYS_PER_TRANSACTION):  # so that no turn waits long for the store
         read = partial(totals.of_days, days=days[start : start + _DAYS_PER_TRANSACTION])

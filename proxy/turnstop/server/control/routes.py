@@ -1,15 +1,14 @@
 """The routes that need nothing but a store."""
 
 import asyncio
-import re
 from collections.abc import Callable, Coroutine
 from functools import partial
+from typing import Annotated
 
-from turnstop.errors import SetupError
 from turnstop.limits import control, timeline, views
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.views import View
-from turnstop.server.control.calls import ID_PATTERNS, Call, NotFoundError, cursor_in, dated, page_size
+from turnstop.server.control.calls import ID_PATTERNS, Call, NotFoundError, Paging, dated, matching, page_cursor
 from turnstop.server.control.report import report
 from turnstop.server.runtime.transactions import Transactions
 from turnstop.settings.load import validate
@@ -21,6 +20,20 @@ Rule = Callable[[Repository, str], View | None]
 
 _PATHS: dict[control.Target, str] = {"run": "/runs/{id}", "session": "/sessions/{id}", "team": "/teams/{id}", "all": ""}
 _TRANSACTIONS_PER_PAGE = 20
+_StartOfId = Annotated[str, matching("[A-Za-z0-9._~:-]*", f"the id is malformed: {ID_RULE}")]
+
+
+class _RunsQuery(Paging):
+    state: Annotated[str, matching("|".join(views.STATES), f"expected one of {', '.join(views.STATES)}")] | None = None
+    session: str | None = None
+    team: str | None = None
+    prefix: _StartOfId | None = None
+    session_prefix: _StartOfId | None = None
+    cursor: Annotated[str, page_cursor(rf"[0-9.]{{17}}:{ID_PATTERNS['run']}")] | None = None
+
+
+class _TurnsQuery(Paging):
+    cursor: Annotated[str, page_cursor("[0-9]{1,18}")] = "0"
 
 
 async def _read(kind: str, rule: Rule, store: Transactions, call: Call, *, writes: bool = False) -> View:
@@ -55,27 +68,22 @@ async def _set_limits(store: Transactions, call: Call) -> View:
 
 async def _list_runs(store: Transactions, call: Call) -> View:
     """In a few short transactions, so that a long search holds up no turn. A page may be empty and not the last."""
-    query = call.parameters(*views.RunFilter._fields, "limit", "cursor")
-    wanted = views.RunFilter(*map(query.get, views.RunFilter._fields))
-    if wanted.state and wanted.state not in views.STATES:
-        raise SetupError(f"state: expected one of {', '.join(views.STATES)}")
-    if not re.fullmatch("[A-Za-z0-9._~:-]*", (wanted.prefix or "") + (wanted.session_prefix or "")):
-        raise SetupError(f"the id is malformed: {ID_RULE}")
-    limit, cursor = page_size(query), cursor_in(query, rf"[0-9.]{{17}}:{ID_PATTERNS['run']}")
+    query = call.parameters(_RunsQuery)
+    wanted, limit, after = views.RunFilter(**query.model_dump(exclude={"limit", "cursor"})), query.limit, query.cursor
     runs: list[View] = []
     for _ in range(_TRANSACTIONS_PER_PAGE):
-        page = partial(views.list_runs, wanted=wanted, cursor=cursor, most=limit - len(runs))
-        found, cursor = await store.run(page, writes=False)
+        page = partial(views.list_runs, wanted=wanted, cursor=after, most=limit - len(runs))
+        found, after = await store.run(page, writes=False)
         runs += found
-        if cursor is None or len(runs) == limit:
+        if after is None or len(runs) == limit:
             break
         await asyncio.sleep(0)  # the memory store works on the event loop
-    return {"runs": [dated(run) for run in runs], "next": cursor}
+    return {"runs": [dated(run) for run in runs], "next": after}
 
 
 async def _list_turns(store: Transactions, call: Call) -> View:
-    query = call.parameters("limit", "cursor")
-    rule = partial(timeline.list_turns, after=int(cursor_in(query, "[0-9]{1,18}") or 0), limit=page_size(query))
+    query = call.parameters(_TurnsQuery)
+    rule = partial(timeline.list_turns, after=int(query.cursor), limit=query.limit)
     page = await _read("run", rule, store, call)
     return page | {"turns": [dated(turn, "at") for turn in page["turns"]]}
 
