@@ -34,7 +34,8 @@ async def _measure_part(part: str, client: Client, programs: Programs, options: 
     if part == "targets":
         return report.targets(await targets.measure(client, programs))
     if part == "baseline":
-        return report.baseline(await baseline.compare(client, programs, options.baseline.resolve()))
+        with baseline.checked_out(options.baseline) as checkout:
+            return report.baseline(await baseline.compare(client, programs, checkout, options.case))
     if part == "additions":
         return report.changes(await growth.additions(client, programs))
     if part == "scaling":
@@ -52,17 +53,15 @@ def main() -> None:
     parser.add_argument("--part", action="append", default=[], choices=PARTS, help="repeats; all of them by default")
     parser.add_argument(
         "--baseline",
-        type=Path,
-        metavar="DIR",
-        help="compare with this checkout, and run no other part unless it is named",
+        metavar="COMMIT",
+        help="compare with this commit, and run no other part unless it is named",
     )
+    parser.add_argument("--case", action="append", default=[], help="compare only the cases with these words; repeats")
     parser.add_argument("--rounds", type=int, help="each CPU figure is the median of this many")
     parser.add_argument("--seconds", type=float, help="the length of a round")
     parser.add_argument("--runs", type=int, default=100_000, help="how many runs the soak puts in the store")
     parser.add_argument("--figures", type=Path, help="where to write the comparison as JSON, for the chart")
     options = parser.parse_args()
-    if options.baseline and not (options.baseline / "proxy/turnstop").is_dir():
-        parser.error(f"{options.baseline} is not a checkout of turnstop: it has no proxy/turnstop")
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         parser.error("this machine's network is in reach; use `make bench`")
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -107,10 +107,9 @@ class Programs(ExitStack):
         return self.start("floor", lambda port, _: [sys.executable, script, port, self.provider.url])
 
     def turnstop(self, *flags: str, at: Path | None = None, settings: SettingsFile = lambda home: {}) -> Program:
-        """Starts this checkout's turnstop, or that of the checkout `at`, with its own `.venv` if it has one."""
+        """Starts this checkout's turnstop, or that of the checkout `at`."""
         checkout = at or ROOT
-        python = at / ".venv/bin/python" if at and (at / ".venv").exists() else sys.executable
-        serve = [python, "-m", "turnstop", "serve", "--upstream", self.provider.url, *flags]
+        serve = [sys.executable, "-m", "turnstop", "serve", "--upstream", self.provider.url, *flags]
 
         def command(port: int, home: Path) -> list[object]:
             (file := home / "settings.json").write_text(json.dumps(settings(home)))

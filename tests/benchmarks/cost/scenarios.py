@@ -1,7 +1,7 @@
 """Describe a load as data, and measure several of them side by side, each on a program of its own."""
 
 import statistics
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -11,9 +11,10 @@ from typing import NamedTuple
 from tests.benchmarks.cost import formats
 from tests.benchmarks.cost.loads import PACED_STREAMS, Client, Series
 from tests.benchmarks.cost.programs import Program, Programs, SettingsFile
-from tests.benchmarks.cost.traffic import AGENT, SMALL, Conversation, Shape
+from tests.benchmarks.cost.traffic import AGENT, SMALL, Conversation, Request, Shape
 
 NO_RUN_LIMITS = ("--max-turns", "off", "--max-total-tokens", "off", "--max-duration", "off")
+_TURNS_OF_A_RUN = 15  # as many as the default limit on tokens allows
 _PACED_ROUNDS = 3  # at most, since each takes over four seconds whatever `--seconds` says
 
 Traffic = Callable[[Client, Program, Shape], Awaitable[Series]]
@@ -42,6 +43,18 @@ async def lone(client: Client, program: Program, shape: Shape) -> Series:
 async def continuing(client: Client, program: Program, shape: Shape) -> Series:
     """Each request answers the reply before it."""
     return Series(program, Conversation(shape).next)
+
+
+async def growing(client: Client, program: Program, shape: Shape) -> Series:
+    """Whole runs, as an agent makes them: each request is the one before, with its reply and the tool's result."""
+
+    def requests() -> Iterator[Request]:
+        while conversation := Conversation(shape):
+            for _ in range(_TURNS_OF_A_RUN):
+                yield conversation.next()
+                conversation.pin()
+
+    return Series(program, requests().__next__)
 
 
 async def with_own_note(client: Client, program: Program, shape: Shape) -> Series:
