@@ -12,7 +12,7 @@ from turnstop.apis.document import Document
 from turnstop.apis.framing import Corrupt
 from turnstop.apis.meter import Meter
 from turnstop.apis.routes import find_route
-from turnstop.limits.identity.request import RequestSummary
+from turnstop.limits.request import RequestSummary
 
 FORMATS = {
     name: find_route("POST", path).api.for_body(body, path)

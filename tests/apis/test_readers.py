@@ -14,8 +14,8 @@ from turnstop.apis import chat
 from turnstop.apis.document import Document
 from turnstop.apis.meter import Meter, Oversized
 from turnstop.apis.routes import APIS, CHAT, GEMINI, MESSAGES, RESPONSES
-from turnstop.limits.identity.request import RequestSummary
 from turnstop.limits.notes import placement as notes
+from turnstop.limits.request import RequestSummary
 
 apis = st.sampled_from([CHAT, RESPONSES, MESSAGES, GEMINI])
 cuts = st.lists(st.floats(0, 1), max_size=12) | st.just("every byte")

@@ -23,9 +23,8 @@ from tabulate import tabulate
 from turnstop.events import SteerEvent
 from turnstop.limits.admit import admit
 from turnstop.limits.decisions import AdmissionRequest, Admitted
-from turnstop.limits.identity.request import ClientHints, RequestSummary
-from turnstop.limits.identity.resolve import ExplicitIds
 from turnstop.limits.loops.replies import ReplyWatch
+from turnstop.limits.request import ClientHints, ExplicitIds, RequestSummary
 from turnstop.limits.settle import TurnRecord, settle
 from turnstop.limits.state.records import Charge, Tokens
 from turnstop.limits.state.repository import Repository

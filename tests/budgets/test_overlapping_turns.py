@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from turnstop.limits import views
 from turnstop.limits.admit import admit
 from turnstop.limits.decisions import AdmissionRequest, Admitted, Refused
-from turnstop.limits.identity.request import ClientHints, RequestSummary
-from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.limits.request import ClientHints, ExplicitIds, RequestSummary
 from turnstop.limits.settle import TurnRecord, settle
 from turnstop.limits.state.records import Charge, Tokens
 from turnstop.limits.state.repository import Repository

@@ -76,6 +76,15 @@ async def test_a_window_lasts_from_one_calendar_boundary_to_the_next(provider, w
     assert served == [2, 2, 0, 2]
 
 
+async def test_a_turn_is_charged_to_the_window_that_admitted_it(start, provider, clock):
+    rig = await start(teams={"ads": {"window": "day", SPENT: 5 * TURN}}, max_duration="off")
+    provider.script = lambda seen: clock.skip(86400) or Say("Done.")
+    assert (await rig.agent(at="/t/ads").turn()).status == 200
+    assert (await rig.control("GET", "/teams/ads"))["used"][SPENT] == 0
+    clock.skip(-86400)
+    assert (await rig.control("GET", "/teams/ads"))["used"][SPENT] == TURN
+
+
 async def test_the_report_has_the_leap_day(provider):
     clock = Clock(datetime(2028, 2, 28, 12, tzinfo=UTC).timestamp())
     async with in_process(provider.url, clock, teams={"ads": {}}, retention="1h") as rig:

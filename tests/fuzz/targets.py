@@ -10,9 +10,8 @@ from turnstop.apis import lenient_json, routes
 from turnstop.apis.document import Document
 from turnstop.apis.framing import Corrupt
 from turnstop.apis.meter import Meter
-from turnstop.limits.identity.request import RequestSummary
-from turnstop.limits.identity.resolve import ExplicitIds
 from turnstop.limits.identity.sample import message_ends, sample_of, words
+from turnstop.limits.request import ExplicitIds, RequestSummary
 from turnstop.server.http.errors import ProxyError
 from turnstop.server.routing.url_prefix import UrlPrefix
 

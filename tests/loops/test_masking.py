@@ -8,7 +8,7 @@ from turnstop.digest import digest
 from turnstop.limits.loops import rules
 from turnstop.limits.loops.replies import ReplyWatch, has_period
 from turnstop.limits.loops.results import Result
-from turnstop.limits.state.records import LoopState
+from turnstop.limits.state.conversations import LoopState
 from turnstop.settings.schema import RunLimits
 
 PROSE = "word " * 40

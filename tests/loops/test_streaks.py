@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from turnstop.limits.loops import rules as loops
 from turnstop.limits.loops.results import of_calls
-from turnstop.limits.loops.signatures import signature
-from turnstop.limits.state.records import LoopState
+from turnstop.limits.signatures import signature
+from turnstop.limits.state.conversations import LoopState
 from turnstop.model import ToolCall, ToolResult
 from turnstop.settings.schema import RunLimits
 

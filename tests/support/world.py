@@ -13,8 +13,7 @@ from turnstop.apis.routes import APIS
 from turnstop.limits.admit import admit
 from turnstop.limits.decisions import AdmissionRequest, Admitted, Refused
 from turnstop.limits.identity.quotations import RecentReplies
-from turnstop.limits.identity.request import RequestSummary, read_hints
-from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.limits.request import ExplicitIds, RequestSummary, read_hints
 from turnstop.limits.settle import TurnRecord, settle
 from turnstop.limits.state.records import Charge, Tokens
 from turnstop.limits.state.repository import Repository

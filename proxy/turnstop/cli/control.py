@@ -13,7 +13,7 @@ from turnstop.cli.local import Local
 from turnstop.cli.options import Command, refuse_when_unattended, typed_flags, with_control_settings
 from turnstop.cli.output import Failure, warn
 from turnstop.limits import messages
-from turnstop.limits.budgets.usage import LIMITS
+from turnstop.limits.budgets.budget import LIMITS
 from turnstop.limits.views import View
 from turnstop.server.control.calls import AMOUNTS, amount
 from turnstop.settings.schema import Settings

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from turnstop.limits.budgets.usage import LIMITS, Unit
+from turnstop.limits.budgets.budget import LIMITS
+from turnstop.limits.state.records import Unit
 from turnstop.limits.views import View
 
 FEWEST_RUNS = 10

@@ -6,7 +6,8 @@ from datetime import datetime
 from tabulate import tabulate
 
 from turnstop.limits import messages
-from turnstop.limits.budgets.usage import LIMITS, Unit
+from turnstop.limits.budgets.budget import LIMITS
+from turnstop.limits.state.records import Unit
 from turnstop.limits.views import View
 
 _RUN_LIMITS = {key: unit for key, (scope, unit) in LIMITS.items() if scope == "run"}

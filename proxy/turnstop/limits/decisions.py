@@ -1,21 +1,23 @@
 """What admission is asked, and what it can answer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Literal
 
 from msgspec import Struct, field
 
 from turnstop.digest import digest
-from turnstop.limits.budgets.ceiling import Bounds
+from turnstop.limits.budgets.sizing import Bounds, Price
 from turnstop.limits.budgets.usage import LimitUsage
 from turnstop.limits.identity.evidence import RequestTrace
 from turnstop.limits.identity.quotations import RecentReplies
-from turnstop.limits.identity.request import ClientHints, RequestSummary
-from turnstop.limits.identity.resolve import ExplicitIds
-from turnstop.limits.state.records import AdmittedTurn, LoopState, Stop
-from turnstop.model import Usage
+from turnstop.limits.request import ClientHints, ExplicitIds, RequestSummary
+from turnstop.limits.state.conversations import LoopState
+from turnstop.limits.state.records import Stop
+from turnstop.limits.state.turns import AdmittedTurn
 from turnstop.settings.schema import Settings
 
-Price = Callable[[Usage], int | None]
+# What may be done to a turn: add notes, hold back a call that stops the run, and cut a reply that repeats itself.
+Guard = Literal["notes", "calls", "repetition"]
 
 
 class AdmissionRequest(Struct, frozen=True):
@@ -65,6 +67,7 @@ class Admitted(Struct, frozen=True):
     turn: AdmittedTurn
     limits: Settings
     loops: LoopState
+    guards: frozenset[Guard] = frozenset()
     edits: Sequence[Edit] = ()  # to be made in this order
     usages: Sequence[LimitUsage] = ()  # before this turn
     deadline: Deadline | None = None

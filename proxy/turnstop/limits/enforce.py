@@ -1,107 +1,187 @@
-"""What becomes of a request that meets a limit: it is recorded, made to wait, paused or refused."""
+"""What becomes of a breach: it is only recorded, or the request waits, pauses or is refused.
+
+No other rule reads the mode. Under `observe`, a breach is reported and the turn goes on.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from turnstop.events import UNPRICED
-from turnstop.limits import messages, views
-from turnstop.limits.budgets import pauses, windows
-from turnstop.limits.budgets.announce import is_first, report_stop
-from turnstop.limits.budgets.ceiling import Fit
-from turnstop.limits.budgets.scopes import Scopes, alert_turns_in_flight, pause_clock
-from turnstop.limits.budgets.usage import LimitUsage, blocked_by_reservations
-from turnstop.limits.decisions import AdmissionRequest, CountPrompt, Paused, Refused, Wait
-from turnstop.limits.identity.request import RequestSummary
+from turnstop.limits import lifecycle, messages, pauses, status
+from turnstop.limits.announce import is_first, report_stop
+from turnstop.limits.budgets.budget import Mode
+from turnstop.limits.budgets.sizing import MustWait, NeedsCount, Sizing, TooLarge, Unpriced
+from turnstop.limits.budgets.usage import LimitUsage, blocked_by_reservations, tightest
+from turnstop.limits.decisions import AdmissionRequest, CountPrompt, Deadline, Guard, Paused, Refused, Wait
 from turnstop.limits.identity.resolve import Identity, index_request
-from turnstop.limits.loops.stale import STALE
-from turnstop.limits.state.records import Stop
+from turnstop.limits.request import RequestSummary
+from turnstop.limits.scopes import Scopes, alert_turns_in_flight
+from turnstop.limits.state.records import OPERATOR, STALE, Stop
+from turnstop.limits.state.repository import Repository
+from turnstop.limits.state.runs import Stopped
 
 
 class Breach(NamedTuple):
     stop: Stop
-    enforced: bool
     usage: LimitUsage | None = None  # the limit behind it, unless it is a standing stop or a loop
 
 
+def mode_for(repo: Repository, stop: Stop, team: str) -> Mode:
+    """A team that only observes is still bound by an operator's stop."""
+    return "enforce" if stop.reason == OPERATOR and repo.settings.enforcing else repo.team_settings(team).mode
+
+
+def binds(scopes: Scopes, stop: Stop, usage: LimitUsage | None = None) -> bool:
+    return (usage.of.budget.mode if usage else mode_for(scopes.repo, stop, scopes.run.team)) == "enforce"
+
+
+def enforced(usages: Sequence[LimitUsage]) -> list[LimitUsage]:
+    return [usage for usage in usages if usage.of.budget.mode == "enforce"]
+
+
+def guards_for(scopes: Scopes) -> frozenset[Guard]:
+    """What may be done to a turn of this run. A guard that is not listed only reports."""
+    limits = scopes.limits
+    wanted: dict[Guard, object] = {
+        "notes": True,
+        "calls": limits.max_consecutive_identical_tool_calls,
+        "repetition": limits.max_reply_repetition,
+    }
+    return frozenset([guard for guard, on in wanted.items() if on] if limits.enforcing else ())
+
+
+def deadline(scopes: Scopes, usages: Sequence[LimitUsage]) -> Deadline | None:
+    """When a turn in flight is to be cut. At `max_duration` it gets as long to finish as a pause would last."""
+    limits = scopes.limits
+    if not (limits.cut_in_flight and limits.enforcing):
+        return None
+    grace = {"run": limits.pause_for or 0, "session": 0}
+    cuts = [Deadline(each.left + grace[each.scope], each.stop(each.allowed)) for each in usages if each.unit == "time"]
+    return min(cuts, key=lambda cut: cut.seconds, default=None)
+
+
+def observe_time(scopes: Scopes) -> None:
+    """Record a turn that would have been cut, as it ends."""
+    limits = scopes.limits
+    if not limits.enforcing and limits.cut_in_flight and (time := tightest(scopes.usages(), "time")) and not time.left:
+        _record_would_stop(scopes, time.stop())
+
+
+def stop_run(scopes: Scopes, stop: Stop) -> bool:
+    """Stop the run or its session, and report that. Returns whether this is a new stop. The caller saves them."""
+    if is_new := _apply(scopes, stop):
+        status.report_end(scopes)
+    return is_new
+
+
+def _apply(scopes: Scopes, stop: Stop) -> bool:
+    repo, run = scopes.repo, scopes.run
+    if not binds(scopes, stop):
+        _record_would_stop(scopes, stop)
+        return False
+    if (run if stop.scope == "run" else scopes.session).stop:
+        return False
+    if stop.scope == "run":
+        lifecycle.advance(run, "stop", repo.now, Stopped(stop, repo.now))
+    else:
+        scopes.session.stop = stop
+        lifecycle.advance(run, "session_stop", repo.now)
+    report_stop(repo, stop, run, "enforce")
+    return True
+
+
+def _record_would_stop(scopes: Scopes, stop: Stop) -> None:
+    if not scopes.run.would_stop:
+        scopes.run.would_stop = stop.reason
+        report_stop(scopes.repo, stop, scopes.run, "observe")
+
+
 def enforce(
-    identity: Identity, request: AdmissionRequest, usages: Sequence[LimitUsage], loop: Stop | None, size: Fit | None
+    identity: Identity, request: AdmissionRequest, usages: Sequence[LimitUsage], loop: Stop | None, size: Sizing
 ) -> Refused | Wait | Paused | CountPrompt | None:
-    """None lets the turn go. `size` is None if the model has no price."""
+    """None lets the turn go."""
     scopes = identity.scopes
     for breach in _breaches(scopes, usages, loop, size):
-        if breach.enforced:
+        if binds(scopes, *breach):
             return _pause(identity, request, breach) or _refuse(identity, request, breach)
-        scopes.record_would_stop(breach.stop)
-    if size and size.wants_count:
+        _record_would_stop(scopes, breach.stop)
+    if isinstance(size, NeedsCount):
         return CountPrompt()
-    enforced = [usage for usage in usages if usage.of.limits.enforcing]
-    busy = (size and size.waits_for) or blocked_by_reservations(enforced, last_goes_alone=scopes.limits.final_answer)
-    return Wait(f"{busy.scope}:{busy.of.id}") if busy else None
+    if isinstance(size, MustWait):
+        busy: LimitUsage | None = size.usage
+    else:
+        busy = blocked_by_reservations(enforced(usages), last_goes_alone=scopes.limits.final_answer)
+    return Wait(f"{busy.scope}:{busy.of.key}") if busy else None
 
 
-def _breaches(scopes: Scopes, usages: Sequence[LimitUsage], loop: Stop | None, size: Fit | None) -> Iterator[Breach]:
+def _breaches(scopes: Scopes, usages: Sequence[LimitUsage], loop: Stop | None, size: Sizing) -> Iterator[Breach]:
     """In the order in which they are reported. A loop goes ahead of a budget that would only pause it."""
-    loops = [Breach(loop, scopes.enforces(loop))] if loop else []
-    yield from (Breach(stop, scopes.enforces(stop)) for stop in scopes.stops)
+    loops = [Breach(loop)] if loop else []
+    yield from map(Breach, scopes.stops)
     yield from loops if scopes.limits.pause_for else ()
-    yield from (Breach(each.stop(), each.of.limits.enforcing, each) for each in usages if each.used >= each.allowed)
+    yield from [Breach(each.stop(), each) for each in usages if each.used >= each.allowed]
     yield from loops
-    if size is None:
-        yield from (Breach(Stop(UNPRICED), each.of.limits.enforcing, each) for each in usages if each.unit == "cost")
-    elif size.short_of:
-        yield Breach(size.stop(size.short_of), True, size.short_of)
+    if isinstance(size, Unpriced):
+        yield from (Breach(Stop(UNPRICED), each) for each in usages if each.unit == "cost")
+    elif isinstance(size, TooLarge):
+        yield Breach(size.stop(), size.usage)
 
 
 def _pause(identity: Identity, request: AdmissionRequest, breach: Breach) -> Paused | Refused | None:
     """None if this breach pauses nothing, or its pause is over."""
-    scopes, (stop, _, usage) = identity.scopes, breach
+    scopes, (stop, usage) = identity.scopes, breach
     repo, run, seconds = scopes.repo, scopes.run, scopes.limits.pause_for
     if not (seconds and usage) or stop.reason == UNPRICED or pauses.is_over(scopes, stop):
         return None
     if not request.may_pause:  # the run is left as it is, so that it can pause once there is room
         return Refused(run.id, run.session, stop.reason, messages.too_many_paused_message(stop, run.id, run.session))
-    until = pauses.block(scopes, stop, usage, seconds).until
+    until = pauses.keep_out(scopes, stop, usage, seconds)
     if retention := repo.settings.retention:  # asking again renews the records, or the run would start from zero
         until = min(until, repo.now + retention / 2)
-    if usage.scope == "window":
-        until = min(until, repo.now + windows.seconds_left(usage.of, repo.now))
     identity.conversation.last_request_hash = request.summary.last_request_hash
     save_request(identity, request.summary)
-    return Paused(run.id, run.session, identity.conversation.id, until, scopes.control.version)
+    return Paused(
+        run.id, run.session, identity.conversation.id, min(until, usage.of.ends or until), scopes.control.version
+    )
 
 
 def _refuse(identity: Identity, request: AdmissionRequest, breach: Breach) -> Refused:
-    scopes, conversation, (stop, _, usage) = identity.scopes, identity.conversation, breach
+    scopes, conversation, (stop, usage) = identity.scopes, identity.conversation, breach
     repo, run, session = scopes.repo, scopes.run, scopes.session
     stops_now = False
     if identity.trace and identity.trace.quoted:
         identity.trace.quoted.expect_retry(request.turn)
     if usage and stop.reason == UNPRICED:
         message = messages.unpriced_message(run.id, request.model, usage.key)
-    elif usage and usage.scope == "window":
-        message = messages.window_message(stop, run.id, windows.seconds_left(usage.of, repo.now))
-        pauses.block(scopes, stop, usage, 0)
-        if is_first(usage, "stop"):
-            report_stop(repo, stop, run, mode="enforce")
-            scopes.save_windows()
+    elif usage and usage.shared:
+        message = _keep_out(scopes, stop, usage)
     else:
         message = messages.stop_message(stop, run.id, session.id, restarted=identity.restarted)
-        stops_now = not scopes.stop and scopes.apply_stop(stop)
+        stops_now = not scopes.stop and _apply(scopes, stop)
+        lifecycle.advance(run, "wider_stop", repo.now)
         # Text that came after the stop stays new, so that a person can send it again once `prompt_gap` has passed.
         if stops_now or not conversation.has_tools:
             conversation.last_request_hash = request.summary.last_request_hash
-    if stop.reason != UNPRICED:
-        pause_clock(run, repo.now)
     if stops_now and (stop.reason == STALE or scopes.limits.pause_for):
         alert_turns_in_flight(repo)
     # A new run is stored only if it can be resumed or was named. Otherwise each retry would leave one behind.
-    if run.named or run.counters.stop or repo.run(run.id):
+    if run.named or run.stop or repo.run(run.id):
         if stops_now:
-            views.report_end(scopes)
+            status.report_end(scopes)
         save_request(identity, request.summary)
     elif stops_now:
         repo.save_session(session)
     return Refused(run.id, session.id, stop.reason, message)
+
+
+def _keep_out(scopes: Scopes, stop: Stop, usage: LimitUsage) -> str:
+    """A shared budget stops no run, since the next period or a grant lets all of them in again."""
+    repo, run = scopes.repo, scopes.run
+    pauses.keep_out(scopes, stop, usage, 0)
+    if is_first(usage, "stop"):
+        report_stop(repo, stop, run, "enforce")
+        scopes.save_shared()
+    return messages.window_message(stop, run.id, (usage.of.ends or repo.now) - repo.now)
 
 
 def save_request(identity: Identity, summary: RequestSummary) -> None:
@@ -111,4 +191,4 @@ def save_request(identity: Identity, summary: RequestSummary) -> None:
     repo.save_conversation(conversation)
     index_request(repo, identity, summary)
     identity.scopes.save()
-    identity.scopes.save_windows()
+    identity.scopes.save_shared()

@@ -5,11 +5,9 @@ import re
 from collections.abc import Sequence
 
 from turnstop.events import UNPRICED
-from turnstop.limits.budgets.usage import LIMITS, LimitUsage, Unit
-from turnstop.limits.loops.replies import REPETITION
-from turnstop.limits.loops.rules import IDENTICAL
-from turnstop.limits.loops.stale import STALE
-from turnstop.limits.state.records import OPERATOR, Steer, Stop
+from turnstop.limits.budgets.usage import LimitUsage
+from turnstop.limits.state.conversations import Steer
+from turnstop.limits.state.records import IDENTICAL, OPERATOR, REPETITION, STALE, Stop, Unit
 from turnstop.settings.values import show_duration
 
 _GRANT_FLAGS = {"turns": "--turns", "tokens": "--tokens", "cost": "--cost-usd", "time": "--duration"}
@@ -80,7 +78,7 @@ def cause(stop: Stop) -> str:
         return f"{REPETITION} reached again (a second reply repeated itself for {allowed:.0f} characters)"
     if stop.reason == UNPRICED:
         return "a model has no known price"
-    unit = LIMITS[stop.reason][1]
+    unit = stop.unit or "turns"
     if stop.needed is not None:
         left = _with_unit(max(0, allowed - used), unit)
         needs = f"the next turn may need {_with_unit(stop.needed, unit)}, and {left} of {amount(allowed, unit)} is left"
@@ -98,16 +96,15 @@ def _with_unit(value: float, unit: Unit) -> str:
 
 
 def _used(stop: Stop) -> str:
-    unit = LIMITS[stop.reason][1]
+    unit = stop.unit or "turns"
     return f"{amount(stop.used or 0, unit)} of {_with_unit(stop.allowed or 0, unit)} used"
 
 
 def _resume_command(stop: Stop, run: str, session: str, *, grant: bool) -> str:
     """With `grant` it allows half the limit again. Nothing else refills a window."""
     target = {"run": run, "session": f"--session {session}", "team": f"--team {stop.team}"}.get(stop.kind, "--all")
-    if stop.reason not in LIMITS or not (grant or stop.scope == "window"):
+    if not (unit := stop.unit) or not (grant or stop.scope in ("team", "all")):
         return f"turnstop resume {target}"
-    unit = LIMITS[stop.reason][1]
     more = max((stop.allowed or 0) / 2, stop.needed or 0)
     more = math.ceil(100 * more) / 100 or 1 if unit == "cost" else math.ceil(more) or 1
     return f"turnstop resume {target} {_GRANT_FLAGS[unit]} {amount(more, unit).removeprefix('$')}"

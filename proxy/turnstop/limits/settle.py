@@ -5,19 +5,23 @@ from msgspec.structs import replace
 
 from turnstop.digest import digest, printable
 from turnstop.events import Outcome
-from turnstop.limits import timeline, totals, views
-from turnstop.limits.budgets import ceiling, reservations
-from turnstop.limits.budgets.announce import report_warnings
-from turnstop.limits.budgets.scopes import Scopes, alert_turns_in_flight
-from turnstop.limits.budgets.usage import LIMITS, tightest, usage_behind
+from turnstop.limits import enforce, lifecycle, status, timeline, totals
+from turnstop.limits.announce import report_warnings
+from turnstop.limits.budgets import reservations, sizing
+from turnstop.limits.budgets.usage import usage_behind
 from turnstop.limits.decisions import Admitted
 from turnstop.limits.identity.boundaries import end_turn
 from turnstop.limits.identity.evidence import ReplyEvidence, RequestTrace
 from turnstop.limits.loops.replies import judge_repetition
 from turnstop.limits.loops.rules import judge_reply
 from turnstop.limits.notes.compose import report_steers
-from turnstop.limits.state.records import AdmittedTurn, Background, Charge, Conversation, Run, Stop
+from turnstop.limits.scopes import Scopes, alert_turns_in_flight
+from turnstop.limits.state.conversations import Conversation
+from turnstop.limits.state.records import Charge, Stop
 from turnstop.limits.state.repository import Repository
+from turnstop.limits.state.runs import Run
+from turnstop.limits.state.turns import AdmittedTurn, Background
+from turnstop.limits.status import RunStatus
 from turnstop.model import Reply
 
 MAX_MODELS = 8
@@ -39,30 +43,22 @@ class TurnRecord(Struct, frozen=True):
 
 class Settlement(Struct, frozen=True):
     stop: Stop | None = None  # the reply's calls must not reach the agent
-    status: views.RunStatus | None = None  # None if there was nothing left to settle
+    status: RunStatus | None = None  # None if there was nothing left to settle
 
 
 def settle(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Settlement:
     """Doing this twice is harmless, so it can be tried again when a store's answer is lost."""
-    repo.team, repo.proxy = turn.team, turn.reservation.proxy if turn.reservation else ""
-    repo.expect(windows=turn.windows.split(), totals=totals.key_for(repo, turn.team))
+    repo.team, repo.proxy = turn.team, turn.reservation.proxy
+    repo.expect(accounts=turn.accounts, totals=totals.key_for(repo, turn.team))
     evidence = ReplyEvidence(repo, turn, record.reply, record.trace)
-    if not (run := repo.run(turn.run)) or not turn.reservation:
+    if not (released := _release(repo, turn, record)):
         return Settlement()
-    if turn.id not in run.counters.reservations:
-        if not repo.is_in_group(turn.id):
-            return Settlement()
-        repo.save_in_group(turn.id, "")
-    scopes, conversation = _open(repo, run, turn)
-    if conversation.in_flight == turn.id:
-        conversation.in_flight = ""
-    for scope in scopes.all():
-        reservations.release(scope.counters, turn.id, turn.reservation, record.charge)
+    scopes, conversation = released
+    run = scopes.run
     if record.trace and record.trace.quoted and not record.reply.complete:
         record.trace.quoted.expect_retry(turn.id)
     stop = None
     if record.charge:
-        _add_to_totals(scopes, record.reply.model, record.charge, 1)
         timeline.add(repo, run, turn, record.reply, record.charge, record.outcome)
         scopes.touch(conversation)
         if record.outcome == "queued":
@@ -74,19 +70,52 @@ def settle(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Settleme
         else:
             evidence.index()
             stop = _take_reply(scopes, conversation, turn, record)
-    if record.cut and not scopes.stop and record.cut.reason in LIMITS:
-        _stop(scopes, record.cut)
-    _observe_time(scopes)
+    if record.cut and not scopes.stop and record.cut.unit:
+        enforce.stop_run(scopes, record.cut)
+    enforce.observe_time(scopes)
     settlement = _save(scopes, conversation, stop)
     if not record.charge and record.outcome == "ok" and _is_empty(run):  # the request turned out to be no turn
         repo.delete_run(run)
-        return Settlement(None, views.RunStatus(run.id, False, []))
+        return Settlement(None, RunStatus(run.id, False, []))
     return settlement
+
+
+def charge_only(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Settlement:
+    """All that must happen if `settle` has raised: no fault in a rule may lose a turn's tokens."""
+    repo.team, repo.proxy = turn.team, turn.reservation.proxy
+    if not (released := _release(repo, turn, record)):
+        return Settlement()
+    scopes, conversation = released
+    repo.save_conversation(conversation)
+    scopes.save()
+    scopes.save_shared()
+    return Settlement()
+
+
+def _release(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> tuple[Scopes, Conversation] | None:
+    """Put the turn's charge in place of its reservation. None if that has been done."""
+    if not (run := repo.run(turn.run)):
+        return None
+    if turn.id not in run.counters.reservations:
+        if not repo.is_in_group(turn.id):
+            return None
+        repo.save_in_group(turn.id, "")
+    scopes, conversation = _open(repo, run, turn)
+    if conversation.in_flight == turn.id:
+        conversation.in_flight = ""
+    for account in scopes.accounts:
+        reservations.release(account.counters, turn.id, turn.reservation, record.charge)
+    if record.charge:
+        _add_to_totals(scopes, record.reply.model, record.charge, 1)
+    else:
+        lifecycle.withdraw_clock(run)
+        lifecycle.withdraw_clock(scopes.session)
+    return scopes, conversation
 
 
 def _is_empty(run: Run) -> bool:
     counters = run.counters
-    return not (run.named or run.limits or counters.turns or counters.reservations or counters.stop or counters.grants)
+    return not (run.named or run.limits or counters.turns or counters.reservations or run.stop or counters.grants)
 
 
 def uncollected(repo: Repository, response_id: str) -> tuple[str, Admitted] | None:
@@ -94,8 +123,8 @@ def uncollected(repo: Repository, response_id: str) -> tuple[str, Admitted] | No
     background = repo.background(digest(response_id))
     if not background or background.collected or not (run := repo.run(background.turn.run)):
         return None
-    _, conversation = _open(repo, run, background.turn)
-    return background.model, Admitted(background.turn, repo.limits(run), conversation.loops)
+    scopes, conversation = _open(repo, run, background.turn)
+    return background.model, Admitted(background.turn, scopes.limits, conversation.loops, enforce.guards_for(scopes))
 
 
 def collect(repo: Repository, response_id: str, record: TurnRecord) -> Settlement:
@@ -108,8 +137,8 @@ def collect(repo: Repository, response_id: str, record: TurnRecord) -> Settlemen
     repo.team = turn.team
     for model, charge, sign in ((background.model, background.charge, -1), (record.reply.model, record.charge, 1)):
         _add_to_totals(scopes, model, charge, sign)
-        for scope in scopes.all():
-            reservations.spend(scope.counters, charge, sign)
+        for account in scopes.accounts:
+            reservations.spend(account.counters, charge, sign)
     background.collected = True
     repo.save_background(digest(response_id), background)
     ReplyEvidence(repo, turn, record.reply, None).index()
@@ -117,18 +146,15 @@ def collect(repo: Repository, response_id: str, record: TurnRecord) -> Settlemen
 
 
 def _open(repo: Repository, run: Run, turn: AdmittedTurn) -> tuple[Scopes, Conversation]:
-    """A turn belongs to the windows that admitted it."""
-    scopes = Scopes.around(repo, run)
-    scopes.window_keys = turn.windows.split()
-    return scopes, repo.conversation(turn.conversation) or Conversation(turn.conversation)
+    return Scopes.of_turn(repo, run, turn), repo.conversation(turn.conversation) or Conversation(turn.conversation)
 
 
 def _save(scopes: Scopes, conversation: Conversation, stop: Stop | None) -> Settlement:
     scopes.repo.save_conversation(conversation)
     report_warnings(scopes.repo, scopes.run, usages := scopes.usages())
     scopes.save()
-    scopes.save_windows()
-    return Settlement(stop, views.run_status(scopes, usages))
+    scopes.save_shared()
+    return Settlement(stop, status.run_status(scopes, usages))
 
 
 def _add_to_totals(scopes: Scopes, model: str, charge: Charge, sign: int) -> None:
@@ -138,12 +164,6 @@ def _add_to_totals(scopes: Scopes, model: str, charge: Charge, sign: int) -> Non
     scopes.run.unpriced_turns += sign * (charge.cost is None)
 
 
-def _stop(scopes: Scopes, stop: Stop) -> bool:
-    if is_new := scopes.apply_stop(stop):
-        views.report_end(scopes)
-    return is_new
-
-
 def _hit_cap(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn) -> Stop | None:
     """The stop, if the cap was all that a limit had left. Otherwise the client is to send the request again."""
     if not (turn.at_cap and (usage := usage_behind(turn.at_cap, scopes.usages()))):
@@ -151,8 +171,8 @@ def _hit_cap(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn) -> 
             expect_retry(scopes.repo, turn.retry_key, conversation.id)
         return None
     stop = replace(usage.stop(), capped=True)
-    if usage.scope != "window":
-        _stop(scopes, stop)
+    if not usage.shared:
+        enforce.stop_run(scopes, stop)
     return stop
 
 
@@ -163,13 +183,14 @@ def expect_retry(repo: Repository, retry_key: str, conversation: str) -> Settlem
 
 
 def _take_reply(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn, record: TurnRecord) -> Stop | None:
-    run, reply, limits = scopes.run, record.reply, scopes.repo.limits(scopes.run)
+    run, reply, limits = scopes.run, record.reply, scopes.limits
+    guards = enforce.guards_for(scopes)
     run.tool_calls += len(reply.calls)
     if (model := printable(reply.model)) and model not in run.models and len(run.models) < MAX_MODELS:
         run.models.append(model)
     if record.repeats:
-        stop = _take_repetition(scopes, turn)
-        if limits.enforcing:
+        stop = _take_repetition(scopes, turn, cut="repetition" in guards)
+        if "repetition" in guards:
             return stop
     # A reply that broke off will be asked for again, and its calls would count twice.
     if not (reply.complete or record.blocked):
@@ -177,35 +198,35 @@ def _take_reply(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn, 
     loops = judge_reply(conversation, reply, record.action, limits)
     if run.last_turn and loops.kind:
         run.last_turn.loop = loops.kind
-    if loops.stop and _stop(scopes, loops.stop):
+    if loops.stop and enforce.stop_run(scopes, loops.stop):
         alert_turns_in_flight(scopes.repo)
-    if loops.stop and limits.enforcing:
+    if loops.stop and enforce.binds(scopes, loops.stop):
         if run.last_turn:
             run.last_turn.outcome = "blocked"
         return loops.stop
     conversation.loops = loops.state
-    report_steers(scopes, loops.steers)
+    report_steers(scopes, loops.steers, may_note="notes" in guards)
     _advance(conversation, turn, reply)
     if turn.last and (spent := _still_last(scopes, turn.last)):
-        _stop(scopes, spent)
+        enforce.stop_run(scopes, spent)
     elif end_turn(run, conversation, turn, reply):
-        _observe_time(scopes)
-        views.report_end(scopes)
+        enforce.observe_time(scopes)
+        status.finish(scopes)
     return None
 
 
-def _take_repetition(scopes: Scopes, turn: AdmittedTurn) -> Stop | None:
+def _take_repetition(scopes: Scopes, turn: AdmittedTurn, *, cut: bool) -> Stop | None:
     """The stop, if this is the run's second reply to repeat itself. Otherwise the client is to ask again."""
-    run, limits = scopes.run, scopes.repo.limits(scopes.run)
+    run, limits = scopes.run, scopes.limits
     found = judge_repetition(run, scopes.loops_owner, limits)
     if run.last_turn:
         run.last_turn.loop = found.loop
-    if turn.opening_key and limits.enforcing:
+    if turn.opening_key and cut:
         expect_retry(scopes.repo, turn.opening_key, turn.conversation)
     if not isinstance(found, Stop):
-        report_steers(scopes, [found])
+        report_steers(scopes, [found], may_note=False)
         return None
-    if _stop(scopes, found):
+    if enforce.stop_run(scopes, found):
         alert_turns_in_flight(scopes.repo)
     return found
 
@@ -225,11 +246,4 @@ def _advance(conversation: Conversation, turn: AdmittedTurn, reply: Reply) -> No
         conversation.prompt_tokens, conversation.output_tokens = reply.usage[-1][:2]
         conversation.counted = turn.counted
         if turn.counted[1]:
-            conversation.written = ceiling.written([reply.text], reply.calls), reply.characters
-
-
-def _observe_time(scopes: Scopes) -> None:
-    """Record a turn that would have been cut, as it ends. Observe mode cuts nothing."""
-    limits = scopes.repo.limits(scopes.run)
-    if not limits.enforcing and limits.cut_in_flight and (time := tightest(scopes.usages(), "time")) and not time.left:
-        scopes.apply_stop(time.stop())
+            conversation.written = sizing.written([reply.text], reply.calls), reply.characters

@@ -5,9 +5,12 @@ from typing import Any
 from msgspec.structs import asdict
 
 from turnstop.digest import printable
-from turnstop.limits.loops.signatures import signature
-from turnstop.limits.state.records import NANO, AdmittedTurn, Charge, Run, TurnEntry
+from turnstop.limits.budgets.budget import settings_for
+from turnstop.limits.signatures import signature
+from turnstop.limits.state.records import NANO, Charge
 from turnstop.limits.state.repository import Repository
+from turnstop.limits.state.runs import Run
+from turnstop.limits.state.turns import AdmittedTurn, TurnEntry
 from turnstop.model import Reply
 
 MAX_TURNS = 1000
@@ -17,7 +20,7 @@ _MAX_CALLS = 32
 def add(repo: Repository, run: Run, turn: AdmittedTurn, reply: Reply, charge: Charge, outcome: str) -> None:
     if last := run.last_turn:
         repo.save_turn_entry(run.id, last.n % MAX_TURNS, last)
-    ignored, at = repo.limits(run).ignore_arguments, turn.reservation.at if turn.reservation else repo.now
+    ignored, at = settings_for(repo, run).ignore_arguments, turn.reservation.at
     run.last_turn = TurnEntry(
         n=max(run.counters.turns, last.n + 1 if last else 1),
         at=round(at, 3),

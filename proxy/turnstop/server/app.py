@@ -16,9 +16,9 @@ from turnstop.apis.routes import APIS
 from turnstop.errors import SetupError, StoreError
 from turnstop.events import BudgetEvent, Event, StopEvent, StoreErrorEvent, UnlinkedEvent
 from turnstop.limits import views
-from turnstop.limits.budgets.scopes import alert_turns_in_flight
-from turnstop.limits.identity.resolve import ExplicitIds
 from turnstop.limits.messages import with_flags
+from turnstop.limits.request import ExplicitIds
+from turnstop.limits.scopes import alert_turns_in_flight
 from turnstop.prices import keep_prices_fresh
 from turnstop.server.admin import Admin
 from turnstop.server.config import Config

@@ -12,8 +12,7 @@ from turnstop.apis.other import names_a_model
 from turnstop.apis.routes import Purpose, Route
 from turnstop.digest import printable
 from turnstop.events import UNMETERED, RefusalEvent, StopEvent
-from turnstop.limits.identity.request import ClientHints, read_hints
-from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.limits.request import ClientHints, ExplicitIds, read_hints
 from turnstop.server.config import Config
 from turnstop.server.http.body import send_100_continue
 from turnstop.server.http.errors import ProxyError, limit_error, shutting_down

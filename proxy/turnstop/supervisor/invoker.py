@@ -9,7 +9,7 @@ from dataclasses import replace
 from turnstop.errors import StoreError
 from turnstop.events import Event, PauseEvent
 from turnstop.limits import control
-from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.limits.request import ExplicitIds
 from turnstop.server.app import App
 from turnstop.server.routing.teams import ids_within
 from turnstop.settings.schema import Settings

@@ -4,11 +4,11 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from turnstop.limits import messages
-from turnstop.limits.budgets import pauses
-from turnstop.limits.budgets.scopes import Scopes, new_run, open_session
+from turnstop.limits import lifecycle, messages, pauses
+from turnstop.limits.scopes import Scopes, new_run, open_session
 from turnstop.limits.state.repository import Repository
-from turnstop.limits.views import View, run_view, stop_of
+from turnstop.limits.status import stop_of
+from turnstop.limits.views import View, run_view
 from turnstop.settings.schema import Settings
 from turnstop.stores.memory import MemoryStore
 
@@ -29,13 +29,13 @@ def _close(repo: Repository, session: str, run_id: str) -> ClosedRun:
     stored = repo.run(run_id)
     run = stored or new_run(repo, run_id)
     scopes = Scopes.around(repo, run, open_session(repo, run.session or session))
-    if block := pauses.block_of(scopes):
-        block.until = min(block.until, repo.now)  # no request waits any more, so nobody is to be asked for a grant
-    # A closed run no longer shows the stop of its session.
-    run.closed |= not (stored and scopes.stop)
+    if pause := pauses.pause_of(scopes):
+        lifecycle.end_wait(run, repo.now)
+    if not (stored and scopes.stop):  # a closed run no longer shows the stop of its session
+        lifecycle.advance(run, "finish", repo.now)
     if stored:
         repo.save_run(run)
-    stop = stop_of(scopes) or (block.stop if block else None)
+    stop = stop_of(scopes) or (pause.stop if pause else None)
     return ClosedRun(run_view(scopes), messages.cause(stop) if stop else "")
 
 

@@ -5,8 +5,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 
 from turnstop.events import Event, RunEndEvent
-from turnstop.limits.budgets.scopes import IDLE_SECONDS
-from turnstop.limits.budgets.usage import LIMITS, LimitUsage
+from turnstop.limits.budgets.budget import LIMITS
+from turnstop.limits.budgets.usage import LimitUsage
+from turnstop.limits.scopes import IDLE_SECONDS
 
 MAX_RUNS = 5000
 NEAREST_SHOWN = 20
@@ -32,7 +33,7 @@ class LiveRuns:
     def update(self, run: str, live: bool, usages: Sequence[LimitUsage]) -> None:
         self._runs.pop(run, None)
         if live:
-            amounts = tuple([(usage.key, usage.used, usage.allowed) for usage in usages if usage.scope != "window"])
+            amounts = tuple([(usage.key, usage.used, usage.allowed) for usage in usages if not usage.shared])
             self._runs[run] = (self._clock(), amounts)
         if len(self._runs) > MAX_RUNS:
             self._runs.popitem(last=False)

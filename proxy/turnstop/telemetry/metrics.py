@@ -10,11 +10,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.exposition import generate_latest
 
 from turnstop import __version__, events
-from turnstop.limits.budgets import usage as budgets
-from turnstop.limits.loops.replies import REPETITION
-from turnstop.limits.loops.rules import IDENTICAL
-from turnstop.limits.loops.stale import STALE
-from turnstop.limits.state.records import OPERATOR, LoopKind
+from turnstop.limits.budgets.budget import LIMITS
+from turnstop.limits.budgets.usage import LimitUsage
+from turnstop.limits.state.records import IDENTICAL, OPERATOR, REPETITION, STALE, LoopKind
 from turnstop.prices import prices_age
 from turnstop.telemetry.live import LiveRuns
 
@@ -24,7 +22,7 @@ OTHER_MODEL = "other"
 NO_TEAM = ""  # Prometheus takes an empty label for none, so such series are the same as without the label
 TOKEN_KINDS = ("input", "cache_read", "cache_write", "output")
 OUTCOMES = (*get_args(events.Outcome), "estimated")
-STOP_REASONS = (*budgets.LIMITS, IDENTICAL, STALE, REPETITION, OPERATOR, *events.ONE_REQUEST)
+STOP_REASONS = (*LIMITS, IDENTICAL, STALE, REPETITION, OPERATOR, *events.ONE_REQUEST)
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 3600)
 _OVERHEAD = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -187,7 +185,7 @@ class Metrics:
         if event.cost_usd:
             self._cost(event.api, model, team).inc(event.cost_usd)
 
-    def _set_windows(self, windows: Sequence[budgets.LimitUsage]) -> None:
+    def _set_windows(self, windows: Sequence[LimitUsage]) -> None:
         self._window_used.clear()  # a reload may have removed a limit or a team
         self._team_used.clear()
         for usage in windows:
@@ -196,7 +194,7 @@ class Metrics:
             else:
                 self._window_used.labels(usage.key).set(usage.ratio)
 
-    def render(self, windows: Sequence[budgets.LimitUsage] | None) -> bytes:
+    def render(self, windows: Sequence[LimitUsage] | None) -> bytes:
         """With None, for a store that did not answer, the windows keep their last shares."""
         if windows is not None:
             self._set_windows(windows)

@@ -21,7 +21,7 @@ from tests.real.serving import proxy_for
 from tests.support.agents import loopback_only
 from turnstop.events import SteerEvent
 from turnstop.limits.messages import steer_note
-from turnstop.limits.state.records import Steer
+from turnstop.limits.state.conversations import Steer
 
 STALE_TURNS = 2
 PORT = 8080  # in a network namespace of its own

@@ -1,6 +1,6 @@
-"""Reserve a turn in a scope, release it, and charge it.
+"""Reserve a turn in an account, release it, and charge it.
 
-Past a few turns in flight, a scope keeps one total for each group of turns. So its record stays small, and a turn
+Past a few turns in flight, an account keeps one total for each group of turns. So its record stays small, and a turn
 costs the same however many others are in flight.
 """
 
@@ -12,7 +12,7 @@ from turnstop.limits.state.records import Charge, Counters, Reservation
 from turnstop.limits.state.repository import DAY, Repository
 
 LEASE_SECONDS = 10.0
-_MAX_SINGLES, _NEAR_TURNS = 8, 128
+_MAX_SINGLES = 8
 
 
 def group_of(turn: str, proxy: str, hard: bool) -> str:
@@ -20,18 +20,14 @@ def group_of(turn: str, proxy: str, hard: bool) -> str:
     return f"{proxy}/{turn[:7]}{'!' * hard}"
 
 
-def reserve(counters: Counters, turn: str, wanted: Reservation, turns_left: float) -> None:
-    """Near a limit on turns each is reserved singly, since a replica of release 0.1 takes a group for one turn."""
-    single = len(counters.reservations) < _MAX_SINGLES or turns_left <= _NEAR_TURNS
-    key = turn if single else group_of(turn, wanted.proxy, wanted.hard)
+def reserve(counters: Counters, turn: str, wanted: Reservation) -> None:
+    key = turn if len(counters.reservations) < _MAX_SINGLES else group_of(turn, wanted.proxy, wanted.hard)
     group = counters.reservations.get(key)
     if group and not group.expired:
         _add(group, wanted, 1)
         group.at = wanted.at
     else:
         counters.reservations[turn if group else key] = replace(wanted)
-    if counters.clock_started is None:
-        counters.clock_started = wanted.at
 
 
 def release(counters: Counters, turn: str, reserved: Reservation, charge: Charge | None) -> None:
@@ -46,8 +42,6 @@ def release(counters: Counters, turn: str, reserved: Reservation, charge: Charge
     if charge:
         counters.turns += 1
         spend(counters, charge)
-    elif counters.turns == counters.baseline[0] and not counters.reservations:
-        counters.clock_started = None
 
 
 def _add(total: Reservation, part: Reservation, sign: int) -> None:

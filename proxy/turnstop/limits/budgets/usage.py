@@ -1,47 +1,21 @@
-"""The table of limits, and how much of each is used, reserved and left."""
+"""How much of each limit of an account is used, reserved, granted and left."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from turnstop.limits.state.records import NANO, Counters, ScopeKind, Stop
-from turnstop.settings.schema import Settings
+from turnstop.limits.budgets.accounts import Account
+from turnstop.limits.budgets.budget import SETTINGS, in_units
+from turnstop.limits.state.records import NANO, Counters, Grant, ScopeKind, Stop, Unit
 
-Unit = Literal["turns", "tokens", "cost", "time"]
-
-# In the order in which they are checked. A team's window has the keys of the top-level one.
-LIMITS: dict[str, tuple[ScopeKind, Unit]] = {
-    "max_turns": ("run", "turns"),
-    "session_max_turns": ("session", "turns"),
-    "max_total_tokens": ("run", "tokens"),
-    "session_max_total_tokens": ("session", "tokens"),
-    "max_cost_usd": ("run", "cost"),
-    "session_max_cost_usd": ("session", "cost"),
-    "max_duration": ("run", "time"),
-    "session_deadline": ("session", "time"),
-    "window_max_tokens": ("window", "tokens"),
-    "window_max_cost_usd": ("window", "cost"),
-}
-KEYS = {kind: [key for key in LIMITS if LIMITS[key][0] == kind] for kind, _ in LIMITS.values()}
-_ORDER = {key: at for at, key in enumerate(LIMITS)}
+_ORDER = {"turns": 0, "tokens": 1, "cost": 2, "time": 3}
 
 
-class Scope(Struct, frozen=True):
-    """One budget that a turn counts against."""
+class LimitUsage(Struct, frozen=True, gc=False):
+    """One limit of one account. Cost is in billionths of a dollar."""
 
-    kind: ScopeKind
-    id: str
-    counters: Counters
-    limits: Settings
-    team: str = ""  # whose window this is
-
-
-class LimitUsage(Struct, frozen=True):
-    """One limit of one scope. Cost is in billionths of a dollar."""
-
-    key: str
-    of: Scope
+    key: str  # the setting
+    of: Account
     unit: Unit
     used: float
     reserved: int
@@ -52,15 +26,20 @@ class LimitUsage(Struct, frozen=True):
 
     def stop(self, used: float | None = None) -> Stop:
         used = self.shown(self.used if used is None else used)
-        return Stop(self.key, self.scope, used, self.shown(self.allowed), team=self.team)
+        return Stop(self.key, self.scope, used, self.shown(self.allowed), team=self.team, unit=self.unit)
 
     @property
     def scope(self) -> ScopeKind:
-        return self.of.kind
+        return self.of.budget.scope.kind
 
     @property
     def team(self) -> str:
-        return self.of.team
+        return self.of.budget.scope.name if self.scope == "team" else ""
+
+    @property
+    def shared(self) -> bool:
+        """Whether it reaches beyond one session. Such a limit keeps a run out, and stops nothing."""
+        return self.scope not in ("run", "session")
 
     @property
     def left(self) -> float:
@@ -72,7 +51,7 @@ class LimitUsage(Struct, frozen=True):
 
 
 def used(counters: Counters, unit: Unit, now: float) -> float:
-    """Since the last resume."""
+    """Since the last fresh allowance."""
     if unit == "turns":
         return counters.turns - counters.baseline[0]
     if unit == "tokens":
@@ -81,17 +60,12 @@ def used(counters: Counters, unit: Unit, now: float) -> float:
         return counters.cost - counters.baseline[2]
     if counters.clock_started is None:
         return 0.0
-    since, until = counters.clock_paused or (now, now)
-    return max(0.0, now - counters.clock_started - max(0, min(now, until) - since))
+    return max(0.0, (now if counters.clock_held is None else min(now, counters.clock_held)) - counters.clock_started)
 
 
-def in_units(amount: float, unit: Unit) -> float:
-    return round(amount * NANO) if unit == "cost" else amount
-
-
-def _allowed(scope: Scope, key: str, limit: float) -> float:
+def _allowed(limit: float, grant: Grant | None) -> float:
     """A grant takes the place of the limit that it was made under. A limit that has since been lowered beats it."""
-    if not (grant := scope.counters.grants.get(key)):
+    if not grant:
         return limit
     return grant.allowed if limit == grant.limit else limit if limit < grant.limit else max(limit, grant.allowed)
 
@@ -102,18 +76,27 @@ def _reserved(counters: Counters, unit: Unit) -> int:
     return sum([getattr(each, unit) for each in counters.reservations.values() if not each.expired])
 
 
-def measure(scopes: Sequence[Scope], now: float) -> list[LimitUsage]:
-    """Every limit that is in force on these scopes."""
+def measure(accounts: Sequence[Account], now: float) -> list[LimitUsage]:
+    """Every limit of these accounts, in the order in which they are checked."""
     found = []
-    for scope in scopes:
-        counters, limits = scope.counters, scope.limits
-        for key in KEYS[scope.kind]:
-            if (limit := getattr(limits, key)) is not None:
-                unit = LIMITS[key][1]
-                reserved = _reserved(counters, unit) if counters.reservations else 0
-                allowed = _allowed(scope, key, in_units(limit, unit))
-                found.append(LimitUsage(key, scope, unit, used(counters, unit, now), reserved, allowed))
-    return sorted(found, key=lambda usage: _ORDER[usage.key])
+    for account in accounts:
+        counters, keys = account.counters, SETTINGS[account.budget.scope.kind]
+        for unit, limit in account.budget.limits.items():
+            reserved = _reserved(counters, unit) if counters.reservations else 0
+            allowed = _allowed(limit, counters.grants.get(unit))
+            found.append(LimitUsage(keys[unit], account, unit, used(counters, unit, now), reserved, allowed))
+    if any(account.budget.limits for account in accounts[1:]):
+        found.sort(key=lambda usage: (usage.shared, _ORDER[usage.unit]))
+    return found
+
+
+def grant(account: Account, amounts: Mapping[Unit, float], now: float) -> None:
+    """A unit that has no limit gains none. A shared budget keeps what it had left."""
+    for usage in measure([account], now):
+        if usage.unit in amounts:
+            base = max(usage.used, usage.allowed) if usage.shared else usage.used
+            allowed = base + in_units(amounts[usage.unit], usage.unit)
+            account.counters.grants[usage.unit] = Grant(account.budget.limits[usage.unit], allowed)
 
 
 def usage_behind(stop: Stop, usages: Sequence[LimitUsage]) -> LimitUsage | None:
@@ -140,5 +123,5 @@ def tightest(usages: Sequence[LimitUsage], unit: Unit) -> LimitUsage | None:
 def last_allowed(usages: Sequence[LimitUsage], tokens: int, cost: int) -> LimitUsage | None:
     """The limit that a turn of about this size will reach. How long a turn takes cannot be told beforehand."""
     size = {"turns": 1, "tokens": tokens, "cost": cost}
-    near = (usage for usage in usages if usage.scope != "window" and usage.unit in size)
+    near = (usage for usage in usages if not usage.shared and usage.unit in size)
     return next((usage for usage in near if usage.used + size[usage.unit] >= usage.allowed), None)

@@ -6,10 +6,13 @@ from msgspec import Struct
 
 from turnstop import clients
 from turnstop.digest import digest
-from turnstop.limits.budgets.scopes import Scopes
 from turnstop.limits.identity.reply_index import Found
-from turnstop.limits.identity.request import ClientHints, RequestSummary
-from turnstop.limits.state.records import OPERATOR, AdmittedTurn, Conversation, Run
+from turnstop.limits.request import ClientHints, RequestSummary
+from turnstop.limits.scopes import Scopes
+from turnstop.limits.state.conversations import Conversation
+from turnstop.limits.state.records import OPERATOR
+from turnstop.limits.state.runs import Run
+from turnstop.limits.state.turns import AdmittedTurn
 from turnstop.model import Reply
 
 MAX_SUB_AGENTS = 256
@@ -81,14 +84,14 @@ def is_new_prompt(current: Scopes, origin: RequestOrigin, quotes_another: Callab
     if origin.hints.prompt or not (known := origin.known) or current.repo.settings.prompt_gap == 0:
         return True
     words, (last_words, repeats) = digest(*origin.summary.typed), known.quick_prompt
-    quick = current.repo.now - current.run.worked_at <= QUICK_SECONDS
+    quick = current.repo.now - current.run.last_worked(current.repo.now) <= QUICK_SECONDS
     known.quick_prompt = (words, repeats + 1 if words == last_words else 1) if quick else ("", 0)
     return known.quick_prompt[1] < _QUICK_REPEATS and not quotes_another()
 
 
 def _looks_like_new_prompt(current: Scopes, origin: RequestOrigin) -> bool:
     run, summary, known = current.run, origin.summary, origin.known
-    stop = run.counters.stop
+    stop = run.stop
     if origin.sub_agent or origin.compacts or (stop and stop.reason == OPERATOR) or (known and known.side):
         return False
     if origin.hints.prompt and run.prompt_mark:
@@ -96,7 +99,7 @@ def _looks_like_new_prompt(current: Scopes, origin: RequestOrigin) -> bool:
     if not summary.has_new_text or origin.retries:
         return False
     gap = current.repo.settings.prompt_gap
-    idle = 0 if run.counters.in_flight else current.repo.now - run.worked_at
+    idle = 0 if run.counters.in_flight else current.repo.now - run.last_worked(current.repo.now)
     paused = gap is not None and idle >= gap
     if not summary.prompt.has_tools and not origin.side:
         # An agent that writes its actions as text sends each result as user text, however long the action takes.
@@ -119,13 +122,12 @@ def _looks_like_new_prompt(current: Scopes, origin: RequestOrigin) -> bool:
 def _had_answered(run: Run, origin: RequestOrigin) -> bool:
     """Whether the reply that may have been a summary was an answer, as a history that is kept whole shows."""
     known, summary = origin.known, origin.summary
-    if not (known and known.compacted and known.id == run.main) or run.sub_agents or run.counters.stop:
+    if not (known and known.compacted and known.id == run.main) or run.sub_agents or run.stop:
         return False
     return bool(summary.prompt.continues) or summary.depth >= known.depth + 2
 
 
 def begin_turn(run: Run, conversation: Conversation) -> None:
-    run.closed = False
     if conversation.id == run.main:
         run.answered = False
     elif conversation.sub_agent and conversation.id not in run.sub_agents:
@@ -142,6 +144,4 @@ def end_turn(run: Run, conversation: Conversation, admitted: AdmittedTurn, reply
     elif conversation.id == run.main:
         one_shot = run.one_shot and run.counters.turns == 1
         run.answered = answered if conversation.has_tools else one_shot
-    closes = run.answered and not (run.named or run.closed or run.sub_agents or run.counters.stop)
-    run.closed |= closes
-    return closes
+    return run.answered and not (run.named or run.closed or run.sub_agents or run.stop)

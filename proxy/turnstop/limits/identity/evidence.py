@@ -5,8 +5,8 @@ from msgspec import Struct
 from turnstop.digest import digest
 from turnstop.limits.identity import opaque_index, reply_index
 from turnstop.limits.identity.quotations import RecentReplies, Source, quotations_of
-from turnstop.limits.state.records import AdmittedTurn
 from turnstop.limits.state.repository import Repository
+from turnstop.limits.state.turns import AdmittedTurn
 from turnstop.model import Reply
 
 _LONGEST_QUOTATION_SECONDS = 3600

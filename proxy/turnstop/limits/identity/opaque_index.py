@@ -6,10 +6,11 @@ from itertools import islice
 
 from turnstop.digest import digest
 from turnstop.limits.identity.reply_index import Found
-from turnstop.limits.identity.request import RequestSummary
 from turnstop.limits.identity.sample import ends
-from turnstop.limits.state.records import AdmittedTurn, ValueRef
+from turnstop.limits.request import RequestSummary
+from turnstop.limits.state.conversations import ValueRef
 from turnstop.limits.state.repository import Repository
+from turnstop.limits.state.turns import AdmittedTurn
 
 _MAX_INDEXED = 8  # for one reply
 _MAX_SOUGHT = 64

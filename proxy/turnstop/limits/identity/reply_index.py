@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from turnstop.digest import digest
-from turnstop.limits.identity.request import ReplyFingerprint, RequestSummary, fingerprint_of
-from turnstop.limits.state.records import AdmittedTurn, Conversation, ReplyRef
+from turnstop.limits.request import ReplyFingerprint, RequestSummary, fingerprint_of
+from turnstop.limits.state.conversations import Conversation, ReplyRef
 from turnstop.limits.state.repository import Repository
+from turnstop.limits.state.turns import AdmittedTurn
 from turnstop.model import Reply
 
 _EMPTY = ":empty"

@@ -4,28 +4,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from turnstop.digest import digest
-from turnstop.limits import views
-from turnstop.limits.budgets.scopes import Scopes, new_run, open_session
+from turnstop.limits import status
 from turnstop.limits.identity import opaque_index, reply_index, restarts
 from turnstop.limits.identity.boundaries import RequestOrigin, is_new_prompt
 from turnstop.limits.identity.evidence import RequestTrace
 from turnstop.limits.identity.quotations import RecentReplies
 from turnstop.limits.identity.reply_index import Found
-from turnstop.limits.identity.request import ClientHints, RequestSummary
 from turnstop.limits.identity.weak_links import WeakLinks
-from turnstop.limits.state.records import Conversation, LoopState, ReplyRef, Run, Session
+from turnstop.limits.request import ClientHints, ExplicitIds, RequestSummary
+from turnstop.limits.scopes import Scopes, new_run, open_session
+from turnstop.limits.state.conversations import Conversation, LoopState, ReplyRef
 from turnstop.limits.state.repository import Repository
-
-
-class ExplicitIds(Struct, frozen=True):
-    """The session and run ids given by the URL prefix, the headers or the settings."""
-
-    session: str = ""
-    run: str = ""
-
-    @property
-    def run_id(self) -> str:
-        return f"{self.session}:{self.run}" if self.session and self.run else self.run
+from turnstop.limits.state.runs import Run, Session
 
 
 class Identity(Struct, frozen=True):
@@ -79,7 +69,7 @@ def identify(
     weak = WeakLinks(repo, recent, origin, session_id, unique)
     if ids.run:
         scopes = current or Scopes.around(repo, replace(new_run(repo, ids.run_id), named=True), session)
-    elif not found and not (current and views.state(current) == "open") and (joined := weak.run_to_join()):
+    elif not found and not (current and status.state(current) == "open") and (joined := weak.run_to_join()):
         scopes = Scopes.around(repo, joined)
     else:
         scopes = _unnamed_run(repo, session, current, origin, weak, unique)
@@ -176,11 +166,11 @@ def _unnamed_run(
     if origin.sub_agent and origin.known and not origin.brings_new_task(current.run if current else None):
         # A sub-agent of a stopped run stays in that run, so that it gets no fresh budget from the next one.
         own = repo.run(origin.known.run)
-        if own and own.session == session.id and (earlier := Scopes.around(repo, own, session)).run.counters.stop:
+        if own and own.session == session.id and (earlier := Scopes.around(repo, own, session)).run.stop:
             return earlier
     if origin.one_shot:
         # A request in an unknown format may be any step of the run, so it shares the run's stop.
-        if current and (views.state(current) == "open" or (current.stop and not origin.summary.depth)):
+        if current and (status.state(current) == "open" or (current.stop and not origin.summary.depth)):
             return current
     elif current and not is_new_prompt(current, origin, weak.quotes_another_at_once):
         if origin.hints.automatic and not origin.sub_agent:
@@ -189,9 +179,8 @@ def _unnamed_run(
     elif origin.known and origin.known.quoting:  # it leaves the run that it had joined, and that run goes on
         origin.known.quoting = False
         session = open_session(repo, f"s-{unique}") if not weak.named_session else session
-    elif current and views.state(current) == "open":
-        current.run.closed = True
-        views.report_end(current)
+    elif current and status.state(current) == "open":
+        status.finish(current)
         repo.save_run(current.run)
     one_shot = not origin.summary.prompt.has_tools and (origin.one_shot or bool(current and current.run.one_shot))
     run = replace(new_run(repo, f"r-{unique}"), one_shot=one_shot, first_prompt_hash=origin.summary.first_prompt_hash)

@@ -3,10 +3,11 @@
 from zlib import crc32
 
 from turnstop.digest import digest
-from turnstop.limits.budgets.scopes import IDLE_SECONDS
-from turnstop.limits.identity.request import RequestSummary, typed_text
-from turnstop.limits.state.records import OPERATOR, Run
+from turnstop.limits.request import RequestSummary, typed_text
+from turnstop.limits.scopes import IDLE_SECONDS
+from turnstop.limits.state.records import OPERATOR
 from turnstop.limits.state.repository import Repository
+from turnstop.limits.state.runs import Run
 
 _MAX_RUNS = 8  # with one opening
 _MAX_LEADING_ITEMS = 16
@@ -27,7 +28,7 @@ def opening_of(caller: str, summary: RequestSummary) -> str:
 def add(repo: Repository, opening: str, run: Run) -> None:
     if run.id not in (runs := repo.runs_opened_with(opening)):
         if len(runs) >= _MAX_RUNS:  # forget a stopped run first, since any other shows that this is a batch
-            stopped = [each for each in runs if not (other := repo.run(each)) or other.counters.stop]
+            stopped = [each for each in runs if not (other := repo.run(each)) or other.stop]
             runs = [each for each in runs if each not in stopped[:1]]
         repo.save_runs_opened_with(opening, [*runs, run.id][-_MAX_RUNS:])
 
@@ -38,11 +39,12 @@ def find(repo: Repository, opening: str) -> Run | None:
     repo.prefetch(runs=run_ids)
     recent = [run for run in map(repo.run, run_ids) if run]
     if any(
-        not run.counters.stop and (repo.now - run.last_at < IDLE_SECONDS or run.counters.in_flight) for run in recent
+        not run.stop and (repo.now - run.last_active(repo.now) < IDLE_SECONDS or run.counters.in_flight)
+        for run in recent
     ):
         return None
     for run in reversed(recent):
-        stop = run.counters.stop
+        stop = run.stop
         if stop and stop.reason != OPERATOR and run.stopped_at and (gap is None or repo.now - run.stopped_at < gap):
             return run
     return None

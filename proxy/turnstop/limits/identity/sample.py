@@ -7,7 +7,7 @@ from urllib.parse import unquote_to_bytes
 
 from msgspec import Raw
 
-from turnstop.limits.identity.request import RequestSummary
+from turnstop.limits.request import RequestSummary
 
 END_BYTES = 8192
 _MAX_ITEMS = 64  # at each end

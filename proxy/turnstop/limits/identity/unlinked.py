@@ -3,8 +3,8 @@
 from turnstop.digest import digest
 from turnstop.events import UnlinkedEvent
 from turnstop.limits import messages
-from turnstop.limits.budgets.scopes import Scopes
-from turnstop.limits.identity.request import ClientHints, RequestSummary
+from turnstop.limits.request import ClientHints, RequestSummary
+from turnstop.limits.scopes import Scopes
 
 REQUESTS, WITHIN_SECONDS = 10, 600
 _QUIET_SECONDS = 3600

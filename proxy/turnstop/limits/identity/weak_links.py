@@ -7,8 +7,9 @@ from turnstop.limits.identity.boundaries import QUICK_SECONDS, RequestOrigin
 from turnstop.limits.identity.evidence import RequestTrace, quotation_seconds
 from turnstop.limits.identity.quotations import RecentReplies, Source
 from turnstop.limits.identity.sample import ends, message_ends, sample_of
-from turnstop.limits.state.records import Conversation, Run
+from turnstop.limits.state.conversations import Conversation
 from turnstop.limits.state.repository import Repository
+from turnstop.limits.state.runs import Run
 
 
 class WeakLinks:

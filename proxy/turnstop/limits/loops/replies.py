@@ -3,10 +3,10 @@
 from collections import defaultdict
 
 from turnstop.digest import digest
-from turnstop.limits.state.records import LoopState, Run, Steer, Stop
+from turnstop.limits.state.conversations import LoopState, Steer
+from turnstop.limits.state.records import REPETITION, Stop
+from turnstop.limits.state.runs import Run
 from turnstop.settings.schema import RunLimits
-
-REPETITION = "max_reply_repetition"
 
 _STEP = 1000  # characters between two tests
 _MAX_PERIOD = 1000

@@ -3,12 +3,14 @@
 from msgspec.structs import replace
 
 from turnstop.digest import digest
-from turnstop.limits.identity.request import RequestSummary
 from turnstop.limits.identity.resolve import Identity
 from turnstop.limits.loops import results, stale
 from turnstop.limits.loops.results import Result
 from turnstop.limits.loops.rules import LoopDecision, judge_results
-from turnstop.limits.state.records import Handover, LoopState, Steer, Stop
+from turnstop.limits.request import RequestSummary
+from turnstop.limits.state.conversations import LoopState, Steer
+from turnstop.limits.state.records import Stop
+from turnstop.limits.state.runs import Handover
 
 _COMPACTED_DEPTH = 0.75  # of the last request's; a window that slides loses less
 _DISTINCTIVE_TEXT = 32

@@ -9,7 +9,7 @@ import msgspec
 from turnstop import clients
 from turnstop.digest import digest
 from turnstop.limits.loops import masking
-from turnstop.limits.loops.signatures import canonical, is_error, without_stamps
+from turnstop.limits.signatures import canonical, is_error, without_stamps
 from turnstop.model import HistoryItem, ToolCall, ToolResult
 
 _NAMES_AN_ERROR = re.compile("error|failed|traceback|exception", re.IGNORECASE)

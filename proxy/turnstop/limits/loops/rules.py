@@ -7,13 +7,12 @@ from msgspec.structs import replace
 
 from turnstop.digest import digest, printable
 from turnstop.limits.loops.results import Result
-from turnstop.limits.loops.signatures import loop_signature
 from turnstop.limits.loops.stale import count_turn
-from turnstop.limits.state.records import Conversation, LoopKind, LoopState, Steer, Stop
+from turnstop.limits.signatures import loop_signature
+from turnstop.limits.state.conversations import Conversation, LoopState, Steer
+from turnstop.limits.state.records import IDENTICAL, LoopKind, Stop
 from turnstop.model import Reply, ToolCall
 from turnstop.settings.schema import RunLimits
-
-IDENTICAL = "max_consecutive_identical_tool_calls"
 
 MAX_STEERED = 32
 MAX_AWAITED = 128

@@ -5,9 +5,8 @@ from enum import IntEnum
 
 from turnstop.digest import digest
 from turnstop.limits.loops.results import Result
-from turnstop.limits.state.records import LoopKind, LoopState, Steer, Stop
-
-STALE = "max_stale_turns"
+from turnstop.limits.state.conversations import LoopState, Steer
+from turnstop.limits.state.records import STALE, LoopKind, Stop
 
 MAX_SEEN = 256
 _KEY_LENGTH = 12

@@ -4,22 +4,23 @@ from collections.abc import Sequence
 
 from turnstop.events import SteerEvent
 from turnstop.limits import messages
-from turnstop.limits.budgets.scopes import Scopes
+from turnstop.limits.budgets.sizing import Price
 from turnstop.limits.budgets.usage import LimitUsage, last_allowed, tightest
-from turnstop.limits.decisions import Price
-from turnstop.limits.identity.request import RequestSummary
 from turnstop.limits.identity.resolve import Identity
-from turnstop.limits.loops.stale import STALE
 from turnstop.limits.notes import placement
-from turnstop.limits.state.records import AdmittedTurn, Steer
+from turnstop.limits.request import RequestSummary
+from turnstop.limits.scopes import Scopes
+from turnstop.limits.state.conversations import Steer
+from turnstop.limits.state.records import STALE
+from turnstop.limits.state.turns import AdmittedTurn
 from turnstop.model import Usage
 
 
-def report_steers(scopes: Scopes, steers: Sequence[Steer]) -> None:
+def report_steers(scopes: Scopes, steers: Sequence[Steer], *, may_note: bool) -> None:
     run, repo = scopes.run, scopes.repo
     for steer in steers:
         run.steers += 1
-        noted = repo.limits(run).enforcing and repo.limits(run).notes and steer.loop != "reply"
+        noted = may_note and scopes.limits.notes and steer.loop != "reply"
         repo.events.append(
             SteerEvent(
                 run=run.id,
@@ -41,13 +42,15 @@ def add_notes(
     usages: Sequence[LimitUsage],
     steers: Sequence[Steer],
     price: Price,
+    *,
+    may_note: bool,
 ) -> list[tuple[int, str]]:
     """Returns all of the request's notes, old and new, by position. Sets `turn.last` if no turn may follow."""
     repo, run, conversation = identity.scopes.repo, identity.scopes.run, identity.conversation
-    limits, loops = repo.limits(run), conversation.loops
+    limits, loops = identity.scopes.limits, conversation.loops
     new, due, warns = [], [], False
     one_shot = run.one_shot and not run.counters.turns
-    if limits.enforcing and not (conversation.side or identity.compacts or one_shot):
+    if may_note and not (conversation.side or identity.compacts or one_shot):
         if limits.final_answer:
             likely = Usage(turn.prompt_estimate, conversation.output_tokens)
             cost = price(likely) if tightest(usages, "cost") else 0
@@ -66,9 +69,9 @@ def add_notes(
     delivered = bool(new and limits.notes) and placement.add(repo, conversation, summary, new)
     turn.note = ("final_answer" if turn.last else "steer" if due else "warning") if delivered else None
     run.warned |= warns and delivered
-    if delivered or not (limits.notes and limits.enforcing) or limits.allow_polling:
+    if delivered or not (limits.notes and may_note) or limits.allow_polling:
         loops.steer = None
-    if limits.notes and limits.enforcing and not delivered:  # just after a compaction a note may have no place
+    if limits.notes and may_note and not delivered:  # just after a compaction a note may have no place
         loops.steer = next(
             (steer for steer in [loops.steer, *due, *steers] if steer and steer.reason == STALE), loops.steer
         )

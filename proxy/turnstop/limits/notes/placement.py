@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from itertools import chain, takewhile
 
 from turnstop.digest import digest
-from turnstop.limits.identity.request import RequestSummary, typed_text
-from turnstop.limits.loops.signatures import result_digest, signature
-from turnstop.limits.state.records import Conversation
+from turnstop.limits.request import RequestSummary, typed_text
+from turnstop.limits.signatures import result_digest, signature
+from turnstop.limits.state.conversations import Conversation
 from turnstop.limits.state.repository import Repository
 from turnstop.model import HistoryItem
 

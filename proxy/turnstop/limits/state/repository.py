@@ -5,21 +5,13 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
+from turnstop.errors import DamageError
 from turnstop.events import Event
-from turnstop.limits.state.records import (
-    Background,
-    Caller,
-    Control,
-    Conversation,
-    Counters,
-    ReplyRef,
-    Run,
-    Session,
-    Totals,
-    TurnEntry,
-    ValueRef,
-)
-from turnstop.settings.schema import RunLimits, Settings
+from turnstop.limits.state.conversations import Caller, Conversation, ReplyRef, ValueRef
+from turnstop.limits.state.records import Counters, Totals
+from turnstop.limits.state.runs import Control, Run, Session
+from turnstop.limits.state.turns import Background, TurnEntry
+from turnstop.settings.schema import Settings
 from turnstop.settings.teams import settings_of
 
 T = TypeVar("T")
@@ -28,10 +20,7 @@ DAY = 86400
 FOR_EVER = 100 * 365 * DAY
 NOTE_LIFETIME = 90 * DAY
 _RETRY_SECONDS = 600
-_RECORDED_LIMITS = {
-    Run: ("max_turns", "max_total_tokens", "max_cost_usd", "max_duration"),
-    Session: ("session_max_turns", "session_max_total_tokens", "session_max_cost_usd", "session_deadline"),
-}
+_CONTROL_KEY = "control:all"
 
 _encode = msgspec.json.Encoder().encode
 _RUN = msgspec.json.Decoder(Run)
@@ -50,6 +39,13 @@ _TURN_ENTRY = msgspec.json.Decoder(TurnEntry)
 _TOTALS = msgspec.json.Decoder(dict[str, dict[str, Totals]])
 _TIMES = msgspec.json.Decoder(dict[str, float])
 _TURNS = msgspec.json.Decoder(set[str])
+
+
+def _decode(decoder: "msgspec.json.Decoder[T]", stored: bytes) -> T:
+    try:
+        return decoder.decode(stored)
+    except ValueError as error:
+        raise DamageError(f"a record cannot be read ({type(error).__name__}: {error})") from None
 
 
 class KeyValueTransaction(Protocol):
@@ -73,9 +69,9 @@ class Repository:
         self.team = ""  # of the request at hand. No team finds another's conversations
         self.proxy = ""
         self.short_lived = False  # what links to a lone call is kept for a day at most, since few are ever continued
-        self._offline = offline
+        self.offline = offline
         self._teams: dict[str, Settings] = {}
-        self._expected = ["control"]
+        self._expected = [_CONTROL_KEY]
         self.events: list[Event] = []
         self._transaction = transaction
         self._loaded: dict[str, object] = {}
@@ -86,7 +82,7 @@ class Repository:
         if key in self._loaded:
             return self._loaded[key]  # type: ignore[return-value]
         stored = self._transaction.get(key)
-        record = self._loaded[key] = None if stored is None else decoder.decode(stored)
+        record = self._loaded[key] = None if stored is None else _decode(decoder, stored)
         return record
 
     def _put(self, key: str, record: object, seconds: float, *, rank: str | None = None, pinned: bool = False) -> None:
@@ -108,20 +104,9 @@ class Repository:
             self._teams[team] = settings_of(self.settings, team)
         return self._teams[team] if team else self.settings
 
-    def limits(self, owner: Run | Session) -> Settings:
-        """The team's settings, with the limits that this run or session has of its own."""
-        counters, update = owner.counters, {}
-        settings = self.team_settings(owner.team) if owner.team else self.settings
-        if (counters.limits_pinned or self._offline) and counters.limits is not None:
-            update = {key: counters.limits.get(key) for key in _RECORDED_LIMITS[type(owner)]}
-        if isinstance(owner, Run) and owner.limits:
-            own = RunLimits.model_validate(owner.limits)
-            update |= {key: getattr(own, key) for key in owner.limits}
-        return settings.model_copy(update=update) if update else settings
-
-    def expect(self, *, windows: Iterable[str] = (), totals: str = "") -> None:
+    def expect(self, *, accounts: Iterable[str] = (), totals: str = "") -> None:
         """Add these to the next prefetch."""
-        self._expected += map("window:".__add__, windows)
+        self._expected += map("account:".__add__, accounts)
         if totals:
             self._expected.append(f"totals:{totals}")
 
@@ -131,14 +116,14 @@ class Repository:
         runs: Iterable[str] = (),
         session: str = "",
         conversations: Iterable[str] = (),
-        windows: Iterable[str] = (),
+        accounts: Iterable[str] = (),
         links: Iterable[str] = (),
         values: Iterable[str] = (),
         caller: str = "",
     ) -> None:
         """Lets a store fetch these in one query."""
         keys, self._expected, team = self._expected, [], self._own("")
-        lists = ("run:", runs), ("talk:", conversations), ("window:", windows)
+        lists = ("run:", runs), ("talk:", conversations), ("account:", accounts)
         for prefix, named in (*lists, (f"link:{team}", links), (f"value:{team}", values)):
             if named:
                 keys += map(prefix.__add__, filter(None, named))
@@ -153,7 +138,7 @@ class Repository:
 
     def save_run(self, run: Run) -> None:
         counters, rank = run.counters, f"{run.created_at:017.6f}:{run.id}"
-        self._put(f"run:{run.id}", run, self._lifetime(counters.in_flight), rank=rank, pinned=counters.stop is not None)
+        self._put(f"run:{run.id}", run, self._lifetime(counters.in_flight), rank=rank, pinned=run.stop is not None)
 
     def delete_run(self, run: Run) -> None:
         self._put(f"run:{run.id}", run, 0)
@@ -161,7 +146,7 @@ class Repository:
     def runs(self, before: str | None, most: int) -> list[tuple[str, Run | None]]:
         """Newest first, each with the cursor that continues after it. A list that ends early ends with no run."""
         return [
-            (rank, _RUN.decode(stored) if stored else None) for rank, stored in self._transaction.scan(before, most)
+            (rank, _decode(_RUN, stored) if stored else None) for rank, stored in self._transaction.scan(before, most)
         ]
 
     def session(self, session_id: str) -> Session | None:
@@ -169,7 +154,7 @@ class Repository:
 
     def save_session(self, session: Session, run: Run | None = None) -> None:
         counters = session.counters
-        stopped = bool(counters.stop or (run and run.counters.stop))
+        stopped = bool(session.stop or (run and run.stop))
         self._put(f"session:{session.id}", session, self._lifetime(counters.in_flight), pinned=stopped)
 
     def conversation(self, conversation_id: str) -> Conversation | None:
@@ -202,20 +187,22 @@ class Repository:
     def save_caller(self, key: str, caller: Caller, seconds: float) -> None:
         self._put(f"caller:{self._own(key)}", caller, seconds)
 
-    def window(self, key: str) -> Counters:
-        counters = self._loaded[f"window:{key}"] = self._get(f"window:{key}", _COUNTERS) or Counters()
+    def counters(self, key: str) -> Counters:
+        counters = self._loaded[f"account:{key}"] = self._get(f"account:{key}", _COUNTERS) or Counters()
         return counters
 
-    def save_window(self, key: str, counters: Counters, seconds_left: float) -> None:
-        self._put(f"window:{key}", counters, min(seconds_left, FOR_EVER) + DAY, pinned=True)
+    def save_counters(self, key: str, counters: Counters, ends: float | None) -> None:
+        """Kept for a day past the end of their period, for the turns in flight. With no period, as long as a run."""
+        seconds = self._lifetime(counters.in_flight) if ends is None else min(max(0, ends - self.now), FOR_EVER) + DAY
+        self._put(f"account:{key}", counters, seconds, pinned=True)
 
     def control(self) -> Control:
-        if not (control := self._get("control", _CONTROL)):
-            control = self._loaded["control"] = Control()
+        if not (control := self._get(_CONTROL_KEY, _CONTROL)):
+            control = self._loaded[_CONTROL_KEY] = Control()
         return control
 
     def save_control(self, control: Control) -> None:
-        self._put("control", control, FOR_EVER, pinned=True)
+        self._put(_CONTROL_KEY, control, FOR_EVER, pinned=True)
 
     def notes(self, anchors: Sequence[str]) -> dict[str, str]:
         self._transaction.prefetch(f"note:{anchor}" for anchor in anchors)

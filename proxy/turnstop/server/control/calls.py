@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_val
 
 from turnstop.digest import printable
 from turnstop.errors import SetupError
-from turnstop.limits.budgets.usage import Unit
+from turnstop.limits.state.records import Unit
 from turnstop.limits.views import View
 from turnstop.settings import values
 from turnstop.settings.load import validate

@@ -5,8 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from turnstop.digest import digest, printable
-from turnstop.limits.identity.request import ClientHints
-from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.limits.request import ClientHints, ExplicitIds
 from turnstop.server.http.errors import ProxyError
 from turnstop.settings.schema import Settings
 from turnstop.settings.teams import lineage

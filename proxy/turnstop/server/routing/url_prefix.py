@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from turnstop.digest import printable
-from turnstop.limits.identity.resolve import ExplicitIds
+from turnstop.limits.request import ExplicitIds
 from turnstop.server.http.errors import ProxyError
 from turnstop.settings.values import ID, ID_RULE
 

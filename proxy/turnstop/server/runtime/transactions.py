@@ -6,8 +6,6 @@ import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import msgspec
-
 from turnstop.errors import DamageError, RuleError, StoreError
 from turnstop.events import Event, StoreErrorEvent
 from turnstop.limits.state.repository import Repository
@@ -89,8 +87,8 @@ class Transactions:
             self._emit(event)
 
     def _failed(self, error: Exception) -> StoreError:
-        if isinstance(error, msgspec.DecodeError):
-            error = DamageError(*self._store.error(f"a record cannot be read ({error})").args)
+        if isinstance(error, DamageError) and self._store.name not in str(error):
+            error = DamageError(*self._store.error(error).args)
         if not isinstance(error, StoreError):
             logging.getLogger("turnstop").error("turnstop: a rule failed, and changed nothing", exc_info=error)
             return RuleError(f"there is a fault in turnstop ({type(error).__name__}), which its log shows")

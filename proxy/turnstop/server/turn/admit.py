@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from turnstop.apis.estimate import upper_bound
 from turnstop.errors import StoreError
 from turnstop.events import RefusalEvent
-from turnstop.limits.budgets.ceiling import Bounds
+from turnstop.limits.budgets.sizing import Bounds
 from turnstop.limits.decisions import AdmissionRequest, Admitted, CountPrompt, Decision, Paused, Refused, Wait
 from turnstop.limits.messages import with_flags
 from turnstop.limits.settle import expect_retry

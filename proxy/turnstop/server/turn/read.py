@@ -6,7 +6,7 @@ from turnstop.apis.document import Document
 from turnstop.apis.other import Other
 from turnstop.digest import printable
 from turnstop.events import TOO_LARGE, RefusalEvent
-from turnstop.limits.identity.request import RequestSummary
+from turnstop.limits.request import RequestSummary
 from turnstop.server.http.body import check_values
 from turnstop.server.http.errors import ProxyError, unreadable
 from turnstop.server.runtime.services import Runtime

@@ -6,10 +6,9 @@ from turnstop.apis.base import Api
 from turnstop.apis.document import Document
 from turnstop.apis.meter import Meter
 from turnstop.limits.decisions import Admitted
-from turnstop.limits.identity.request import ClientHints, RequestSummary
-from turnstop.limits.identity.resolve import ExplicitIds
 from turnstop.limits.loops.replies import ReplyWatch
 from turnstop.limits.loops.rules import judge_calls
+from turnstop.limits.request import ClientHints, ExplicitIds, RequestSummary
 from turnstop.limits.state.records import Stop
 from turnstop.server.config import Config
 from turnstop.server.runtime.in_flight import Cutoff

@@ -23,7 +23,7 @@ from turnstop.apis.estimate import upper_bound
 from turnstop.apis.meter import MAX_WAITING_BYTES
 from turnstop.apis.responses_socket import ClientMessage
 from turnstop.events import TOO_LARGE, UNMETERED, RefusalEvent
-from turnstop.limits.identity.request import RequestSummary
+from turnstop.limits.request import RequestSummary
 from turnstop.limits.settle import TurnRecord
 from turnstop.server.http.errors import ProxyError, limit_error
 from turnstop.server.http.exchange import Exchange

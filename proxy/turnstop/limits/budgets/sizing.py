@@ -1,4 +1,4 @@
-"""`hard_limits`: bound a turn from above, and cap its output so that no token or dollar limit can be passed."""
+"""How much to set aside for a turn: an estimate, or under `hard_limits` a bound with a cap on the output."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,11 +8,16 @@ from msgspec.structs import replace
 
 from turnstop.digest import digest
 from turnstop.limits.budgets.usage import LimitUsage
-from turnstop.limits.identity.request import RequestSummary
-from turnstop.limits.loops.signatures import signature
-from turnstop.limits.state.records import Conversation, Stop
-from turnstop.model import ToolCall
+from turnstop.limits.request import RequestSummary
+from turnstop.limits.signatures import signature
+from turnstop.limits.state.conversations import Conversation
+from turnstop.limits.state.records import Stop
+from turnstop.model import ToolCall, Usage
 
+Price = Callable[[Usage], int | None]
+
+DEFAULT_OUTPUT_CAP = 8192
+_ABSURD_OUTPUT_CAP = 1_000_000  # no model writes so much, so such a cap stands for none
 _SHARE, _SMALLEST_SHARE = 8, 8192
 _NOTE_TOKENS = 256  # for one that this request may gain
 _COUNT_MARGIN = 1.01  # Anthropic calls its count an estimate
@@ -31,20 +36,68 @@ class Bounds(Struct, frozen=True):
     counted: int | None = None
 
 
-class Fit(Struct, frozen=True):
+class Estimate(Struct, frozen=True):
+    """What the turn is likely to use."""
+
+    prompt: int
+    output: int
+    cost: int
+
+
+class Bound(Struct, frozen=True):
+    """The most that the turn can use."""
+
     prompt: int
     output: int
     cost: int
     cap: int | None = None  # set if the request must be edited
     final: Stop | None = None  # the stop if the reply hits the cap; None if the cap is only a share
-    wants_count: bool = False
-    waits_for: LimitUsage | None = None
-    short_of: LimitUsage | None = None
 
-    def stop(self, usage: LimitUsage) -> Stop:
-        return replace(
-            usage.stop(), needed=usage.shown(self.cost if usage.unit == "cost" else self.prompt + self.output)
-        )
+
+class Unpriced(Struct, frozen=True):
+    """A dollar limit applies, and the model has no price."""
+
+
+class NeedsCount(Struct, frozen=True):
+    """The prompt's bound is too coarse, and the provider can count it."""
+
+
+class MustWait(Struct, frozen=True):
+    """It would fit but for the turns in flight."""
+
+    usage: LimitUsage
+
+
+class TooLarge(Struct, frozen=True):
+    """Not even its prompt and the shortest reply fit what is left."""
+
+    usage: LimitUsage
+    needed: int
+
+    def stop(self) -> Stop:
+        return replace(self.usage.stop(), needed=self.usage.shown(self.needed))
+
+
+Sizing = Estimate | Bound | Unpriced | NeedsCount | MustWait | TooLarge
+
+
+def estimate(
+    conversation: Conversation, summary: RequestSummary, usages: Sequence[LimitUsage], price: Price
+) -> Estimate | Unpriced:
+    prompt, cap = _prompt_estimate(conversation, summary), summary.prompt.output_cap
+    output = cap if cap and cap < _ABSURD_OUTPUT_CAP else DEFAULT_OUTPUT_CAP
+    cost = price(Usage(prompt, output)) if any(usage.unit == "cost" for usage in usages) else 0
+    return Unpriced() if cost is None else Estimate(prompt, output, cost)
+
+
+def _prompt_estimate(conversation: Conversation, summary: RequestSummary) -> int:
+    """Start from the conversation's last real count where there is one, since bytes are a poor guide."""
+    size, known = summary.prompt.size, conversation.prompt_tokens
+    if summary.prompt.continues:
+        return known + conversation.output_tokens + size
+    if known and size >= conversation.size:
+        return known + size - conversation.size
+    return size
 
 
 def prompt_bound(conversation: Conversation, summary: RequestSummary, bounds: Bounds, *, gains_note: bool) -> int:
@@ -85,14 +138,13 @@ def _counted_twice(conversation: Conversation, summary: RequestSummary) -> int:
 
 def fit(
     usages: Sequence[LimitUsage], summary: RequestSummary, bounds: Bounds, prompt: int, *, takes_all: bool
-) -> Fit | None:
-    """None if a dollar limit applies and the model has no price."""
+) -> Sizing:
     if not (rates := bounds.rates(prompt) if any(usage.unit == "cost" for usage in usages) else (0, 0)):
-        return None
+        return Unpriced()
     per_input, per_output = rates
 
-    def sized(output: float) -> Fit:
-        return Fit(prompt, int(output), math.ceil(prompt * per_input + int(output) * per_output))
+    def sized(output: float) -> Bound:
+        return Bound(prompt, int(output), math.ceil(prompt * per_input + int(output) * per_output))
 
     def room(usage: LimitUsage, amount: float) -> float:
         """The output tokens that this amount buys beside the prompt."""
@@ -107,11 +159,11 @@ def fit(
     # A bound is about four times the count. That much must not cut a retry short, or keep parallel turns waiting.
     crowds = busiest.reserved and room(busiest, (busiest.left - busiest.reserved) / _SHARE) < 0
     if bounds.countable and (crowds or free < (asked if takes_all else wanted)):
-        return replace(sized(least), wants_count=True)
+        return NeedsCount()
     if left < least:
-        return replace(sized(least), short_of=narrowest)
+        return TooLarge(narrowest, sized(least).cost if narrowest.unit == "cost" else prompt + least)
     if free < min(wanted, left):
-        return replace(sized(least), waits_for=busiest)
+        return MustWait(busiest)
     if free == math.inf:  # a model that costs nothing
         return sized(summary.prompt.output_cap or _SMALLEST_SHARE)
     cap = free if takes_all else min(free, max(free // _SHARE, _SMALLEST_SHARE, least))

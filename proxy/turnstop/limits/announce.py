@@ -5,9 +5,11 @@ from typing import Any
 
 from turnstop.events import PauseEvent, StopEvent, WarnEvent
 from turnstop.limits import messages, totals
+from turnstop.limits.budgets.budget import Mode
 from turnstop.limits.budgets.usage import LimitUsage
-from turnstop.limits.state.records import OPERATOR, Run, Stop
+from turnstop.limits.state.records import Stop
 from turnstop.limits.state.repository import Repository
+from turnstop.limits.state.runs import Run
 
 _USUAL_WARNING = 0.8
 _STOPS_LISTED = 50
@@ -21,21 +23,14 @@ def is_first(usage: LimitUsage, kind: str) -> bool:
     return is_new
 
 
-def only_warnings(announced: list[str]) -> list[str]:
-    """What stays announced when a stop or a pause is lifted."""
-    return [mark for mark in announced if mark.startswith("warn ")]
-
-
 def _fields(stop: Stop, run: Run | None) -> dict[str, Any]:
     ids = {"run": run.id, "session": run.session or None} if run else {}
     team = stop.team or (run and run.team) or None
     return {**ids, "team": team, "reason": stop.reason, "scope": stop.kind, "used": stop.used, "allowed": stop.allowed}
 
 
-def report_stop(repo: Repository, stop: Stop, run: Run | None, *, mode: str = "", **ids: Any) -> None:
+def report_stop(repo: Repository, stop: Stop, run: Run | None, mode: Mode, **ids: Any) -> None:
     fields = _fields(stop, run) | ids
-    binds_all = stop.reason == OPERATOR and repo.settings.enforcing
-    mode = mode or ("enforce" if binds_all else repo.team_settings(fields["team"] or "").mode)
     message = messages.stop_announcement(stop, run.id if run else "", fields.get("session") or "", mode)
     repo.events.append(StopEvent(mode=mode, message=message, loop=stop.loop, **fields))
     if run and mode == "enforce":
@@ -53,6 +48,6 @@ def report_warnings(repo: Repository, run: Run, usages: Sequence[LimitUsage]) ->
     if not (repo.settings.webhook_url or repo.team_settings(run.team).webhook_url):
         return
     for usage in usages:
-        if usage.ratio >= (usage.of.limits.warn_at or _USUAL_WARNING) and is_first(usage, "warn"):
+        if usage.ratio >= (usage.of.budget.warn_at or _USUAL_WARNING) and is_first(usage, "warn"):
             message = messages.warning_message(usage.stop(), run.id, run.session)
             repo.events.append(WarnEvent(message=message, **_fields(usage.stop(), run)))

@@ -8,13 +8,24 @@ from msgspec.structs import replace
 
 from turnstop import clients
 from turnstop.digest import digest
-from turnstop.limits.loops.signatures import is_error, signature
+from turnstop.limits.signatures import is_error, signature
 from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult
 
 _REPLIES_TRIED = 3  # the newest may be a prefill, a filler, or a reply that was cut short
 _SAMPLE = 512
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _DISTINCTIVE_TEXT = 32
+
+
+class ExplicitIds(Struct, frozen=True):
+    """The session and run ids given by the URL prefix, the headers or the settings."""
+
+    session: str = ""
+    run: str = ""
+
+    @property
+    def run_id(self) -> str:
+        return f"{self.session}:{self.run}" if self.session and self.run else self.run
 
 
 class ClientHints(Struct, frozen=True):

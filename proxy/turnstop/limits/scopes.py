@@ -1,0 +1,146 @@
+"""A run with the scopes around it, brought up to date: their stops, their resumes and their raised limits."""
+
+from dataclasses import dataclass
+
+from turnstop.limits import lifecycle
+from turnstop.limits.budgets.accounts import Account, open_accounts, own_account, reopen_accounts, save_account
+from turnstop.limits.budgets.budget import budgets_for, record_limits, settings_for
+from turnstop.limits.budgets.reservations import expire
+from turnstop.limits.budgets.usage import LimitUsage, measure, usage_behind
+from turnstop.limits.state.conversations import Conversation
+from turnstop.limits.state.records import Counters, Stop
+from turnstop.limits.state.repository import Repository
+from turnstop.limits.state.runs import Control, Run, Session
+from turnstop.limits.state.turns import AdmittedTurn
+from turnstop.settings.schema import Settings
+from turnstop.settings.teams import lineage
+
+IDLE_SECONDS = 3600
+
+
+def new_run(repo: Repository, run_id: str) -> Run:
+    return Run(run_id, repo.now, repo.now, repo.now, team=repo.team)
+
+
+def open_session(repo: Repository, session_id: str) -> Session:
+    resumes = repo.control().resumes
+    session = repo.session(session_id) or Session(session_id, repo.now, Counters(wider_resumes=resumes), team=repo.team)
+    _bring_up_to_date(repo, session, resumes)
+    return session
+
+
+def _bring_up_to_date(repo: Repository, owner: Run | Session, wider_resumes: int) -> None:
+    """A wide resume and a raised limit reach each record as it is read, so they cost the same for any number."""
+    counters = owner.counters
+    if counters.reservations:
+        expire(repo, counters)
+    if counters.wider_resumes < wider_resumes:
+        lifecycle.start_afresh(owner, repo.now)
+        counters.wider_resumes = wider_resumes
+    _lift_if_raised(repo, owner)
+
+
+def _lift_if_raised(repo: Repository, owner: Run | Session) -> None:
+    if (stop := owner.stop) and stop.unit and not usage_behind(stop, measure([own_account(repo, owner)], repo.now)):
+        lifecycle.lift(owner, repo.now)
+
+
+def wide_stop(control: Control, team: str) -> Stop | None:
+    """An operator's stop of everything, or else of the widest team around this one."""
+    if not control.stops:
+        return None
+    return next(filter(None, map(control.stops.get, ["", *reversed(lineage(team))])), None)
+
+
+@dataclass(slots=True)
+class Scopes:
+    repo: Repository
+    run: Run
+    session: Session
+    control: Control
+    _limits: Settings | None = None
+    _accounts: list[Account] | None = None
+
+    @classmethod
+    def around(cls, repo: Repository, run: Run, session: Session | None = None) -> "Scopes":
+        session = session or open_session(repo, run.session)
+        resumes = session.counters.resumes + session.counters.wider_resumes
+        if run.session:
+            _bring_up_to_date(repo, run, resumes)
+        else:
+            run.counters.wider_resumes, run.session = resumes, session.id
+        return cls(repo, run, session, repo.control())
+
+    @classmethod
+    def of_turn(cls, repo: Repository, run: Run, turn: AdmittedTurn) -> "Scopes":
+        """A turn belongs to the periods that admitted it."""
+        scopes = cls.around(repo, run)
+        shared = reopen_accounts(repo, budgets_for(repo, run.team), turn.accounts, turn.reservation.at)
+        scopes._accounts = [own_account(repo, run), own_account(repo, scopes.session), *shared]
+        return scopes
+
+    def record_limits(self, *, pinned: bool) -> None:
+        self._limits = self._accounts = None
+        for owner in (self.run, self.session):
+            record_limits(self.repo, owner, pinned=pinned)
+            _lift_if_raised(self.repo, owner)
+
+    @property
+    def limits(self) -> Settings:
+        if self._limits is None:
+            self._limits = settings_for(self.repo, self.run)
+        return self._limits
+
+    @property
+    def accounts(self) -> list[Account]:
+        """The run's, the session's, and then the shared ones, narrowest first."""
+        if self._accounts is None:
+            shared = open_accounts(self.repo, budgets_for(self.repo, self.run.team))
+            self._accounts = [own_account(self.repo, self.run), own_account(self.repo, self.session), *shared]
+        return self._accounts
+
+    @property
+    def shared_accounts(self) -> list[Account]:
+        return self.accounts[2:]
+
+    def usages(self) -> list[LimitUsage]:
+        return measure(self.accounts, self.repo.now)
+
+    @property
+    def stops(self) -> list[Stop]:
+        return [stop for stop in (self.run.stop, self.session.stop, wide_stop(self.control, self.run.team)) if stop]
+
+    @property
+    def stop(self) -> Stop | None:
+        return self.run.stop or self.session.stop or wide_stop(self.control, self.run.team)
+
+    @property
+    def idle(self) -> bool:
+        return self.repo.now - self.run.last_active(self.repo.now) >= IDLE_SECONDS and not self.run.counters.in_flight
+
+    @property
+    def loops_owner(self) -> str:
+        """Changes with each new run and each resume, both of which clear what the loop rules remember."""
+        return f"{self.run.id}/{self.run.counters.resumes + self.run.counters.wider_resumes}"
+
+    def touch(self, conversation: Conversation) -> None:
+        self.run.started_at = self.run.started_at or self.repo.now
+        self.run.last_at = max(self.run.last_at, self.repo.now)
+        if not conversation.side:
+            self.run.worked_at = max(self.run.worked_at, self.repo.now)
+
+    def save(self) -> None:
+        self.repo.save_run(self.run)
+        if self.session.id:
+            self.repo.save_session(self.session, self.run)
+
+    def save_shared(self) -> None:
+        for account in self.shared_accounts:
+            save_account(self.repo, account)
+
+
+def alert_turns_in_flight(repo: Repository) -> None:
+    """Make every proxy look again at its turns in flight and its paused requests."""
+    control = repo.control()
+    control.version += 1
+    repo.save_control(control)

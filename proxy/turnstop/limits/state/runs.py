@@ -1,0 +1,129 @@
+"""The stored records of a run, of a session, and of everything around them."""
+
+from typing import Any
+
+from msgspec import field
+
+from turnstop.limits.state.records import Counters, Record, Stop, Tokens
+from turnstop.limits.state.turns import TurnEntry
+
+
+class Open(Record, tag="open"):
+    """It may take turns."""
+
+
+class Paused(Record, tag="paused"):
+    """A spent budget keeps it out. Its requests wait for a person until `until`, and are refused from then on."""
+
+    stop: Stop
+    account: str  # the key of the one that is spent
+    resumes: int  # of that account, then
+    since: float
+    until: float
+    finished: bool = False  # its work had ended, so it is closed again when it is let go
+
+
+class Stopped(Record, tag="stopped"):
+    """Its own limit, a loop rule or an operator has stopped it."""
+
+    stop: Stop
+    since: float
+    finished: bool = False
+
+
+class Closed(Record, tag="closed"):
+    """Its work has ended."""
+
+
+RunPhase = Open | Paused | Stopped | Closed
+
+
+class Handover(Record):
+    """Which conversation a new one would replace, if it began with a summary."""
+
+    working: str = ""  # the newest with tools
+    summarized: bool = False  # the run's newest request may have been for a summary
+    replaced: str = ""
+    mistaken: bool = False  # one that was taken for replaced went on, so this run's agents work side by side
+
+
+class Run(Record):
+    id: str
+    created_at: float
+    last_at: float
+    worked_at: float  # as `last_at`, but side calls do not count
+    started_at: float | None = None  # of its first turn
+    session: str = ""  # empty while a run that was given limits in advance waits for its first turn
+    team: str = ""
+    client: str = ""
+    phase: RunPhase = field(default_factory=Open)  # only `lifecycle.py` writes it
+    limits: dict[str, Any] = {}  # its own settings
+
+    # What it has used.
+    counters: Counters = field(default_factory=Counters)
+    tokens: Tokens = field(default_factory=Tokens)
+    tool_calls: int = 0
+    steers: int = 0
+    unpriced_turns: int = 0
+    models: list[str] = []
+    last_turn: TurnEntry | None = None
+
+    # What joins it.
+    named: bool = False
+    one_shot: bool = False  # only continuations of its first call join it
+    first_prompt_hash: str = ""
+    prompt_mark: str = ""
+    main: str = ""
+    sub_agents: list[str] = []  # those still at work
+    answered: bool = False
+    handover: Handover | None = None
+
+    # What has been said of it.
+    would_stop: str | None = None  # in observe mode
+    warned: bool = False  # the model has had the note of `warn_at`
+    reported_turns: int | None = None  # how many it had when its end was last reported
+    repeated_under: str = ""  # the run and resume in which a reply last repeated itself
+
+    @property
+    def stop(self) -> Stop | None:
+        return self.phase.stop if isinstance(self.phase, Stopped) else None
+
+    @property
+    def stopped_at(self) -> float | None:
+        return self.phase.since if isinstance(self.phase, Stopped) else None
+
+    @property
+    def closed(self) -> bool:
+        phase = self.phase
+        return not isinstance(phase, Open) and (isinstance(phase, Closed) or phase.finished)
+
+    def waited_until(self, now: float) -> float:
+        """The end of its wait for a person so far, or 0. That wait is neither idleness nor a gap between prompts."""
+        phase = self.phase
+        return min(now, phase.until) if isinstance(phase, Paused) and phase.until > phase.since else 0
+
+    def last_active(self, now: float) -> float:
+        return max(self.last_at, self.waited_until(now))
+
+    def last_worked(self, now: float) -> float:
+        return max(self.worked_at, self.waited_until(now))
+
+
+class Session(Record):
+    id: str
+    started_at: float
+    counters: Counters = field(default_factory=Counters)
+    tokens: Tokens = field(default_factory=Tokens)
+    stop: Stop | None = None
+    run: str = ""  # the one that unnamed requests join
+    team: str = ""
+
+
+class Control(Record):
+    """What every turn must know of the scopes that outlast their periods."""
+
+    stops: dict[str, Stop] = {}  # by team, and under "" for everything
+    resumes: int = 0  # of everything
+    version: int = 0  # goes up whenever turns in flight must be looked at again
+    has_unindexed_notes: bool = False  # release 0.1 stored no positions
+    unindexed_notes_expire: float | None = None
