@@ -3,6 +3,7 @@ import gc
 import os
 
 import pytest
+import uvloop
 from hypothesis import HealthCheck, settings
 
 from tests.support.provider import Provider
@@ -11,6 +12,11 @@ from tests.support.rig import Clock, in_process
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+def pytest_asyncio_loop_factories():
+    """The loop that ships."""
+    return {"uvloop": uvloop.new_event_loop}
 
 
 @pytest.fixture(autouse=True)

@@ -1,11 +1,11 @@
 """`turnstop exec`: read the flags into a plan, and hand it to the supervisor."""
 
-import asyncio
 import math
 import sys
 from pathlib import Path
 
 import click
+import uvloop
 from click.core import ParameterSource
 
 from turnstop.cli.options import with_settings
@@ -117,4 +117,4 @@ def exec_command(
         interactive=interactive,
         config=context.params["config"],
     )
-    sys.exit(asyncio.run(supervise(plan, settings)))
+    sys.exit(uvloop.run(supervise(plan, settings)))

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO, cast
 
 import click
+import uvloop
 
 from turnstop.cli.options import with_settings
 from turnstop.errors import SetupError
@@ -42,7 +43,7 @@ def serve(settings: Settings) -> None:
         QueuedOutput(1) as output,
         contextlib.closing(EventLog(cast(BinaryIO, output))) as log,
     ):
-        asyncio.run(_serve(settings, _settings_reader(click.get_current_context().params), log))
+        uvloop.run(_serve(settings, _settings_reader(click.get_current_context().params), log))
 
 
 def _settings_reader(options: Mapping[str, Any]) -> Callable[[], Settings]:

@@ -1,7 +1,6 @@
 """The connection to providers, with every aiohttp default that would harm a proxy turned off."""
 
 import asyncio
-import socket
 from collections.abc import AsyncIterable
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from turnstop.apis.base import Api
 from turnstop.apis.document import Document
 from turnstop.digest import printable
 from turnstop.events import UpstreamErrorEvent
+from turnstop.server.connector import Connector
 from turnstop.server.http.body import read_start
 from turnstop.server.http.errors import ProxyError
 from turnstop.server.routing.providers import Provider
@@ -25,8 +25,6 @@ _COUNT_SECONDS = 10
 _MAX_REDIRECTS = 5
 _MAX_SIGNED_BYTES = 32 << 20  # more than Bedrock takes
 _REDIRECTS, _REDIRECTS_WITH_BODY = (301, 302, 303, 307, 308), (307, 308)
-# The values that Anthropic's SDK sets. macOS calls the first option TCP_KEEPALIVE.
-_KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
 # When its buffer is full aiohttp stops parsing, and loses the unparsed rest if TLS ends just then. So the buffer is
 # too large to fill, and `Exchange.write` applies back-pressure at the socket.
 _READ_BUFFER_BYTES = 128 << 20
@@ -70,7 +68,7 @@ class UpstreamClient:
     def __init__(self, emit: Sink) -> None:
         self._emit = emit
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, socket_factory=keepalive_socket),
+            connector=Connector(),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
@@ -173,17 +171,6 @@ async def _read_to_sign(stream: AsyncIterable[bytes]) -> bytes:
                 413, "request_too_large", f"a body of more than {_MAX_SIGNED_BYTES >> 20} MiB is not signed"
             )
     return bytes(body)
-
-
-def keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    """A model may be silent for many minutes, and a NAT drops a connection that seems idle."""
-    family, kind, protocol, *_ = address
-    sock = socket.socket(family, kind, protocol)
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in _KEEPALIVE.items():
-        if hasattr(socket, name):
-            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return sock
 
 
 def _redirect_target(url: URL, reply: aiohttp.ClientResponse, provider: str) -> URL:

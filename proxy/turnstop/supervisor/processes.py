@@ -37,7 +37,8 @@ class Processes:
         self._stopped_by: int | None = None
         adopt_orphans()
         loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGCHLD, self._reap)
+        # uvloop's own method refuses SIGCHLD, which it keeps for the children that it starts. It starts none here.
+        signal.signal(signal.SIGCHLD, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(self._reap))
         for number in _INTERRUPTIONS:
             if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # as under nohup
                 loop.add_signal_handler(number, self._interrupt, number)

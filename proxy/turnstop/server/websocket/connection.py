@@ -13,7 +13,6 @@ from aiohttp import (
     ClientSession,
     ClientWSTimeout,
     DummyCookieJar,
-    TCPConnector,
     web,
 )
 from multidict import CIMultiDict
@@ -25,6 +24,7 @@ from turnstop.apis.responses_socket import ClientMessage
 from turnstop.events import TOO_LARGE, UNMETERED, RefusalEvent
 from turnstop.limits.request import RequestSummary
 from turnstop.limits.settle import TurnRecord
+from turnstop.server.connector import Connector
 from turnstop.server.http.errors import ProxyError, limit_error
 from turnstop.server.http.exchange import Exchange
 from turnstop.server.http.headers import ENCODING, forwarded
@@ -34,7 +34,6 @@ from turnstop.server.turn.pipeline import Kind, serve_turn
 from turnstop.server.turn.read import read_request
 from turnstop.server.turn.state import Turn
 from turnstop.server.turn.transport import Transport
-from turnstop.server.upstream import keepalive_socket
 from turnstop.server.websocket.sockets import Pair
 from turnstop.server.websocket.transport import SocketTransport
 
@@ -53,9 +52,7 @@ async def serve_socket(runtime: Runtime, http: Exchange, new_turn: NewTurn) -> N
         http.headers = _beyond_handshake(forwarded(reply.headers, ENCODING))
         return reply
 
-    async with ClientSession(
-        connector=TCPConnector(socket_factory=keepalive_socket), cookie_jar=DummyCookieJar(), middlewares=[keep_headers]
-    ) as session:
+    async with ClientSession(connector=Connector(), cookie_jar=DummyCookieJar(), middlewares=[keep_headers]) as session:
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 provider = await session.ws_connect(
