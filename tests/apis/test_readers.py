@@ -14,7 +14,7 @@ from turnstop.apis import chat
 from turnstop.apis.document import Document
 from turnstop.apis.meter import Meter, Oversized
 from turnstop.apis.routes import APIS, CHAT, GEMINI, MESSAGES, RESPONSES
-from turnstop.limits.notes import placement as notes
+from turnstop.limits.notes import anchors as notes
 from turnstop.limits.request import RequestSummary
 
 apis = st.sampled_from([CHAT, RESPONSES, MESSAGES, GEMINI])

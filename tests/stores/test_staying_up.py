@@ -39,7 +39,7 @@ def fill(file, rows, expires):
     open_store(file).close()
     with contextlib.closing(sqlite3.connect(file)) as db, db:
         db.executemany(
-            "INSERT INTO records VALUES (?, ?, NULL, ?)", ((f"x:{n}", expires, b"v" * 99) for n in range(rows))
+            "INSERT INTO records VALUES (?, ?, NULL, ?, 2)", ((f"x:{n}", expires, b"v" * 99) for n in range(rows))
         )
 
 

@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.provider import Say
+from tests.support.releases import FIXTURES, copy_to_server, rows_of
 from tests.support.rig import Clock, busy, in_process, stuck
-from turnstop.stores.base import FORMAT
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+RELEASED = [1]
 THEN = 1_798_000_000
 SETTINGS = {"preset": "coding", "window_max_tokens": 2000, "max_turns": 20, "max_stale_turns": 9}
 
@@ -51,13 +51,21 @@ async def assert_whole(provider, file, seen):
     assert provider.turns[-1].body.count(b"[turnstop]") == 1
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", RELEASED)
 async def test_a_store_from_an_earlier_release_opens_whole(provider, tmp_path, version):
     kept = FIXTURES / f"store-format-{version}.db"
     file = shutil.copy(kept, tmp_path)
     with closing(sqlite3.connect(file)) as db:
         assert db.execute("PRAGMA user_version").fetchone() == (version,)
     await assert_whole(provider, file, json.loads(kept.with_suffix(".json").read_text()))
+
+
+@pytest.mark.parametrize("version", RELEASED)
+async def test_the_records_of_an_earlier_release_open_whole_on_a_server(provider, redis, version):
+    kept = FIXTURES / f"store-format-{version}.db"
+    await assert_whole(
+        provider, copy_to_server(rows_of(kept), redis), json.loads(kept.with_suffix(".json").read_text())
+    )
 
 
 async def test_a_store_made_now_opens_whole(provider, tmp_path):

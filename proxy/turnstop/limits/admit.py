@@ -25,7 +25,7 @@ from turnstop.limits.identity.resolve import Identity, identify
 from turnstop.limits.identity.unlinked import note_unlinked
 from turnstop.limits.loops.requests import judge_request
 from turnstop.limits.loops.rules import LoopDecision
-from turnstop.limits.notes.compose import add_notes, report_steers
+from turnstop.limits.notes.delivery import add_notes, report_steers
 from turnstop.limits.state.records import Reservation
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.turns import AdmittedTurn

@@ -14,7 +14,7 @@ from turnstop.limits.identity.boundaries import end_turn
 from turnstop.limits.identity.evidence import ReplyEvidence, RequestTrace
 from turnstop.limits.loops.replies import judge_repetition
 from turnstop.limits.loops.rules import judge_reply
-from turnstop.limits.notes.compose import report_steers
+from turnstop.limits.notes.delivery import report_steers
 from turnstop.limits.scopes import Scopes, alert_turns_in_flight
 from turnstop.limits.state.conversations import Conversation
 from turnstop.limits.state.records import Charge, Stop

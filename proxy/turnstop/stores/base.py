@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar, TypeVar
 
 from msgspec import Struct
@@ -11,7 +11,7 @@ from turnstop.errors import DamageError, StoreError
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
 TIMEOUT_SECONDS = 3.0  # for a lock, a connection or an answer
 MAX_PASSED = 2000  # expired rows that one scan passes over
 
@@ -63,13 +63,14 @@ class Transaction:
 
 
 class Store(ABC):
-    """Used by one thread at a time."""
+    """Used by one thread at a time. A commit fails if the store no longer has the format that it was opened with."""
 
     name: str  # without secrets, for messages
     blocks: ClassVar[bool] = True
     faults: ClassVar[tuple[type[Exception], ...]] = ()
 
     def __init__(self) -> None:
+        self.format = FORMAT
         self.notices: deque[str] = deque(maxlen=16)  # faults to report that fail no transaction
         self.used_ratio = 0.0  # of the memory that a server may use, as of the last sweep; 0 if it has no limit
 
@@ -89,6 +90,17 @@ class Store(ABC):
     def sweep(self, now: float) -> bool:
         """Free some expired records, enough to keep up with the writes. Returns whether many more are left."""
 
+    def walk(self) -> Iterator[Sequence[str]]:
+        """In batches, the keys of all rows that an older format wrote. Other keys may come too, and a key twice."""
+        return iter(())
+
+    def old_rows(self, keys: Sequence[str]) -> dict[str, Row]:
+        """Within a transaction: those of these rows that an older format wrote. Only memory knows pins, so none has."""
+        return {}
+
+    def raise_format(self) -> None:
+        self.format = FORMAT
+
     def recover(self) -> None:  # noqa: B027
         """Called after a failure."""
 
@@ -99,11 +111,15 @@ class Store(ABC):
         return False
 
     def error(self, cause: object) -> StoreError:
+        if isinstance(cause, StoreError):
+            return cause
         return (DamageError if self.is_damage(cause) else StoreError)(f"the store {self.name} cannot be used: {cause}")
 
     def check_format(self, found: int) -> None:
         if found > FORMAT:
             raise self.error(f"it has format {found}, from a newer release; this release reads format {FORMAT}")
+        if found < self.format:
+            raise self.error(f"it has gone back to format {found}; start turnstop again to convert it")
 
 
 def first_live(rows: Iterable[tuple[str, bytes | None]], limit: int) -> list[tuple[str, bytes]]:

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from turnstop.errors import StoreError
-from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Store, T, Transaction, first_live
+from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Row, Store, T, Transaction, first_live
 
 APPLICATION_ID = 0x7473746F
 CHECKED_UP_TO_BYTES = 32 << 20  # checking a larger file would hold up the start
@@ -16,16 +16,18 @@ _KEYS_PER_QUERY = 500
 _STRETCH = 1000  # rows that one sweep looks at
 _SCHEMA = (
     # With row ids, new records are appended together, so a large store does not slow a turn.
-    "CREATE TABLE IF NOT EXISTS records"
-    " (key TEXT NOT NULL UNIQUE, expires REAL NOT NULL, rank TEXT, value BLOB NOT NULL)",
-    "CREATE INDEX IF NOT EXISTS by_rank ON records (rank) WHERE rank IS NOT NULL",
-    "CREATE TABLE IF NOT EXISTS sweep (one INTEGER PRIMARY KEY, after INTEGER NOT NULL)",
+    "CREATE TABLE records (key TEXT NOT NULL UNIQUE, expires REAL NOT NULL, rank TEXT, value BLOB NOT NULL)",
+    "CREATE INDEX by_rank ON records (rank) WHERE rank IS NOT NULL",
+    "CREATE TABLE sweep (one INTEGER PRIMARY KEY, after INTEGER NOT NULL)",
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )
+# Each row says which format wrote it, so that a migration can be taken up again at any point.
+_ADD_FORMAT = "ALTER TABLE records ADD COLUMN format INTEGER NOT NULL DEFAULT 1"
+_ROW = f"(?,?,?,?,{FORMAT})"
 _UPSERT = (
     "INSERT INTO records VALUES {} ON CONFLICT (key)"
-    " DO UPDATE SET expires = excluded.expires, rank = excluded.rank, value = excluded.value"
+    " DO UPDATE SET expires = excluded.expires, rank = excluded.rank, value = excluded.value, format = excluded.format"
 )
 
 
@@ -55,7 +57,8 @@ class SqliteStore(Store):
         owner, version, tables = self._db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
-        self.check_format(version if owner in (0, APPLICATION_ID) else 0)
+        if owner in (0, APPLICATION_ID) and version > FORMAT:
+            self.check_format(version)
         if tables and owner != APPLICATION_ID:
             raise self.error("it is another program's database")
         if thoroughly and self._db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
@@ -73,14 +76,37 @@ class SqliteStore(Store):
                 time.sleep(0.01)
         # A commit then survives a process crash at once, and a power loss after the next checkpoint.
         self._db.execute("PRAGMA synchronous = NORMAL")
+        self.format = self._stored_format()
         with self._transaction(writes=True):
-            for statement in _SCHEMA:
+            columns = [name for (name,) in self._db.execute("SELECT name FROM pragma_table_info('records')")]
+            for statement in () if columns else _SCHEMA:
                 self._db.execute(statement)
+            if "format" not in columns:
+                self._db.execute(_ADD_FORMAT)
+            self.format = self._stored_format()
+
+    def _stored_format(self) -> int:
+        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+
+    def _lock(self) -> None:
+        """Another process's migration hardly lets go of the lock. So until this one's is over, it waits on progress."""
+        while True:
+            commits = self.format < FORMAT and self._db.execute("PRAGMA data_version").fetchone()
+            try:
+                self._db.execute("BEGIN IMMEDIATE")
+                return
+            except sqlite3.OperationalError:
+                if not commits or commits == self._db.execute("PRAGMA data_version").fetchone():
+                    raise
 
     @contextmanager
     def _transaction(self, *, writes: bool) -> Iterator[None]:
-        self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
         try:
+            if writes:
+                self._lock()
+                self.check_format(self._stored_format())
+            else:
+                self._db.execute("BEGIN")
             yield
             self._db.execute("COMMIT")
         finally:
@@ -95,7 +121,7 @@ class SqliteStore(Store):
             self._owed += 4 * len(rows)
             for start in range(0, len(rows), 16):  # one statement for a turn's rows, and few distinct statements
                 batch = rows[start : start + 16]
-                self._db.execute(_UPSERT.format(",".join(["(?,?,?,?)"] * len(batch))), sum(batch, ()))
+                self._db.execute(_UPSERT.format(",".join([_ROW] * len(batch))), sum(batch, ()))
         return result
 
     def read(self, keys: Sequence[str], now: float) -> dict[str, bytes]:
@@ -110,6 +136,23 @@ class SqliteStore(Store):
         query = "SELECT rank, CASE WHEN expires > ? THEN value END FROM records WHERE rank < ? ORDER BY rank DESC"
         with closing(self._db.execute(query, (now, before))) as rows:
             return first_live(rows, limit)
+
+    def walk(self) -> Iterator[Sequence[str]]:
+        query = f"SELECT rowid, key FROM records WHERE rowid > ? AND format < {FORMAT} ORDER BY rowid LIMIT ?"
+        after = 0
+        while rows := self._db.execute(query, (after, _KEYS_PER_QUERY)).fetchall():
+            after = rows[-1][0]
+            yield [key for _, key in rows]
+
+    def old_rows(self, keys: Sequence[str]) -> dict[str, Row]:
+        query = f"SELECT key, value, expires, rank FROM records WHERE key IN ({','.join('?' * len(keys))})"
+        rows = self._db.execute(f"{query} AND format < {FORMAT}", keys)
+        return {key: Row(value, expires, rank, False) for key, value, expires, rank in rows}
+
+    def raise_format(self) -> None:
+        with self._transaction(writes=True):
+            self._db.execute(f"PRAGMA user_version = {FORMAT}")
+        super().raise_format()
 
     def is_damage(self, cause: object) -> bool:
         return getattr(cause, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT  # the low byte is the kind

@@ -7,13 +7,14 @@ import random
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct, field
 from valkey import ResponseError, Valkey, ValkeyError
 
 from turnstop.settings.values import without_secrets
-from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Store, T, Transaction, first_live
+from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Row, Store, T, Transaction, first_live
 
 PREFIX = "turnstop:"
 _OWN_KEYS = _FORMAT_KEY, _RANKS_KEY, _PRIORITY_KEY = PREFIX + "format", PREFIX + "ranks", PREFIX + "priority"
@@ -22,13 +23,16 @@ _PRIORITY_MILLISECONDS = 1000  # the longest that a replica which dies with it h
 GATHER_AFTER_SECONDS = 0.05
 _FEW = 4  # round trips, or jobs
 _VERSION_LENGTH = 16
+_VERSION_START = f"{FORMAT}."  # says which format wrote a row, so that a migration can be taken up again at any point
 _STRETCH = 1000  # list entries that one sweep looks at
 _COMMITTED_TO_AN_EMPTY_STORE = 2
 
 # A value is "VERSION EXPIRES RANK\nRECORD". KEYS: the three above, the keys read, the keys written. ARGV: the format,
 # this replica's id, how many keys were read, their versions, then a value, a lifetime and a rank for each write.
+# It returns 0 if it lost, and the negative of the store's format if that is another.
 _COMMIT = """
-local first = redis.call('GET', KEYS[3])
+local format, first = unpack(redis.call('MGET', KEYS[1], KEYS[3]))
+if format and format ~= ARGV[1] then return -tonumber(format) end
 if first == ARGV[2] then redis.call('DEL', KEYS[3]) elseif first then return 0 end
 local reads = tonumber(ARGV[3])
 for i = 1, reads do
@@ -41,6 +45,9 @@ for i = 1, #KEYS - 3 - reads do
   if ARGV[at + 2] ~= '' then redis.call('ZADD', KEYS[2], 0, ARGV[at + 2] .. ' ' .. key) end
 end
 return was_empty and 2 or 1
+"""
+_RAISE_FORMAT = """
+if tonumber(redis.call('GET', KEYS[1]) or 0) < tonumber(ARGV[1]) then redis.call('SET', KEYS[1], ARGV[1]) end
 """
 
 
@@ -72,10 +79,10 @@ class ValkeyStore(Store):
             timeouts = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
             tls = {"ssl_check_hostname": True} if url.startswith(("rediss:", "valkeys:")) else {}
             self._client: Any = Valkey.from_url(url, **timeouts, **tls)
-            self._commit = self._client.register_script(_COMMIT)
+            self._script = self._client.register_script(_COMMIT)
             stored: Any = self._client.get(_FORMAT_KEY)
-            self.check_format(int(stored or FORMAT))
-            self._commit(_OWN_KEYS, [FORMAT, self._id, 0])  # fails on a server that takes no writes
+            self.format = min(int(stored or FORMAT), FORMAT)
+            self._commit(_OWN_KEYS, [0])  # fails on a server that takes no writes
             if (policy := self._read_memory().get("maxmemory_policy", "noeviction")) != "noeviction":
                 logging.getLogger("turnstop").warning(
                     f"turnstop: the store {self.name} has maxmemory-policy {policy}, and may evict budgets and stops; "
@@ -128,9 +135,9 @@ class ValkeyStore(Store):
         raise ValkeyError("other replicas keep changing the same records")
 
     def _write(self, transaction: Transaction, now: float) -> bool:
-        version = secrets.token_hex(_VERSION_LENGTH // 2)
+        version = (_VERSION_START + secrets.token_hex(_VERSION_LENGTH // 2))[:_VERSION_LENGTH]
         versions = [(stored or b"")[:_VERSION_LENGTH] for stored in self._reads.rows.values()]
-        arguments: list[int | str | bytes] = [FORMAT, self._id, len(versions), *versions]
+        arguments: list[int | str | bytes] = [len(versions), *versions]
         for row in transaction.writes.values():
             head = f"{version} {row.expires} {row.rank or ''}\n".encode()
             arguments += (head + row.value, max(1, round(1000 * (row.expires - now))), row.rank or "")
@@ -139,6 +146,13 @@ class ValkeyStore(Store):
         if (outcome := self._commit(keys, arguments)) == _COMMITTED_TO_AN_EMPTY_STORE:
             self._report_loss("it was found empty")
         return bool(outcome)
+
+    def _commit(self, keys: Sequence[str], arguments: Sequence[int | str | bytes]) -> int:
+        outcome: int = self._script(keys, [self.format, self._id, *arguments])
+        if outcome < 0:
+            self.check_format(-outcome)
+            self.format = -outcome  # another replica has finished the migration
+        return max(0, outcome)
 
     def _report_loss(self, sign: str) -> None:
         self.notices.append(f"the store {self.name} has lost state, so counts and stops may be forgotten: {sign}")
@@ -166,6 +180,24 @@ class ValkeyStore(Store):
             raise _PutOffError
         self._fetch(missing)
         return {key: live[1] for key in keys if (live := _decode_row(reads.rows[key], now))}
+
+    def walk(self) -> Iterator[Sequence[str]]:
+        keys = self._client.scan_iter(match=f"{PREFIX}*", count=_STRETCH)
+        while batch := list(islice(keys, _STRETCH // 2)):
+            yield [key.removeprefix(PREFIX) for key in map(bytes.decode, batch) if key not in _OWN_KEYS]
+
+    def old_rows(self, keys: Sequence[str]) -> dict[str, Row]:
+        self._fetch([key for key in keys if key not in self._reads.rows])
+        rows = {}
+        for key in keys:
+            if (stored := self._reads.rows[key]) and not stored.startswith(_VERSION_START.encode()):
+                expires, rank, value = _split_row(stored)
+                rows[key] = Row(value, expires, rank or None, False)
+        return rows
+
+    def raise_format(self) -> None:
+        self._client.eval(_RAISE_FORMAT, 1, _FORMAT_KEY, FORMAT)
+        super().raise_format()
 
     def _listed_values(self, members: list[bytes], now: float) -> list[tuple[str, bytes | None]]:
         """Each member's rank and value. That is None if its record has expired or was recreated under another rank."""
@@ -202,6 +234,11 @@ class ValkeyStore(Store):
 def _decode_row(stored: bytes | None, now: float) -> tuple[str, bytes] | None:
     if not stored:
         return None
+    expires, rank, value = _split_row(stored)
+    return (rank, value) if expires > now else None
+
+
+def _split_row(stored: bytes) -> tuple[float, str, bytes]:
     head, _, value = stored.partition(b"\n")
     _, expires, rank = head.decode().split(" ")
-    return (rank, value) if float(expires) > now else None
+    return float(expires), rank, value

@@ -84,4 +84,5 @@ def _carried_over(state: LoopState) -> LoopState:
         stale_compactions=state.stale_compactions,
         since_compaction=state.since_compaction,
         compacting=True,
+        from_format_1=state.from_format_1,
     )

@@ -5,6 +5,7 @@ from enum import IntEnum
 
 from turnstop.digest import digest
 from turnstop.limits.loops.results import Result
+from turnstop.limits.state import format1
 from turnstop.limits.state.conversations import LoopState, Steer
 from turnstop.limits.state.records import STALE, LoopKind, Stop
 
@@ -50,11 +51,9 @@ def _remember(state: LoopState, result: Result, polling: bool) -> _News:
     """Record an action and its result as seen."""
     signature = result.signature
     pair = digest(signature, result.but_ids if polling else result.masked)
-    keys, unmasked = [pair], [digest(signature, result.exact)]  # an earlier release stored these unmasked
-    if result.failed and not (polling and signature[:_KEY_LENGTH] in state.seen):  # a poll's error may show progress
-        keys.append(result.as_error)
-        unmasked.append(result.exact)
-    keys = [key[:_KEY_LENGTH] for key in keys]
+    as_error = result.failed and not (polling and signature[:_KEY_LENGTH] in state.seen)  # a poll's may show progress
+    keys = [key[:_KEY_LENGTH] for key in ([pair, result.as_error] if as_error else [pair])]
+    unmasked = format1.unmasked_keys(state, signature, result.exact, as_error=as_error)
     places = [state.seen.index(key) for key in {*keys, *(key[:_KEY_LENGTH] for key in unmasked)} if key in state.seen]
     news = _News.NEW if not places else _News.READ_AGAIN if max(places) < state.compacted_seen else _News.NONE
     _move_to_end(state, [*keys, signature[:_KEY_LENGTH]] if result.failed and polling else keys)

@@ -33,6 +33,7 @@ class LoopState(Record):
     compacted_seen: int = 0  # how many of `seen` have not been seen since the last compaction
     since_compaction: Literal["nothing", "repeats", "news"] = "news"
     stale_compactions: int = 0  # in a row, that only repeats followed
+    from_format_1: bool = False  # `seen` may hold digests that only `format1.py` can match
 
 
 class Conversation(Record):

@@ -20,7 +20,7 @@ DAY = 86400
 FOR_EVER = 100 * 365 * DAY
 NOTE_LIFETIME = 90 * DAY
 _RETRY_SECONDS = 600
-_CONTROL_KEY = "control:all"
+CONTROL_KEY = "control:all"
 
 _encode = msgspec.json.Encoder().encode
 _RUN = msgspec.json.Decoder(Run)
@@ -71,7 +71,7 @@ class Repository:
         self.short_lived = False  # what links to a lone call is kept for a day at most, since few are ever continued
         self.offline = offline
         self._teams: dict[str, Settings] = {}
-        self._expected = [_CONTROL_KEY]
+        self._expected = [CONTROL_KEY]
         self.events: list[Event] = []
         self._transaction = transaction
         self._loaded: dict[str, object] = {}
@@ -197,12 +197,12 @@ class Repository:
         self._put(f"account:{key}", counters, seconds, pinned=True)
 
     def control(self) -> Control:
-        if not (control := self._get(_CONTROL_KEY, _CONTROL)):
-            control = self._loaded[_CONTROL_KEY] = Control()
+        if not (control := self._get(CONTROL_KEY, _CONTROL)):
+            control = self._loaded[CONTROL_KEY] = Control()
         return control
 
     def save_control(self, control: Control) -> None:
-        self._put(_CONTROL_KEY, control, FOR_EVER, pinned=True)
+        self._put(CONTROL_KEY, control, FOR_EVER, pinned=True)
 
     def notes(self, anchors: Sequence[str]) -> dict[str, str]:
         self._transaction.prefetch(f"note:{anchor}" for anchor in anchors)

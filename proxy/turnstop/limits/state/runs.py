@@ -125,5 +125,5 @@ class Control(Record):
     stops: dict[str, Stop] = {}  # by team, and under "" for everything
     resumes: int = 0  # of everything
     version: int = 0  # goes up whenever turns in flight must be looked at again
-    has_unindexed_notes: bool = False  # release 0.1 stored no positions
+    has_unindexed_notes: bool = False  # these two are for `format1.py`
     unindexed_notes_expire: float | None = None

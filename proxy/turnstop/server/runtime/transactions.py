@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 
 from turnstop.errors import DamageError, RuleError, StoreError
 from turnstop.events import Event, StoreErrorEvent
+from turnstop.limits.state import format1
 from turnstop.limits.state.repository import Repository
 from turnstop.settings.schema import Settings
 from turnstop.stores.base import TIMEOUT_SECONDS, Store, Transaction
+from turnstop.stores.migration import migrate
 from turnstop.stores.worker import Worker
 from turnstop.telemetry.dispatch import Sink
 
@@ -22,6 +24,8 @@ ANSWER_SECONDS = 2 * TIMEOUT_SECONDS + 1  # a job may queue behind one that time
 
 class Transactions:
     def __init__(self, store: Store, settings: Settings, clock: Callable[[], float], emit: Sink) -> None:
+        """Migrates the store first, if it has an older format. Raises StoreError."""
+        migrate(store, format1, clock())
         self.healthy = True
         self.settings = settings  # for rules that no request brings its own to
         self.offline = False  # the settings may not be those of the proxy that wrote the store

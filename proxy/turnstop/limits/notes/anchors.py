@@ -12,6 +12,7 @@ from itertools import chain, takewhile
 from turnstop.digest import digest
 from turnstop.limits.request import RequestSummary, typed_text
 from turnstop.limits.signatures import result_digest, signature
+from turnstop.limits.state import format1
 from turnstop.limits.state.conversations import Conversation
 from turnstop.limits.state.repository import Repository
 from turnstop.model import HistoryItem
@@ -64,29 +65,36 @@ def _anchor_at(conversation: Conversation, summary: RequestSummary, at: int) -> 
     return f"{anchor}@{at}" if anchor in positions and ~positions[anchor] != at else anchor
 
 
-def inherit(repo: Repository, conversation: Conversation, summary: RequestSummary) -> None:
+def place(
+    repo: Repository, conversation: Conversation, summary: RequestSummary, new: Sequence[str], *, fresh: bool
+) -> bool:
+    """Find the conversation's notes in this request, and add the new ones. Returns whether any was added."""
+    if fresh and summary.has_history:
+        _inherit(repo, conversation, summary)
+    if conversation.notes:
+        _locate(conversation, summary)
+    return bool(new) and _add(repo, conversation, summary, new)
+
+
+def present(conversation: Conversation) -> list[tuple[int, str]]:
+    """The notes of its newest request, by position."""
+    return sorted((at, conversation.notes[anchor]) for anchor, at in conversation.note_positions.items() if at >= 0)
+
+
+def _inherit(repo: Repository, conversation: Conversation, summary: RequestSummary) -> None:
     """Give a new conversation the notes of the history that it starts with."""
     positions = repo.note_positions(summary.first_prompt_hash)
     keys = {f"{name}@{at}": at for at in positions for name in _names(summary, at)[:1]}
     for key, note in repo.notes(list(keys)).items():
         anchor = _anchor_at(conversation, summary, keys[key])
         conversation.notes[anchor], conversation.note_positions[anchor] = note, keys[key]
-    control = repo.control()
-    if control.has_unindexed_notes and control.unindexed_notes_expire is None:
-        control.unindexed_notes_expire = repo.now + repo.note_lifetime
-        repo.save_control(control)
-    if repo.now < (control.unindexed_notes_expire or 0):
-        conversation.notes |= repo.notes(list(anchors(summary).values()))
+    conversation.notes |= format1.unindexed_notes(repo, lambda: anchors(summary).values())
 
 
-def locate(conversation: Conversation, summary: RequestSummary) -> None:
+def _locate(conversation: Conversation, summary: RequestSummary) -> None:
     """Bring the positions of a conversation's notes up to date with this request."""
-    if not conversation.notes:
-        return
-    positions = conversation.note_positions = dict(conversation.note_positions)  # a branch shares its origin's
-    if unplaced := conversation.notes.keys() - positions.keys():
-        everywhere = {anchor: at for at, anchor in anchors(summary).items()}
-        positions |= {anchor: everywhere.get(anchor, ~0) for anchor in unplaced}
+    missing = format1.missing_positions(conversation, lambda: anchors(summary))
+    positions = conversation.note_positions = conversation.note_positions | missing  # a branch shares its origin's
     # An absent note can only be back if the history has gained more than the last reply and its results.
     restored = bool(summary.fingerprints) and summary.fingerprints[0].depth > conversation.depth
     for anchor, stored in positions.items():
@@ -98,7 +106,7 @@ def locate(conversation: Conversation, summary: RequestSummary) -> None:
         del positions[anchor], conversation.notes[anchor]
 
 
-def add(repo: Repository, conversation: Conversation, summary: RequestSummary, new: Sequence[str]) -> bool:
+def _add(repo: Repository, conversation: Conversation, summary: RequestSummary, new: Sequence[str]) -> bool:
     """Put notes after the newest tool results, or else after the newest user text. False if there is no such place."""
     tail = range(summary.tail_start, summary.depth)
     with_results = [at for at in tail if summary.prompt.entries[at].results]
