@@ -29,7 +29,7 @@ WITH RECURSIVE counted(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE
 INSERT INTO records
 SELECT replace(key, 'seed', id), expires,
        CASE WHEN rank IS NOT NULL THEN printf('%017.6f:%s', :now - (:runs - n) * 0.5, id) END,
-       CAST(replace(CAST(value AS TEXT), 'seed', id) AS BLOB)
+       CAST(replace(CAST(value AS TEXT), 'seed', id) AS BLOB), format
 FROM (SELECT n, printf('old-%07d', n) AS id FROM counted) CROSS JOIN seed
 """
 

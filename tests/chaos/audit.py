@@ -7,7 +7,9 @@ import time
 from typing import NamedTuple
 
 from tests.chaos.traffic import BASE, MAX_TOKENS, MAX_TURNS, POOL_TOKENS
-from turnstop.limits.budgets import reservations, windows
+from turnstop.limits.budgets import reservations
+from turnstop.limits.budgets.accounts import open_accounts
+from turnstop.limits.budgets.budget import window_of
 from turnstop.limits.state.repository import Repository
 from turnstop.settings.schema import Settings
 from turnstop.stores.opening import open_store
@@ -27,7 +29,8 @@ def read_store(url, settings):
     def read(transaction):
         repo = Repository(transaction, Settings.model_validate(settings), time.time())
         runs = {run.id: run for _, run in repo.runs(None, 10**6) if run}
-        spent = [repo.window(windows.current_key(repo, team)) for team in ("", *settings["teams"])]
+        windows = [window_of(repo, team) for team in ("", *settings["teams"])]
+        spent = [account.counters for account in open_accounts(repo, windows)]
         sessions = filter(None, (repo.session(run.session) for run in runs.values()))
         scopes = [*spent, *(owner.counters for owner in (*runs.values(), *sessions))]
         for counters in scopes:
@@ -87,5 +90,5 @@ def _lifted_stops(job, run):
     if job.stop and not job.stop.may_be_lost:
         if any(request.after_stop for request in job.bill):
             yield "billed a turn that was asked for after its stop"
-        if not (run and run.counters.stop):
+        if not (run and run.stop):
             yield "its stop is gone"
