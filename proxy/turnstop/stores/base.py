@@ -111,7 +111,7 @@ class Store(ABC):
         return False
 
     def error(self, cause: object) -> StoreError:
-        if isinstance(cause, StoreError):
+        if isinstance(cause, StoreError) and self.name in str(cause):
             return cause
         return (DamageError if self.is_damage(cause) else StoreError)(f"the store {self.name} cannot be used: {cause}")
 
