@@ -32,6 +32,7 @@ class TurnEvent(Event, tag="turn", kw_only=True):
     first_byte_seconds: float | None
     overhead_seconds: float
     unlinked: bool = False
+    placed_by: str | None = None  # the rule that put it in its run
     paused_seconds: float = 0
     note: str | None = None  # the kind that the request gained
     traceparent: str | None = None

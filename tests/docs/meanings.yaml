@@ -163,6 +163,7 @@ fields:
   turn.seconds: From having read the request to the end of the reply.
   first_byte_seconds: From forwarding to the first byte of a 2xx reply's body.
   overhead_seconds: As `turnstop_overhead_seconds`.
+  turn.placed_by: The rule that put the turn in its run.
   turn.unlinked: Whether it counts in `turnstop_unlinked_turns_total`.
   paused_seconds: How long its request waited for a grant.
   note: The kind of note that its request gained.

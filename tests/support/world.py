@@ -10,6 +10,7 @@ from tests.support.wire import reply_events, reply_json
 from turnstop.apis.document import Document
 from turnstop.apis.meter import Meter
 from turnstop.apis.routes import APIS
+from turnstop.limits import control
 from turnstop.limits.admit import admit
 from turnstop.limits.decisions import AdmissionRequest, Admitted, Refused
 from turnstop.limits.identity.quotations import RecentReplies
@@ -55,7 +56,7 @@ class World:
         self.settings, self.store, self.now, self.events = Settings(**settings), MemoryStore(), 1.7e9, []
         self._recent, self._numbers = RecentReplies(), itertools.count()
 
-    def _apply(self, rule, *arguments):
+    def apply(self, rule, *arguments):
         def work(transaction):
             repo = Repository(transaction, self.settings, self.now)
             result = rule(repo, *arguments)
@@ -64,6 +65,9 @@ class World:
 
         return self.store.atomically(work, self.now, writes=True)
 
+    def stop(self, run):
+        self.apply(lambda repo: control.stop("run", repo, run))
+
     def ask(self, agent):
         api = FORMATS[agent.api]
         document = Document(json.dumps(agent.body()).encode(), api.layout)
@@ -71,7 +75,7 @@ class World:
         summary = RequestSummary(prompt, tuple(document.items), document.short_fields())
         turn, hints = f"{next(self._numbers):021x}", read_hints(agent.headers)
         request = AdmissionRequest(turn, "p", ExplicitIds(), hints, summary, agent.model, lambda _: 0, self._recent)
-        return Turn(agent, self._apply(admit, request))
+        return Turn(agent, self.apply(admit, request))
 
     def answer(self, turn, say, call_id=None):
         """Settles the turn, and adds the reply to the agent's history. `call_id` replaces the host's unique ones."""
@@ -85,7 +89,7 @@ class World:
         reply = meter.reader.reply(0)
         reply.opaque = meter.opaque.values()
         record = TurnRecord(reply, Charge(Tokens.of(reply.usage), 0, False), trace=turn.decision.trace)
-        self._apply(settle, turn.decision.turn, record)
+        self.apply(settle, turn.decision.turn, record)
         turn.text, turn.calls = _READERS[agent.api](Answer(200, {}, body).events)
         if turn.calls:
             agent._run(turn.text, turn.calls)

@@ -15,7 +15,7 @@ _BAR, _NAMES_SHOWN = 16, 3
 def sections(turns: Sequence[View]) -> list[str]:
     if not turns:
         return []
-    return [_timeline(turns), table([*_token_rows(turns), *_repeat_rows(turns)])]
+    return [_timeline(turns), table([*_token_rows(turns), *_repeat_rows(turns), *_rule_rows(turns)])]
 
 
 def _timeline(turns: Sequence[View]) -> str:
@@ -84,6 +84,18 @@ def _token_rows(turns: Sequence[View]) -> list[tuple[str, str]]:
 def _shares(counts: Counter[str]) -> str:
     shares = [(name, count / counts.total()) for name, count in counts.most_common(4) if count]
     return ", ".join(f"{name} {f'{share:.0%}' if share >= 0.01 else '<1%'}" for name, share in shares)
+
+
+def _rule_rows(turns: Sequence[View]) -> list[tuple[str, str]]:
+    """Why these turns are one run."""
+    placed: defaultdict[str, list[int]] = defaultdict(list)
+    for turn in turns:
+        if rule := turn.get("placed_by"):
+            placed[rule].append(turn["n"])
+    return [
+        ("placed by", f"{rule}, turn {at[0]}" if len(at) == 1 else f"{rule}, {len(at)} turns from {at[0]} to {at[-1]}")
+        for rule, at in placed.items()
+    ]
 
 
 def _repeat_rows(turns: Sequence[View]) -> list[tuple[str, str]]:

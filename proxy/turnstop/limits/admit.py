@@ -20,12 +20,13 @@ from turnstop.limits.decisions import (
     Wait,
 )
 from turnstop.limits.enforce import deadline, enforce, enforced, guards_for, save_request
-from turnstop.limits.identity.boundaries import begin_turn
-from turnstop.limits.identity.resolve import Identity, identify
+from turnstop.limits.identity.apply import Identity, begin_turn, identify
+from turnstop.limits.identity.evidence import Evidence
 from turnstop.limits.identity.unlinked import note_unlinked
 from turnstop.limits.loops.requests import judge_request
 from turnstop.limits.loops.rules import LoopDecision
 from turnstop.limits.notes.delivery import add_notes, report_steers
+from turnstop.limits.state.conversations import Link
 from turnstop.limits.state.records import Reservation
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.turns import AdmittedTurn
@@ -35,8 +36,8 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     repo.team, repo.proxy, summary = request.team, request.proxy, request.summary
     repo.expect(accounts=keys_of(budgets_for(repo, request.team), repo.now))
     awaited = [] if request.conversation else _awaiting_retry(repo, request)
-    retry_of = awaited[0] if awaited else request.conversation
-    identity = identify(repo, request.ids, request.hints, summary, request.turn, request.recent, retry_of)
+    retry_of = awaited[0].target if awaited else request.conversation
+    identity = identify(Evidence(repo, request.ids, request.hints, summary, request.turn, request.recent, retry_of))
     scopes, conversation = identity.scopes, identity.conversation
     scopes.record_limits(pinned=request.private)
     limits, usages = scopes.limits, scopes.usages()
@@ -45,7 +46,7 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     size = _size(identity, request, usages, loops)
     decision = enforce(identity, request, usages, loops.stop, size)
     if awaited and not isinstance(decision, Wait | CountPrompt):  # after these two, the same request comes again
-        repo.save_awaiting_retry(request.retry_key(), awaited[1:])
+        repo.save_links("retry", request.retry_key(), awaited[1:])
     if decision:
         return decision
 
@@ -71,11 +72,11 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     return Admitted(turn, limits, conversation.loops, guards, edits, usages, cut, version, identity.trace, unlinked)
 
 
-def _awaiting_retry(repo: Repository, request: AdmissionRequest) -> list[str]:
+def _awaiting_retry(repo: Repository, request: AdmissionRequest) -> list[Link]:
     """The conversations of paused, capped or repeating requests. This one takes the place of the first."""
     limits, opens = repo.team_settings(request.team), not request.summary.has_history
     may_be_awaited = request.bounds or limits.pause_for or (limits.max_reply_repetition and opens)
-    return repo.awaiting_retry(request.retry_key()) if may_be_awaited else []
+    return repo.links("retry", request.retry_key()) if may_be_awaited else []
 
 
 def _size(identity: Identity, request: AdmissionRequest, usages: Sequence[LimitUsage], loops: LoopDecision) -> Sizing:
@@ -125,6 +126,7 @@ def _reserve(identity: Identity, request: AdmissionRequest, size: Estimate | Bou
         provider_conversation=summary.prompt.conversation,
         background=summary.prompt.background,
         may_compact=identity.may_compact,
+        placed_by=identity.rule.name,
         counted=(summary.prompt.model[:128], summary.depth, request.bounds.body_bytes)
         if request.bounds
         else ("", 0, 0),

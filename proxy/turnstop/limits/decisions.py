@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from turnstop.digest import digest
 from turnstop.limits.budgets.sizing import Bounds, Price
 from turnstop.limits.budgets.usage import LimitUsage
-from turnstop.limits.identity.evidence import RequestTrace
+from turnstop.limits.identity.apply import RequestTrace
 from turnstop.limits.identity.quotations import RecentReplies
 from turnstop.limits.request import ClientHints, ExplicitIds, RequestSummary
 from turnstop.limits.state.conversations import LoopState

@@ -13,7 +13,7 @@ from turnstop.limits.budgets.budget import Mode
 from turnstop.limits.budgets.sizing import MustWait, NeedsCount, Sizing, TooLarge, Unpriced
 from turnstop.limits.budgets.usage import LimitUsage, blocked_by_reservations, tightest
 from turnstop.limits.decisions import AdmissionRequest, CountPrompt, Deadline, Guard, Paused, Refused, Wait
-from turnstop.limits.identity.resolve import Identity, index_request
+from turnstop.limits.identity.apply import Identity, record_request
 from turnstop.limits.request import RequestSummary
 from turnstop.limits.scopes import Scopes, alert_turns_in_flight
 from turnstop.limits.state.records import OPERATOR, STALE, Stop
@@ -156,7 +156,7 @@ def _refuse(identity: Identity, request: AdmissionRequest, breach: Breach) -> Re
     elif usage and usage.shared:
         message = _keep_out(scopes, stop, usage)
     else:
-        message = messages.stop_message(stop, run.id, session.id, restarted=identity.restarted)
+        message = messages.stop_message(stop, run.id, session.id, doubt=identity.rule.doubt)
         stops_now = not scopes.stop and _apply(scopes, stop)
         lifecycle.advance(run, "wider_stop", repo.now)
         # Text that came after the stop stays new, so that a person can send it again once `prompt_gap` has passed.
@@ -185,10 +185,6 @@ def _keep_out(scopes: Scopes, stop: Stop, usage: LimitUsage) -> str:
 
 
 def save_request(identity: Identity, summary: RequestSummary) -> None:
-    repo, conversation = identity.scopes.repo, identity.conversation
-    conversation.continued = True
-    conversation.depth, conversation.had_history = summary.depth, summary.has_history
-    repo.save_conversation(conversation)
-    index_request(repo, identity, summary)
+    record_request(identity, summary)
     identity.scopes.save()
     identity.scopes.save_shared()

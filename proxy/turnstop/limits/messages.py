@@ -11,7 +11,7 @@ from turnstop.limits.state.records import IDENTICAL, OPERATOR, REPETITION, STALE
 from turnstop.settings.values import show_duration
 
 _GRANT_FLAGS = {"turns": "--turns", "tokens": "--tokens", "cost": "--cost-usd", "time": "--duration"}
-_NAME_RUNS = "To name a run, add /r/NAME to the base URL or send the header x-turnstop-run."
+NAME_RUNS = "To name a run, add /r/NAME to the base URL or send the header x-turnstop-run."
 _STALE_CAUSES = {
     "stale": "reached twice over ({used} turns in a row with nothing new, {allowed} allowed)",
     "fresh_ids": "reached twice over ({used} turns in a row with nothing new but ids or numbers, {allowed} allowed)",
@@ -110,8 +110,8 @@ def _resume_command(stop: Stop, run: str, session: str, *, grant: bool) -> str:
     return f"turnstop resume {target} {_GRANT_FLAGS[unit]} {amount(more, unit).removeprefix('$')}"
 
 
-def stop_message(stop: Stop, run: str, session: str, *, restarted: bool = False) -> str:
-    why = f" This request opens as that run did, so it is taken for a restart. {_NAME_RUNS}" if restarted else ""
+def stop_message(stop: Stop, run: str, session: str, *, doubt: str = "") -> str:
+    why = doubt and f" {doubt}"
     command = _resume_command(stop, run, session, grant=False)
     return f"turnstop: run {run} is stopped: {cause(stop)}.{why} To go on: {command}"
 
@@ -152,7 +152,7 @@ def unpriced_message(run: str, model: str, limit: str) -> str:
 def unlinked_message(client: str | None, requests: int, seconds: float) -> str:
     return (
         f"turnstop: {client or 'a client'} sent {requests} requests within {show_duration(seconds)} whose histories "
-        f"are unlinked to any known run. Each got a fresh budget, so run limits do not hold. {_NAME_RUNS}"
+        f"are unlinked to any known run. Each got a fresh budget, so run limits do not hold. {NAME_RUNS}"
     )
 
 

@@ -126,7 +126,7 @@ class Scopes:
     def touch(self, conversation: Conversation) -> None:
         self.run.started_at = self.run.started_at or self.repo.now
         self.run.last_at = max(self.run.last_at, self.repo.now)
-        if not conversation.side:
+        if conversation.role != "side":
             self.run.worked_at = max(self.run.worked_at, self.repo.now)
 
     def save(self) -> None:

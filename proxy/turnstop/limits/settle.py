@@ -10,8 +10,8 @@ from turnstop.limits.announce import report_warnings
 from turnstop.limits.budgets import reservations, sizing
 from turnstop.limits.budgets.usage import usage_behind
 from turnstop.limits.decisions import Admitted
-from turnstop.limits.identity.boundaries import end_turn
-from turnstop.limits.identity.evidence import ReplyEvidence, RequestTrace
+from turnstop.limits.identity import apply
+from turnstop.limits.identity.apply import ReplyEvidence, RequestTrace
 from turnstop.limits.loops.replies import judge_repetition
 from turnstop.limits.loops.rules import judge_reply
 from turnstop.limits.notes.delivery import report_steers
@@ -178,7 +178,7 @@ def _hit_cap(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn) -> 
 
 def expect_retry(repo: Repository, retry_key: str, conversation: str) -> Settlement:
     """Let the retry of a request that was capped, or that gave up while paused, take its place."""
-    repo.save_awaiting_retry(retry_key, list(dict.fromkeys([*repo.awaiting_retry(retry_key), conversation])))
+    apply.expect_retry(repo, retry_key, conversation)
     return Settlement()
 
 
@@ -209,7 +209,7 @@ def _take_reply(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn, 
     _advance(conversation, turn, reply)
     if turn.last and (spent := _still_last(scopes, turn.last)):
         enforce.stop_run(scopes, spent)
-    elif end_turn(run, conversation, turn, reply):
+    elif apply.end_turn(run, conversation, turn, reply):
         enforce.observe_time(scopes)
         status.finish(scopes)
     return None
@@ -238,9 +238,7 @@ def _still_last(scopes: Scopes, last: Stop) -> Stop | None:
 
 
 def _advance(conversation: Conversation, turn: AdmittedTurn, reply: Reply) -> None:
-    conversation.head, conversation.continued = turn.id, False
-    conversation.calling = bool(reply.calls)
-    conversation.compacted = turn.may_compact and not reply.calls
+    apply.take_reply(conversation, turn, reply)
     if reply.usage and not reply.estimated:
         conversation.size = turn.size
         conversation.prompt_tokens, conversation.output_tokens = reply.usage[-1][:2]

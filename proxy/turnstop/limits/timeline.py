@@ -33,6 +33,7 @@ def add(repo: Repository, run: Run, turn: AdmittedTurn, reply: Reply, charge: Ch
         calls=[(printable(call.name, 64), signature(call, ignored)[:8]) for call in reply.calls[:_MAX_CALLS]],
         note=turn.note,
         loop=turn.loop,
+        placed_by=turn.placed_by,
     )
 
 
@@ -62,4 +63,5 @@ def _view(entry: TurnEntry) -> dict[str, Any]:
         "calls": [{"tool": tool, "signature": digest} for tool, digest in entry.calls],
         "note": entry.note,
         "loop": entry.loop,
+        "placed_by": entry.placed_by,
     }

@@ -8,7 +8,7 @@ from turnstop.digest import digest
 from turnstop.limits.identity.reply_index import Found
 from turnstop.limits.identity.sample import ends
 from turnstop.limits.request import RequestSummary
-from turnstop.limits.state.conversations import ValueRef
+from turnstop.limits.state.conversations import Link
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.turns import AdmittedTurn
 
@@ -28,39 +28,37 @@ def token_of(value: str) -> str:
     return max(_TOKEN.findall(value, 0, 128), key=len, default=value)[:48]
 
 
-def new_tokens(values: Sequence[str], request_sample: bytes) -> list[str]:
-    """Of a reply's values, those that its request did not hold. The first name the reply, the last its newest items."""
-    tokens = [token for token in dict.fromkeys(map(token_of, values)) if token.encode() not in request_sample]
-    return tokens if len(tokens) <= _MAX_INDEXED else [*tokens[:3], *tokens[3 - _MAX_INDEXED :]]
+def tokens_of(values: Sequence[str], request_sample: bytes) -> tuple[list[str], list[str]]:
+    """Of a reply's values, those that its request did not hold, and those that it did."""
+    new: list[str] = []
+    echoed: list[str] = []
+    for token in dict.fromkeys(map(token_of, values)):
+        (echoed if token.encode() in request_sample else new).append(token)
+    if len(new) > _MAX_INDEXED:  # the first name the reply, and the last its newest items
+        del new[3 : 3 - _MAX_INDEXED]
+    return new, echoed[:_MAX_INDEXED]
 
 
-def echoed_tokens(values: Sequence[str], request_sample: bytes) -> list[str]:
-    return [token for token in map(token_of, values) if token.encode() in request_sample][:_MAX_INDEXED]
-
-
-def withdraw(repo: Repository, keys: Sequence[str]) -> None:
-    """A value that a later reply gives again, such as a container's id, names no one reply."""
-    for key in keys:
-        if (earlier := repo.value_ref(key)) and earlier.conversation:
-            repo.save_value_ref(key, ValueRef("", ""))
-
-
-def add(repo: Repository, turn: AdmittedTurn, keys: Sequence[str]) -> None:
-    for key in keys:
-        earlier = repo.value_ref(key)
-        if not earlier:
-            repo.save_value_ref(key, ValueRef(turn.conversation, turn.id))
-        elif earlier.conversation and earlier.turn != turn.id:
-            repo.save_value_ref(key, ValueRef("", ""))  # two replies gave it, so it is no evidence
+def changes(
+    repo: Repository, turn: AdmittedTurn, new: Sequence[str], echoed: Sequence[str]
+) -> Iterator[tuple[str, list[Link]]]:
+    """The entries for a reply's values. One that a second reply gives, such as a container's id, names neither."""
+    for key in (*new, *echoed):
+        earlier = repo.links("value", key)
+        if earlier and earlier[0].target and earlier[0].turn != turn.id:
+            yield key, [Link("")]
+        elif not earlier and key in new:
+            yield key, [Link(turn.conversation, turn.id)]
 
 
 def find(repo: Repository, summary: RequestSummary, fits: Callable[[Found], bool]) -> Found | None:
-    keys = list(map(digest, islice(dict.fromkeys(_tokens_in(summary)), _MAX_SOUGHT)))
+    if not (keys := list(map(digest, islice(dict.fromkeys(_tokens_in(summary)), _MAX_SOUGHT)))):
+        return None
     repo.prefetch(values=keys)
-    refs = [ref for ref in map(repo.value_ref, keys) if ref and ref.conversation]
-    for ref in sorted(refs, key=lambda ref: ref.turn, reverse=True):  # newest first
-        conversation = repo.conversation(ref.conversation)
-        if conversation and fits(found := Found(conversation, conversation.head == ref.turn, by_value=True)):
+    links = [link for key in keys for link in repo.links("value", key) if link.target]
+    for link in sorted(links, key=lambda link: link.turn, reverse=True):  # newest first
+        conversation = repo.conversation(link.target)
+        if conversation and fits(found := Found(conversation, conversation.head == link.turn, by_value=True)):
             return found
     return None
 

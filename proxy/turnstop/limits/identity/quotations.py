@@ -19,6 +19,7 @@ _MAX_ARGUMENTS = 6
 _MAX_REPLIES = 4000  # in each of two generations
 _MAX_SAME_TEXT = 64
 _MAX_PROBES = 2000
+_LONGEST_SECONDS = 3600  # with no `prompt_gap`
 _STRING_LITERAL = re.compile(
     r"""(?:[(\[=]|["'][:,])\s*+  # where a value stands in JSON, or an argument in code
     f?(\"{3}|'{3}|["'])
@@ -27,6 +28,10 @@ _STRING_LITERAL = re.compile(
 )
 
 Words = Sequence[bytes]
+
+
+def lifetime(prompt_gap: float | None) -> float:
+    return _LONGEST_SECONDS if prompt_gap is None else prompt_gap
 
 
 class Source(Struct, eq=False, gc=False):
@@ -39,13 +44,15 @@ class Source(Struct, eq=False, gc=False):
     linked_run: str = ""  # the run that a one-shot call quoted without joining it
     quoters: list[tuple[str, str]] = field(default_factory=list)  # a request's digest, and its turn unless that failed
 
-    def claim(self, request: str, turn: str) -> bool:
+    def was_quoted_by(self, request: str, turn: str) -> bool:
+        return (request, turn) in self.quoters or (request, "") in self.quoters
+
+    def claim(self, request: str, turn: str) -> None:
         """Take one of the places for conversations that quote this reply. A retry takes its first attempt's."""
         if (request, "") in self.quoters:
             self.quoters[self.quoters.index((request, ""))] = request, turn
-        elif (request, turn) not in self.quoters and len(self.quoters) < MAX_QUOTERS:
+        elif (request, turn) not in self.quoters:
             self.quoters.append((request, turn))
-        return (request, turn) in self.quoters
 
     def expect_retry(self, turn: str) -> None:
         self.quoters = [(request, "" if own == turn else own) for request, own in self.quoters]
@@ -54,6 +61,7 @@ class Source(Struct, eq=False, gc=False):
 class _Generation(Struct):
     started: float
     replies: int = 0
+    last_at: dict[str, float] = field(default_factory=dict)  # by caller: when its last reply came
     longest: set[int] = field(default_factory=set)  # each quotation's longest word, which few texts have by chance
     # By that word and its neighbour: where the word stands, and the quotation's length.
     places: dict[int, tuple[tuple[int, int], ...]] = field(default_factory=dict)
@@ -70,6 +78,8 @@ class RecentReplies:
             self._generations = [_Generation(source.at), newest]
             newest = self._generations[0]
         newest.replies += 1
+        if quotations:
+            newest.last_at[caller] = source.at
         for quotation in quotations:
             at = quotation.index(max(quotation, key=len))
             newest.longest.add(hash(quotation[at]))
@@ -80,10 +90,11 @@ class RecentReplies:
             others = [each for each in newest.sources.get(key, ()) if each.conversation != source.conversation]
             newest.sources[key] = (*others[1 - _MAX_SAME_TEXT :], source)
 
+    def has_any(self, caller: str, since: float) -> bool:
+        return any(generation.last_at.get(caller, -1) >= since for generation in self._generations)
+
     def quoted(self, caller: str, text: bytes, since: float) -> list[list[Source]]:
         """For each quotation in the text, the replies that it may be from, oldest first."""
-        if not any(generation.longest for generation in self._generations):
-            return []
         keys = set(islice(self._candidates(caller, words(text)), _MAX_PROBES))
         found = ([each for kept in self._generations[::-1] for each in kept.sources.get(key, ())] for key in keys)
         return [fresh for sources in found if (fresh := [source for source in sources if source.at >= since])]
@@ -102,11 +113,12 @@ def choose(quoted: Sequence[Sequence[Source]], request: str, turn: str) -> Sourc
     chosen: list[tuple[bool, Source]] = []
     for sources in quoted:
         if common := len({source.run for source in sources}) > 1:
-            own = [each for each in sources if {(request, turn), (request, "")} & set(each.quoters)]
+            own = [each for each in sources if each.was_quoted_by(request, turn)]
             sources = (own or [source for source in sources if not source.quoters])[:1]
         chosen += [(common, source) for source in sources[-1:]]
     chosen.sort(key=lambda each: (each[0], -each[1].at))  # a reply that only one run was given comes first
-    return next((source for _, source in chosen if source.claim(request, turn)), None)
+    has_room = (each for _, each in chosen if len(each.quoters) < MAX_QUOTERS or each.was_quoted_by(request, turn))
+    return next(has_room, None)
 
 
 def quotations_of(reply: Reply, tokens: Sequence[str], request_sample: bytes) -> list[Words]:
@@ -145,4 +157,5 @@ def _strings(values: list[object]) -> Iterator[str]:
 
 
 def _string_literals(text: str) -> Iterator[str]:
-    return (match[2] for match in _STRING_LITERAL.finditer(text))
+    has_quotes = '"' in text or "'" in text
+    return (match[2] for match in _STRING_LITERAL.finditer(text if has_quotes else ""))

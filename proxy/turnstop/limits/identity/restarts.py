@@ -5,19 +5,19 @@ from zlib import crc32
 from turnstop.digest import digest
 from turnstop.limits.request import RequestSummary, typed_text
 from turnstop.limits.scopes import IDLE_SECONDS
+from turnstop.limits.state.conversations import Link
 from turnstop.limits.state.records import OPERATOR
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.runs import Run
 
 _MAX_RUNS = 8  # with one opening
-_MAX_LEADING_ITEMS = 16
 
 
 def opening_of(caller: str, summary: RequestSummary) -> str:
     """A digest of the caller, the model, the system prompt, the tools and the whole first message."""
     prompt = summary.prompt
     checksum = crc32(prompt.tools, crc32(prompt.system))
-    for at, raw in enumerate(summary.raw_items[:_MAX_LEADING_ITEMS]):
+    for at, raw in enumerate(summary.raw_items):
         checksum = crc32(raw, checksum)
         if typed_text(prompt.entries[at]):
             break
@@ -25,17 +25,19 @@ def opening_of(caller: str, summary: RequestSummary) -> str:
     return digest(caller, prompt.model, str(checksum), "" if summary.raw_items else summary.first_prompt_hash, *task)
 
 
-def add(repo: Repository, opening: str, run: Run) -> None:
-    if run.id not in (runs := repo.runs_opened_with(opening)):
-        if len(runs) >= _MAX_RUNS:  # forget a stopped run first, since any other shows that this is a batch
-            stopped = [each for each in runs if not (other := repo.run(each)) or other.stop]
-            runs = [each for each in runs if each not in stopped[:1]]
-        repo.save_runs_opened_with(opening, [*runs, run.id][-_MAX_RUNS:])
+def links_with(repo: Repository, opening: str, run: Run) -> list[Link] | None:
+    """The opening's entry with this run added; None if it is there."""
+    if Link(run.id) in (links := repo.links("opening", opening)):
+        return None
+    if len(links) >= _MAX_RUNS:  # forget a stopped run first, since any other shows that this is a batch
+        stopped = [link for link in links if not (other := repo.run(link.target)) or other.stop]
+        links = [link for link in links if link not in stopped[:1]]
+    return [*links, Link(run.id)][-_MAX_RUNS:]
 
 
 def find(repo: Repository, opening: str) -> Run | None:
     """None if another run with this opening is at work or has lately finished well: that is a batch of samples."""
-    gap, run_ids = repo.settings.prompt_gap, repo.runs_opened_with(opening)
+    gap, run_ids = repo.settings.prompt_gap, [link.target for link in repo.links("opening", opening)]
     repo.prefetch(runs=run_ids)
     recent = [run for run in map(repo.run, run_ids) if run]
     if any(

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from turnstop.digest import digest
-from turnstop.limits.identity.resolve import Identity
+from turnstop.limits.identity.apply import Identity
 from turnstop.limits.loops import results, stale
 from turnstop.limits.loops.results import Result
 from turnstop.limits.loops.rules import LoopDecision, judge_results
@@ -31,7 +31,7 @@ def judge_request(identity: Identity, summary: RequestSummary) -> LoopDecision:
         found.append(stale.count_compaction(state))
     state.action, state.depth = "", depth
     state.compacting |= identity.compacts
-    state.in_text = not (prompt.has_tools or identity.compacts or identity.conversation.side)
+    state.in_text = not (prompt.has_tools or identity.compacts or identity.conversation.role == "side")
     steers = [*decision.steers, *(each for each in found if isinstance(each, Steer))]
     return LoopDecision(state, steers, next((each for each in found if isinstance(each, Stop)), decision.stop))
 
@@ -62,7 +62,7 @@ def _take_over(identity: Identity, summary: RequestSummary) -> None:
     So one that starts just after a call that may have been for a summary takes over what the unfinished one has seen.
     """
     run, conversation = identity.scopes.run, identity.conversation
-    if conversation.marked or not (summary.prompt.has_tools or run.handover):
+    if conversation.role == "marked" or not (summary.prompt.has_tools or run.handover):
         return
     last = run.handover = run.handover or Handover()
     if summary.prompt.has_tools:
@@ -71,7 +71,7 @@ def _take_over(identity: Identity, summary: RequestSummary) -> None:
         summarized = last.summarized or bool(quoted and quoted.one_shot)
         if identity.fresh and summarized and not conversation.loops.seen:
             before = identity.scopes.repo.conversation(last.working)
-            unfinished = before and (before.compacted or (before.calling and not last.mistaken))
+            unfinished = before and (before.reply == "summary" or (before.reply == "calls" and not last.mistaken))
             if before and unfinished and not before.in_flight and before.loops_of == conversation.loops_of:
                 conversation.loops, last.replaced = _carried_over(before.loops), before.id
         last.working = conversation.id

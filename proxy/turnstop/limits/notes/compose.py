@@ -6,7 +6,7 @@ from typing import NamedTuple
 from turnstop.limits import messages
 from turnstop.limits.budgets.sizing import Price
 from turnstop.limits.budgets.usage import LimitUsage, last_allowed, tightest
-from turnstop.limits.identity.resolve import Identity
+from turnstop.limits.identity.apply import Identity
 from turnstop.limits.state.conversations import Steer
 from turnstop.limits.state.records import STALE, Stop
 from turnstop.model import Usage
@@ -26,7 +26,7 @@ def choose(
     identity: Identity, prompt_estimate: int, usages: Sequence[LimitUsage], steers: Sequence[Steer], price: Price
 ) -> Due:
     run, limits, conversation = identity.scopes.run, identity.scopes.limits, identity.conversation
-    if conversation.side or identity.compacts or (run.one_shot and not run.counters.turns):
+    if conversation.role == "side" or identity.compacts or (run.one_shot and not run.counters.turns):
         return NOTHING
     own = [usage for usage in usages if usage.scope == "run"] if limits.warn_at and not run.warned else []
     warns = any(usage.ratio >= (limits.warn_at or 0) for usage in own)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from turnstop.events import SteerEvent
 from turnstop.limits.budgets.sizing import Price
 from turnstop.limits.budgets.usage import LimitUsage
-from turnstop.limits.identity.resolve import Identity
+from turnstop.limits.identity.apply import Identity
 from turnstop.limits.notes import anchors, compose
 from turnstop.limits.request import RequestSummary
 from turnstop.limits.scopes import Scopes

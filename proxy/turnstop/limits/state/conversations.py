@@ -6,6 +6,13 @@ from msgspec import field
 
 from turnstop.limits.state.records import LoopKind, Record
 
+# A conversation's part in its run. Three are sub-agents: by its session, by its client's mark, or by a quotation.
+Role = Literal["main", "sub_agent", "marked", "quoting", "side"]
+ReplyKind = Literal["answer", "calls", "summary"]  # after a summary the history may start anew
+# What the index finds, by a digest: a conversation by its reply, by an opaque value or by a request that is expected
+# again, and a run by how it opened.
+IndexKind = Literal["reply", "value", "retry", "opening"]
+
 
 class Steer(Record):
     reason: str
@@ -41,16 +48,12 @@ class Conversation(Record):
     session: str = ""
     run: str = ""
     has_tools: bool = False
-    sub_agent: bool = False
-    marked: bool = False  # its client marks it as a sub-agent
-    side: bool = False
-    quoting: bool = False  # it joined its run by quoting a reply
+    role: Role = "main"
     quick_prompt: tuple[str, int] = ("", 0)  # the newest prompt, and how often in a row it came at once
     joined_midway: bool = False  # it came with a history that was not seen being made
     head: str = ""  # the turn that gave its newest reply
     continued: bool = False  # a request has continued that reply
-    calling: bool = False  # that reply has tool calls
-    compacted: bool = False  # that reply may be a summary, after which the history starts anew
+    reply: ReplyKind = "answer"
     in_flight: str = ""
     last_request_hash: str = ""  # its newest request, to know a retry
     depth: int = 0
@@ -66,24 +69,21 @@ class Conversation(Record):
     notes: dict[str, str] = {}  # by anchor
     note_positions: dict[str, int] = {}  # by anchor; the complement (~) of the last position while it is absent
 
+    @property
+    def is_sub_agent(self) -> bool:
+        return self.role not in ("main", "side")
 
-class ReplyRef(Record, array_like=True):
-    """A reply that a later request may continue."""
 
-    conversation: str
+class Link(Record, array_like=True):
+    """One entry of the index. Only the link to a reply fills every field."""
+
+    target: str  # a conversation, or for an opening a run. It is empty for a value that several replies gave
     turn: str = ""
     at: float = 0
     content: str = ""
     first_prompt_hash: str = ""
     context: str = ""
     depth: int = 0
-
-
-class ValueRef(Record, array_like=True):
-    """The reply that gave an opaque value. Both fields are empty if several did."""
-
-    conversation: str
-    turn: str
 
 
 class Caller(Record):

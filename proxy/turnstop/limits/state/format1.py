@@ -101,6 +101,9 @@ def _control(old: Fields) -> Fields:
 def _conversation(old: Fields) -> Fields:
     if old.get("loops", {}).get("seen"):
         old["loops"]["from_format_1"] = True
+    roles = [role for role in ("marked", "quoting", "side", "sub_agent") if old.pop(role, False)]
+    kinds = [kind for flag, kind in (("calling", "calls"), ("compacted", "summary")) if old.pop(flag, False)]
+    old |= {"role": [*roles, "main"][0], "reply": [*kinds, "answer"][0]}
     return _renamed(old, adopted="joined_midway", claimed="continued", asked="last_request_hash")
 
 
@@ -121,6 +124,10 @@ _KINDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "window": ("account:", _counters),
     "talk": ("talk:", _conversation),
     "background": ("background:", _background),
+    "link": ("index:reply:", lambda links: links),
+    "value": ("index:value:", lambda link: [link]),
+    "opening": ("index:opening:", lambda runs: [[run] for run in runs]),
+    "retry": ("index:retry:", lambda conversations: [[each] for each in conversations]),
 }
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from turnstop.errors import DamageError
 from turnstop.events import Event
-from turnstop.limits.state.conversations import Caller, Conversation, ReplyRef, ValueRef
+from turnstop.limits.state.conversations import Caller, Conversation, IndexKind, Link
 from turnstop.limits.state.records import Counters, Totals
 from turnstop.limits.state.runs import Control, Run, Session
 from turnstop.limits.state.turns import Background, TurnEntry
@@ -26,13 +26,12 @@ _encode = msgspec.json.Encoder().encode
 _RUN = msgspec.json.Decoder(Run)
 _SESSION = msgspec.json.Decoder(Session)
 _CONVERSATION = msgspec.json.Decoder(Conversation)
-_REPLY_REFS = msgspec.json.Decoder(list[ReplyRef])
+_LINKS = msgspec.json.Decoder(list[Link])
 _COUNTERS = msgspec.json.Decoder(Counters)
 _CONTROL = msgspec.json.Decoder(Control)
 _BACKGROUND = msgspec.json.Decoder(Background)
 _TEXT = msgspec.json.Decoder(str)
 _POSITIONS = msgspec.json.Decoder(list[int])
-_VALUE_REF = msgspec.json.Decoder(ValueRef)
 _CALLER = msgspec.json.Decoder(Caller)
 _IDS = msgspec.json.Decoder(list[str])
 _TURN_ENTRY = msgspec.json.Decoder(TurnEntry)
@@ -117,14 +116,14 @@ class Repository:
         session: str = "",
         conversations: Iterable[str] = (),
         accounts: Iterable[str] = (),
-        links: Iterable[str] = (),
+        replies: Iterable[str] = (),
         values: Iterable[str] = (),
         caller: str = "",
     ) -> None:
         """Lets a store fetch these in one query."""
         keys, self._expected, team = self._expected, [], self._own("")
         lists = ("run:", runs), ("talk:", conversations), ("account:", accounts)
-        for prefix, named in (*lists, (f"link:{team}", links), (f"value:{team}", values)):
+        for prefix, named in (*lists, (f"index:reply:{team}", replies), (f"index:value:{team}", values)):
             if named:
                 keys += map(prefix.__add__, filter(None, named))
         if session:
@@ -163,23 +162,18 @@ class Repository:
     def save_conversation(self, conversation: Conversation) -> None:
         self._put(f"talk:{conversation.id}", conversation, self._link_lifetime() + DAY * bool(conversation.in_flight))
 
-    def links(self, key: str) -> list[ReplyRef]:
-        return self._get(f"link:{self._own(key)}", _REPLY_REFS) or []
+    def links(self, kind: IndexKind, key: str) -> list[Link]:
+        return self._get(self._index_key(kind, key), _LINKS) or []
 
-    def save_links(self, key: str, links: list[ReplyRef]) -> None:
-        self._put(f"link:{self._own(key)}", links, self._link_lifetime())
+    def save_links(self, kind: IndexKind, key: str, links: list[Link]) -> None:
+        """An empty list removes the record."""
+        lifetime = min(self._retention, DAY) if kind == "opening" else self._link_lifetime()
+        seconds = _RETRY_SECONDS if kind == "retry" else lifetime
+        self._put(self._index_key(kind, key), links, seconds if links else 0)
 
-    def value_ref(self, key: str) -> ValueRef | None:
-        return self._get(f"value:{self._own(key)}", _VALUE_REF)
-
-    def save_value_ref(self, key: str, ref: ValueRef) -> None:
-        self._put(f"value:{self._own(key)}", ref, self._link_lifetime())
-
-    def runs_opened_with(self, opening: str) -> list[str]:
-        return self._get(f"opening:{self._own(opening)}", _IDS) or []
-
-    def save_runs_opened_with(self, opening: str, runs: list[str]) -> None:
-        self._put(f"opening:{self._own(opening)}", runs, min(self._retention, DAY))
+    def _index_key(self, kind: IndexKind, key: str) -> str:
+        """A retry's digest has the team in it."""
+        return f"index:{kind}:{self.team}~{key}" if self.team and kind != "retry" else f"index:{kind}:{key}"
 
     def caller(self, key: str) -> Caller:
         return self._get(f"caller:{self._own(key)}", _CALLER) or Caller()
@@ -225,13 +219,6 @@ class Repository:
     def save_in_group(self, turn: str, group: str) -> None:
         """An empty group removes the record."""
         self._put(f"grouped:{turn}", group, DAY if group else 0)
-
-    def awaiting_retry(self, key: str) -> list[str]:
-        """The conversations whose request has this key, and is expected again."""
-        return self._get(f"retry:{key}", _IDS) or []
-
-    def save_awaiting_retry(self, key: str, conversations: list[str]) -> None:
-        self._put(f"retry:{key}", conversations[-256:], _RETRY_SECONDS if conversations else 0)
 
     def paused_runs(self) -> dict[str, float]:
         """Runs that have lately paused, each with the end of its pause."""

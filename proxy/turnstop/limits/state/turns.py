@@ -22,6 +22,7 @@ class AdmittedTurn(Record, kw_only=True):
     output_bounded: bool = False  # the reply must not pass that
     provider_conversation: str = ""
     background: bool = False
+    placed_by: str | None = None
     may_compact: bool = False  # an answer in text is a summary, and not the end of the run
     last: Stop | None = None  # the limit that makes this the turn of a final answer
     note: str | None = None  # the kind of note that the request gained
@@ -53,3 +54,4 @@ class TurnEntry(Record, array_like=True):
     calls: list[tuple[str, str]]  # each tool and signature
     note: str | None = None
     loop: LoopKind | None = None  # that was found as this turn was admitted or settled
+    placed_by: str | None = None  # the rule that put it in its run

@@ -28,6 +28,7 @@ const COLUMNS = [
   ["At", "wide", (turn) => clock(turn.at)],
   ["Calls and notes", "calls", (turn) => [callChips(turn.calls), noteChips(turn)]],
   ["Model", "wide", (turn) => html("bdi", {}, turn.model)],
+  ["Placed by", "wide", (turn) => turn.placed_by?.replaceAll("_", " ") ?? ""],
   ["Tokens", "figure", (turn) => number(turn.tokens.total)],
   ["Cost", "figure", (turn) => dollars(turn.cost_usd)],
   ["Took", "figure wide", (turn) => duration(turn.seconds)],

@@ -123,4 +123,5 @@ def _event(turn: Turn, record: TurnRecord, stop: Stop | None) -> TurnEvent:
         note=turn.admitted.turn.note if turn.admitted else None,
         traceparent=turn.traceparent,
         unlinked=bool(turn.admitted and turn.admitted.unlinked),
+        placed_by=turn.admitted.turn.placed_by if turn.admitted else None,
     )

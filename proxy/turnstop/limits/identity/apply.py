@@ -1,0 +1,223 @@
+"""Carry out what the rules decide, and record what later requests will be placed by. Only this module writes."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from turnstop import clients
+from turnstop.digest import digest
+from turnstop.limits import status
+from turnstop.limits.identity import opaque_index, quotations, reply_index, restarts, rules
+from turnstop.limits.identity.evidence import Evidence
+from turnstop.limits.identity.quotations import RecentReplies, Source
+from turnstop.limits.identity.rules import Rule
+from turnstop.limits.identity.sample import sample_of
+from turnstop.limits.request import RequestSummary
+from turnstop.limits.scopes import Scopes, new_run, open_session
+from turnstop.limits.state.conversations import Conversation, Link, LoopState, Role
+from turnstop.limits.state.repository import Repository
+from turnstop.limits.state.runs import Run
+from turnstop.limits.state.turns import AdmittedTurn
+from turnstop.model import Reply
+
+_MAX_SUB_AGENTS = 256
+_MAX_AWAITED = 256
+
+
+class RequestTrace(Struct, frozen=True):
+    """What indexing a reply needs of its request. It stays in memory."""
+
+    sample: bytes
+    recent: RecentReplies
+    caller: str  # with the session that the client named
+    one_shot: bool
+    quoted: Source | None
+    linked_run: str
+
+
+class Identity(Struct, frozen=True):
+    scopes: Scopes
+    conversation: Conversation
+    rule: Rule
+    fresh: bool  # the store has no earlier turn of this conversation
+    first_prompt_key: str  # the index key by which a request with the same first prompt finds this conversation
+    compacts: bool
+    may_compact: bool  # a text reply is a summary, and does not end the run
+    trace: RequestTrace | None
+    opening: str  # set if this run is to be found by a restart
+    unlinked: bool  # it holds a history, continues nothing known, and gets a fresh budget
+
+
+def identify(seen: Evidence) -> Identity:
+    """Find or create the request's session, run and conversation. New ones take their ids from the turn's."""
+    repo, hints, summary = seen.repo, seen.hints, seen.summary
+    rule, placement = rules.place(seen)
+    summary.prompt.has_tools = seen.has_tools
+    for key, links in seen.replies.shortened_chains():
+        repo.save_links("reply", key, links)
+    if seen.quoted:
+        seen.quoted.claim(summary.last_request_hash, seen.turn)
+    if rule.name in ("nudge", "relay", "new_prompt") and seen.known and seen.current and seen.may_be_automatic:
+        seen.known.quick_prompt = seen.quick_prompt(seen.current.run)
+
+    scopes = placement if isinstance(placement, Scopes) else _start_run(seen)
+    if rule.name == "automatic" and hints.automatic:
+        scopes.run.prompt_mark = hints.prompt
+    conversation, fresh = _conversation(seen, scopes.run)
+    if rule.name == "quotation":
+        conversation.role = "quoting"
+    _join_run(seen, scopes, conversation)
+    return Identity(
+        scopes,
+        conversation,
+        rule,
+        fresh,
+        seen.first_prompt_key if fresh and not hints.sub_agent else "",
+        compacts=seen.compacts,
+        may_compact=seen.may_compact and (seen.compacts or scopes is seen.current),
+        trace=None if seen.ids.run else _trace(seen),
+        opening=seen.opening if _may_be_restarted(seen, scopes.run, conversation) else "",
+        unlinked=scopes is not placement and summary.has_history and not (seen.ids.run or seen.found or seen.quoted),
+    )
+
+
+def _start_run(seen: Evidence) -> Scopes:
+    repo, session, current, known = seen.repo, seen.session, seen.current, seen.known
+    if seen.ids.run:
+        return Scopes.around(repo, replace(new_run(repo, seen.ids.run_id), named=True), session)
+    if known and known.role == "quoting":  # it leaves the run that it had joined, and that run goes on
+        session = session if seen.named_session else open_session(repo, f"s-{seen.turn}")
+    elif current and seen.is_open:
+        status.finish(current)
+        repo.save_run(current.run)
+    run = new_run(repo, f"r-{seen.turn}")
+    run.one_shot = not seen.has_tools and (seen.lone or bool(current and current.run.one_shot))
+    run.first_prompt_hash = seen.summary.first_prompt_hash
+    if not run.one_shot:
+        session.run = run.id
+    return Scopes.around(repo, run, session)
+
+
+def _conversation(seen: Evidence, run: Run) -> tuple[Conversation, bool]:
+    """The one that the request continues, a branch of it, or a new one; and whether it is new."""
+    found, new_id = seen.found, seen.hints.sub_agent or f"c-{seen.turn}"
+    side = seen.aside or (seen.lone and not run.one_shot and not run.named)
+    if not found or side:
+        role: Role = "marked" if seen.hints.sub_agent else "side" if side else "sub_agent" if run.main else "main"
+        return Conversation(new_id, role=role, joined_midway=seen.summary.has_history), True
+    known = found.conversation
+    if seen.retries and not found.at_head:
+        known.loops.awaited = []  # the client discarded the newest reply; these results answer the one before
+    overtakes = known.reply == "calls" and not (known.continued or found.at_head or seen.retries)
+    if seen.hints.sub_agent or not (known.in_flight or overtakes):
+        return known, False
+    # The request branches off. A retry replaces the conversation; any other branch gets its own loop state.
+    branch = replace(known, id=new_id, in_flight="", notes=dict(known.notes))
+    if not seen.retries:
+        branch.loops = LoopState()
+    elif run.main == known.id:
+        run.main = branch.id
+    elif known.id in run.sub_agents:
+        run.sub_agents.remove(known.id)
+    return branch, True
+
+
+def _join_run(seen: Evidence, scopes: Scopes, conversation: Conversation) -> None:
+    run = scopes.run
+    conversation.session, conversation.run = scopes.session.id, run.id
+    run.client = run.client or seen.summary.client or seen.hints.client
+    conversation.has_tools |= seen.has_tools
+    if conversation.loops_of != (owner := scopes.loops_owner):
+        conversation.loops, conversation.loops_of = LoopState(), owner
+    if not run.main and conversation.role not in ("side", "marked"):
+        run.main, conversation.role = conversation.id, "main"
+    if not conversation.is_sub_agent:
+        run.prompt_mark = run.prompt_mark or seen.hints.prompt
+
+
+def _may_be_restarted(seen: Evidence, run: Run, conversation: Conversation) -> bool:
+    """A run that begins with tool results is indexed at its second turn, since few of those have one."""
+    summary, turns = seen.summary, run.counters.turns
+    if seen.scope or not summary.depth:  # all requests in an unknown format would look alike
+        return False
+    if conversation.id != run.main or turns > int(conversation.joined_midway):
+        return False
+    return bool(turns or summary.typed or not summary.has_history)
+
+
+def _trace(seen: Evidence) -> RequestTrace:
+    source = seen.quoted
+    linked_run = (source.linked_run or ("" if source.one_shot else source.run)) if source and seen.lone else ""
+    sample = sample_of(seen.summary, seen.message_ends)
+    return RequestTrace(sample, seen.recent, seen.caller, seen.lone, source, linked_run)
+
+
+def record_request(identity: Identity, summary: RequestSummary) -> None:
+    """For a request that is admitted, paused or refused."""
+    repo, conversation = identity.scopes.repo, identity.conversation
+    conversation.continued = True
+    conversation.depth, conversation.had_history = summary.depth, summary.has_history
+    repo.save_conversation(conversation)
+    if identity.first_prompt_key:
+        repo.save_links("reply", identity.first_prompt_key, [Link(conversation.id, content=summary.setup())])
+    if identity.opening and (links := restarts.links_with(repo, identity.opening, identity.scopes.run)):
+        repo.save_links("opening", identity.opening, links)
+
+
+def expect_retry(repo: Repository, retry_key: str, conversation: str) -> None:
+    if (link := Link(conversation)) not in (links := repo.links("retry", retry_key)):
+        links = [*links, link]
+    repo.save_links("retry", retry_key, links[-_MAX_AWAITED:])
+
+
+def begin_turn(run: Run, conversation: Conversation) -> None:
+    if conversation.id == run.main:
+        run.answered = False
+    elif conversation.is_sub_agent and conversation.id not in run.sub_agents:
+        run.sub_agents = [*run.sub_agents, conversation.id][-_MAX_SUB_AGENTS:]
+
+
+def take_reply(conversation: Conversation, turn: AdmittedTurn, reply: Reply) -> None:
+    conversation.head, conversation.continued = turn.id, False
+    conversation.reply = "calls" if reply.calls else "summary" if turn.may_compact else "answer"
+
+
+def end_turn(run: Run, conversation: Conversation, turn: AdmittedTurn, reply: Reply) -> bool:
+    """Record whether the conversation has answered. Returns whether this reply closes the run."""
+    finishes = any(call.name in clients.FINISHING_TOOLS for call in reply.calls)
+    answered = finishes or (reply.answered and not reply.calls and not turn.may_compact)
+    if conversation.id in run.sub_agents:
+        if answered:
+            run.sub_agents.remove(conversation.id)
+    elif conversation.id == run.main:
+        one_shot = run.one_shot and run.counters.turns == 1
+        run.answered = answered if conversation.has_tools else one_shot
+    return run.answered and not (run.named or run.closed or run.sub_agents or run.stop)
+
+
+class ReplyEvidence:
+    """What a later request can be linked to a reply by: its fingerprint, its opaque values and its quotations."""
+
+    def __init__(self, repo: Repository, turn: AdmittedTurn, reply: Reply, trace: RequestTrace | None) -> None:
+        """Also fetches all that settling the turn reads. `trace` is None in a named run, which needs fewer links."""
+        self._repo, self._turn, self._reply, self._trace = repo, turn, reply, trace
+        self._link, self._keys = reply_index.keys_to_index(turn, reply, repo.now)
+        self._tokens, echoed = opaque_index.tokens_of(reply.opaque, trace.sample) if trace else ([], [])
+        self._values, self._echoed = list(map(digest, self._tokens)), list(map(digest, echoed))
+        repo.prefetch(
+            runs=[turn.run],
+            session=turn.session,
+            conversations=[turn.conversation],
+            replies=self._keys,
+            values=self._values + self._echoed,
+        )
+
+    def index(self) -> None:
+        repo, turn, trace = self._repo, self._turn, self._trace
+        for key, links in reply_index.changes(repo, self._link, self._keys):
+            repo.save_links("reply", key, links)
+        for key, links in opaque_index.changes(repo, turn, self._values, self._echoed):
+            repo.save_links("value", key, links)
+        if trace and (seconds := quotations.lifetime(repo.settings.prompt_gap)):
+            source = Source(turn.run, turn.conversation, repo.now, trace.one_shot, trace.linked_run)
+            found = quotations.quotations_of(self._reply, self._tokens, trace.sample)
+            trace.recent.add(trace.caller, source, found, seconds)
