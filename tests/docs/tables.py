@@ -15,6 +15,8 @@ from tests.support.needs import ROOT
 from turnstop import page
 from turnstop.cli.main import main
 from turnstop.events import Event
+from turnstop.limits import lifecycle
+from turnstop.limits.identity.rules import RULES
 from turnstop.server.admin import Admin
 from turnstop.settings import schema
 from turnstop.telemetry import metrics as exporter
@@ -133,6 +135,19 @@ def headers():
     return table(["Header", "Meaning"], [[code(name), text] for name, text in meanings.items()])
 
 
+def rules():
+    rows = [[code(rule.name), rule.description, "Yes" if rule.remedy else ""] for rule in RULES]
+    return table(["Rule", "Answers for a request when", "A guess"], rows)
+
+
+def transitions():
+    rows = [
+        [code(event), lifecycle.MEANINGS[event], *(getattr(cell, "__name__", cell).lower() for cell in transition)]
+        for event, transition in lifecycle.TRANSITIONS.items()
+    ]
+    return table(["Event", "When", *map(str.capitalize, lifecycle.Transition._fields)], rows)
+
+
 def metrics():
     declared = {}
 
@@ -197,5 +212,5 @@ def events():
 
 TABLES = {
     write.__name__: write
-    for write in (settings, presets, providers, commands, routes, headers, metrics, alerts, events)
+    for write in (settings, presets, providers, commands, routes, headers, rules, transitions, metrics, alerts, events)
 }

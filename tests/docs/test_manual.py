@@ -58,6 +58,12 @@ def test_every_page_that_code_alerts_and_dashboards_name_exists():
     assert sorted(pair for pair in named if not leads_somewhere(pair[1], ROOT / "README.md")) == []
 
 
+def test_every_file_that_the_page_on_the_code_names_exists():
+    paths = re.findall(r"`([\w/]+/(?:\w+\.py)?)`", (ROOT / "docs/code.md").read_text())
+    assert paths
+    assert [path for path in paths if not ((ROOT / path).exists() or (ROOT / "proxy/turnstop" / path).exists())] == []
+
+
 def test_the_readme_lists_every_page():
     assert {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")} <= {
         *markdown.links((ROOT / "README.md").read_text())
