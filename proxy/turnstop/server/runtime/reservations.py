@@ -42,7 +42,7 @@ class Reservations:
         self.unsettled: set[str] = set()  # turns that have, or may have, a reservation in the store
         self._transactions, self._waiting, self._live, self._emit = transactions, waiting, live, emit
         self._progress = progress
-        self._retry_queue: dict[str, tuple[Rule[Settlement], Settings]] = {}
+        self._retry_queue: dict[str, tuple[Rule[Settlement], Settings, Rule[Settlement] | None]] = {}
         self._in_doubt: set[str] = set()  # admissions that failed, and are yet to be rolled back
         self._renewing = asyncio.Semaphore(2)  # one renewal may be failing, and one waits behind it
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -85,16 +85,21 @@ class Reservations:
         return decision
 
     async def release(
-        self, turn: str, rule: Rule[Settlement], settings: Settings
+        self, turn: str, rule: Rule[Settlement], settings: Settings, fallback: Rule[Settlement] | None = None
     ) -> tuple[Settlement | None, list[Event]]:
-        """Gives None if the store failed. The rule is then tried again once the store is back."""
+        """Gives None if the rule's work is not stored.
+
+        If the store failed, the rule is tried again once it is back. If the rule failed, `fallback` runs in its place.
+        """
         self.unsettled.add(turn)
         try:
             settlement, events = await self._transactions.commit(rule, settings, ahead=True)
-        except (DamageError, RuleError):  # its reservation lapses, as that of a proxy that died
-            settlement, events = None, []
+        except (DamageError, RuleError):
+            if fallback:
+                return None, (await self.release(turn, fallback, settings))[1]
+            settlement, events = None, []  # its reservation lapses, as that of a proxy that died
         except StoreError:
-            self._retry_queue[turn] = rule, settings
+            self._retry_queue[turn] = rule, settings, fallback
             return None, []
         self.unsettled.discard(turn)
         self._in_doubt.discard(turn)
@@ -104,11 +109,13 @@ class Reservations:
         self._progress.set()
         return settlement, events
 
-    def finish(self, turn: str, rule: Rule[Settlement], settings: Settings) -> None:
+    def finish(
+        self, turn: str, rule: Rule[Settlement], settings: Settings, fallback: Rule[Settlement] | None = None
+    ) -> None:
         """As `release`, for a caller that does not wait."""
 
         async def release() -> None:
-            for event in (await self.release(turn, rule, settings))[1]:
+            for event in (await self.release(turn, rule, settings, fallback))[1]:
                 self._emit(event)
 
         self.unsettled.add(turn)
@@ -118,8 +125,8 @@ class Reservations:
         """Retry the settlements that failed, and tell the store that this proxy's reservations are still needed."""
         failed, self._retry_queue = self._retry_queue, {}
         self.start(self._renew_lease())
-        for turn, (rule, settings) in failed.items():
-            self.finish(turn, rule, settings)
+        for turn, again in failed.items():
+            self.finish(turn, *again)
 
     async def _renew_lease(self) -> None:
         if self._renewing.locked():

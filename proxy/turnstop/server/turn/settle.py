@@ -88,7 +88,10 @@ async def store_turn(runtime: Runtime, turn: Turn, record: TurnRecord) -> Stop |
     if admitted.turn.last and runtime.on_final_answer:
         runtime.on_final_answer(record.reply)
     settlement, events = await runtime.reservations.release(
-        admitted.turn.id, lambda repo: rules.settle(repo, admitted.turn, record), turn.config.settings
+        admitted.turn.id,
+        lambda repo: rules.settle(repo, admitted.turn, record),
+        turn.config.settings,
+        lambda repo: rules.charge_only(repo, admitted.turn, record),
     )
     stop = (settlement and settlement.stop) or (turn.predict_stop() if record.blocked or not settlement else None)
     if record.charge or record.outcome != "ok":

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from turnstop.apis.base import Api
 from turnstop.apis.document import Document
 from turnstop.apis.meter import Meter
-from turnstop.limits.decisions import Admitted
+from turnstop.limits.decisions import Admitted, Guard
 from turnstop.limits.loops.replies import ReplyWatch
 from turnstop.limits.loops.rules import judge_calls
 from turnstop.limits.request import ClientHints, ExplicitIds, RequestSummary
@@ -67,10 +67,9 @@ class Turn:
     def hard(self) -> bool:
         return bool(self.admitted and self.admitted.turn.reservation and self.admitted.turn.reservation.hard)
 
-    @property
-    def guarded(self) -> Admitted | None:
-        """The admission, if its loop rules may hold back or cut the reply. Otherwise they only report."""
-        return self.admitted if self.admitted and self.admitted.limits.enforcing else None
+    def guarded_by(self, guard: Guard) -> Admitted | None:
+        """The admission, if it lets this guard act on the turn."""
+        return self.admitted if self.admitted and guard in self.admitted.guards else None
 
     @property
     def run(self) -> str:
@@ -86,6 +85,6 @@ class Turn:
 
     def predict_stop(self) -> Stop | None:
         """The stop that the reply's calls will earn, going by what the conversation remembered at admission."""
-        if not ((guarded := self.guarded) and self.meter):
+        if not ((guarded := self.guarded_by("calls")) and self.meter):
             return None
         return judge_calls(guarded.loops, self.meter.reader.calls(), guarded.limits).stop

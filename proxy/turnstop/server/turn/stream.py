@@ -27,7 +27,7 @@ async def stream_reply(turn: Turn, transport: Transport, head: Head, *, streams:
 
 
 def _meter_for(turn: Turn, *, streams: bool) -> Meter:
-    admitted, guarded = turn.admitted, turn.guarded
+    admitted, guarded = turn.admitted, turn.guarded_by("calls")
     meter = Meter(
         turn.api,
         hide_usage=turn.asked_for_usage,
@@ -44,10 +44,10 @@ def _meter_for(turn: Turn, *, streams: bool) -> Meter:
 async def _relay(turn: Turn, meter: Meter, transport: Transport, *, streams: bool) -> None:
     data = await transport.read(turn)
     turn.first_byte_at = written_at = time.monotonic()
-    cap, watch = turn.cap, turn.watch
+    cap, watch = turn.cap, turn.watch if turn.guarded_by("repetition") else None
     while data:
         ready = meter.feed(data)
-        if watch and watch.repeats and turn.guarded:  # before the newest events go, since they may complete a call
+        if watch and watch.repeats:  # before the newest events go, since they may complete a call
             raise Repeated
         if ready:
             await transport.write(ready)
