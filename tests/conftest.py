@@ -19,6 +19,12 @@ def pytest_asyncio_loop_factories():
     return {"uvloop": uvloop.new_event_loop}
 
 
+def pytest_collection_finish():
+    """As in `serve`: the collector need not look through the modules again and again."""
+    gc.freeze()
+    gc.set_threshold(10_000)
+
+
 @pytest.fixture(autouse=True)
 def nothing_of_this_machine(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("TURNSTOP_")]:

@@ -1,5 +1,6 @@
 """What each invocation is told, and how."""
 
+import os
 from subprocess import PIPE
 
 import pytest
@@ -76,7 +77,11 @@ async def test_with_no_task_the_streams_are_the_agents(bench):
 @pytest.mark.parametrize(("flags", "again"), [((), ""), (("--task-file", "/dev/stdin"), "Fix it")])
 async def test_a_piped_task_reaches_a_retry_or_there_is_a_warning(bench, flags, again):
     name, _ = bench.agent(f"cat > first; {DIE}", "cat")
-    done = await bench.finish(await bench.start(*flags, "--", name, stdin=PIPE), b"Fix it")
+    reading, writing = os.pipe()  # uvloop's PIPE is a socket, which /dev/stdin cannot open
+    os.write(writing, b"Fix it")
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        done = await bench.finish(await bench.start(*flags, "--", name, stdin=pipe))
     assert (bench.read("first"), done.stdout) == ("Fix it", again)
     assert ("--task-file /dev/stdin" in done.stderr) == (not again)
 

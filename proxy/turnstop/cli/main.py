@@ -1,6 +1,9 @@
 """The `turnstop` command. Each subcommand is imported when it is used, so none pays for the others at start-up."""
 
+import functools
+import gc
 import importlib
+from types import ModuleType
 from typing import Any
 
 import click
@@ -24,6 +27,17 @@ COMMANDS = {
 }
 
 
+@functools.cache
+def _load(module: str) -> ModuleType:
+    """What imports make lasts to the end. Looking for garbage in it would take a third of a command's time."""
+    gc.disable()
+    try:
+        return importlib.import_module(f"turnstop.cli.{module}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -32,7 +46,7 @@ class Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module, _, name = COMMANDS[cmd_name][0].partition(":")
-        command: click.Command = getattr(importlib.import_module(f"turnstop.cli.{module}"), name)
+        command: click.Command = getattr(_load(module), name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
