@@ -9,6 +9,7 @@ import pytest
 from tests.support.provider import Say
 from tests.support.world import World, agent
 from turnstop.limits.identity.quotations import RecentReplies, Source
+from turnstop.limits.settle import expect_retry
 from turnstop.limits.state.repository import Repository
 
 SESSION = {"x-claude-code-session-id": "one"}
@@ -106,7 +107,7 @@ def test_a_search_among_twins_reads_a_bounded_number_of_pages(reads):
         world.turn(lone("Hello"), Say("Hello! How can I help you with your order?"))
     reads.clear()
     world.ask(lone("Hi").say("Hello! How can I help you with your order?", "assistant").say("Where is it?"))
-    assert 2 < len(reads) <= 70
+    assert 60 < len(reads) <= 70
 
 
 def test_pages_that_are_used_up_are_not_read_again(reads):
@@ -234,6 +235,13 @@ def test_a_caller_remembers_a_bounded_number_of_fixed_histories(others, counts):
     for number in (0, *range(1, others), 0):
         turn = world.turn(lone("Classify.").say(f"Label {number}", "assistant").say(sentence()), Say("OK"))
     assert turn.unlinked == counts
+
+
+def test_a_bounded_number_of_equal_requests_await_their_retries():
+    world = World()
+    for number in range(300):
+        world.apply(expect_retry, "one", f"c-{number}")
+    assert len(world.apply(Repository.links, "retry", "one")) == 256
 
 
 def test_a_run_waits_for_a_bounded_number_of_sub_agents():

@@ -1,6 +1,6 @@
 """Summarize a request for identification. Only the start and the end of its history are read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 from msgspec import Raw, Struct
@@ -123,7 +123,9 @@ class RequestSummary:
         self.results: list[ToolResult] = [result for entry in tail for result in entry.results]
         self.has_history = bool(self.tail_start or self.results or prompt.continues)
         self.context = _context(entries, self.depth)
-        self.fingerprints = _fingerprints(entries, self.tail_start)
+        self._replies = _fingerprints(entries, self.tail_start)
+        self.newest_reply = next(self._replies, None)
+        self._older: list[ReplyFingerprint] = []
 
         head = entries[: next((at for at in range(self.depth) if entries[at].role == "model"), self.depth)]
         self.first_prompt_hash = digest(*(text for entry in head for text in typed_text(entry)))
@@ -142,9 +144,14 @@ class RequestSummary:
         if not typed and not self.results and not self.compaction:  # an image or a file may be all of a prompt
             self.has_new_text = any(entry.role == "user" and not any(entry.texts) for entry in tail)
         self.typed = typed
-        reply = (self.fingerprints[0].content, self.fingerprints[0].call_id) if self.fingerprints else ()
+        reply = (self.newest_reply.content, self.newest_reply.call_id) if self.newest_reply else ()
         # A retry has the same digest, even if the client has removed its system messages.
         self.last_request_hash = digest(*reply, prompt.continues, str(len(self.results)), *typed)
+
+    def older_replies(self) -> list[ReplyFingerprint]:
+        """Newest first. Few turns need them, since most are found by their newest reply."""
+        self._older += self._replies
+        return self._older
 
     def previous_request(self) -> tuple[str, str, int]:
         """The first prompt, context and depth that the request before this one had, if its reply left no trace."""
@@ -183,16 +190,14 @@ def _context(entries: Sequence[HistoryItem], end: int) -> str:
     return ""
 
 
-def _fingerprints(entries: Sequence[HistoryItem], end: int) -> list[ReplyFingerprint]:
+def _fingerprints(entries: Sequence[HistoryItem], end: int) -> Iterator[ReplyFingerprint]:
     """Fingerprints of the last replies in the history, newest first."""
-    found = []
     for _ in range(_REPLIES_TRIED):
         start = _start_of(entries, end, model=True)
         reply = entries[start:end]
         text = "".join(text for entry in reply for text in entry.texts)
         if fingerprint := fingerprint_of(text, [call for entry in reply for call in entry.calls]):
-            found.append(replace(fingerprint, context=_context(entries, start), depth=start))
+            yield replace(fingerprint, context=_context(entries, start), depth=start)
         end = _start_of(entries, start, model=False)
         if not end:
             break
-    return found

@@ -101,8 +101,9 @@ class RecentReplies:
 
     def _candidates(self, caller: str, text: Words) -> Iterator[int]:
         for generation in self._generations:
-            hits = map(generation.longest.__contains__, map(hash, text))
-            for at in reversed(list(compress(count(), hits))) if generation.longest else ():
+            if generation.longest.isdisjoint(map(hash, text)):
+                continue
+            for at in reversed(list(compress(count(), map(generation.longest.__contains__, map(hash, text))))):
                 for pair in (tuple(text[at : at + 2]), (text[at],)):
                     for before, length in generation.places.get(hash(pair), ()):
                         yield hash((caller, *text[at - before : at - before + length]))

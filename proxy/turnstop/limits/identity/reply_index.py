@@ -49,7 +49,7 @@ def _request_key(first_prompt: str, context: str, depth: int) -> str:
 def keys_to_look_up(summary: RequestSummary) -> list[str]:
     if summary.prompt.continues:
         return [digest(summary.prompt.continues)]
-    keys = [key for fingerprint in summary.fingerprints for key in _keys(fingerprint, summary.first_prompt_hash) if key]
+    keys = list(_keys(summary.newest_reply, summary.first_prompt_hash)) if summary.newest_reply else []
     return keys if summary.results or summary.depth < 2 else [*keys, _request_key(*summary.previous_request()) + _EMPTY]
 
 
@@ -93,13 +93,19 @@ class ReplySearch:
         repo, summary = self._repo, self._summary
         if summary.prompt.continues:
             return self._best([_Search(digest(summary.prompt.continues), lambda link: True, self._fits)])
-        for fingerprint in summary.fingerprints:
-            if not any(repo.links("reply", key) for key in _keys(fingerprint, summary.first_prompt_hash) if key):
-                continue
-            if found := self._best(self._searches(fingerprint)):
-                # If only an older reply matches, the newer one was unrecognisable, and the conversation still moved on.
-                return found if fingerprint is summary.fingerprints[0] else found._replace(at_head=True)
-        return None
+        if not summary.newest_reply:
+            return None
+        if found := self._by_fingerprint(summary.newest_reply):
+            return found
+        if older := summary.older_replies():
+            repo.prefetch(replies=[key for reply in older for key in _keys(reply, summary.first_prompt_hash)])
+        # If only an older reply matches, the newer one was unrecognisable, and the conversation still moved on.
+        found = next(filter(None, map(self._by_fingerprint, older)), None)
+        return found and found._replace(at_head=True)
+
+    def _by_fingerprint(self, reply: ReplyFingerprint) -> Found | None:
+        indexed = any(self._repo.links("reply", key) for key in _keys(reply, self._summary.first_prompt_hash) if key)
+        return self._best(self._searches(reply)) if indexed else None
 
     def by_request(self) -> Found | None:
         """By the request before this one, if the client has edited its reply, or that reply had no text and no call."""
@@ -114,7 +120,8 @@ class ReplySearch:
             return found.at_head and not found.conversation.in_flight and self._fits(found)
 
         keys = [_request_key(*summary.previous_request()) + _EMPTY]
-        keys += [_request_key(summary.first_prompt_hash, each.context, each.depth) for each in summary.fingerprints[:1]]
+        if reply := summary.newest_reply:
+            keys.append(_request_key(summary.first_prompt_hash, reply.context, reply.depth))
         return self._best([_Search(key, recent, idle) for key in keys])
 
     def shortened_chains(self) -> list[tuple[str, list[Link]]]:

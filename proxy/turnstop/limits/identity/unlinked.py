@@ -14,7 +14,7 @@ _MAX_HISTORIES = 32
 def note_unlinked(scopes: Scopes, hints: ClientHints, summary: RequestSummary) -> bool:
     """Returns whether the turn counts as unlinked. A fixed history, such as few-shot examples, does not."""
     repo, caller = scopes.repo, scopes.repo.caller(hints.caller)
-    replies = [fingerprint.content for fingerprint in summary.fingerprints]
+    replies = [reply.content for reply in (summary.newest_reply, *summary.older_replies()) if reply]
     results = [result.text[:512] for result in summary.results[:8]]
     history = digest(str(summary.tail_start), summary.prompt.continues, *replies, *results)[:8]
     if history in caller.histories:

@@ -96,7 +96,7 @@ def _locate(conversation: Conversation, summary: RequestSummary) -> None:
     missing = format1.missing_positions(conversation, lambda: anchors(summary))
     positions = conversation.note_positions = conversation.note_positions | missing  # a branch shares its origin's
     # An absent note can only be back if the history has gained more than the last reply and its results.
-    restored = bool(summary.fingerprints) and summary.fingerprints[0].depth > conversation.depth
+    restored = summary.newest_reply and summary.newest_reply.depth > conversation.depth
     for anchor, stored in positions.items():
         last, name = max(stored, ~stored), anchor.partition(".")[0]
         nearest_first = chain(range(min(last, summary.depth), -1, -1), range(last + 1, summary.depth))
