@@ -316,6 +316,8 @@ async def test_endless_reasoning_is_cut_and_the_upstream_closed(behind, api, eve
             while True:
                 await response.write(framed.get(api, b"data: %b\n" % line))
                 await asyncio.sleep(0)
+        except ConnectionError:  # a write may come between the hang-up and the handler's cancellation
+            return response
         finally:
             closed.append(True)
 
