@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 
 from tests.support.needs import ROOT
 from turnstop.cli.main import main
+from turnstop.errors import SetupError
 from turnstop.settings.schema import Settings
 
 
@@ -47,6 +48,9 @@ def test_a_flag_beats_a_variable_the_file_the_preset_and_the_default(config):
         ("max_turns", str(2**64 - 1), 2**64 - 1),
         *(("max_duration", typed, "1m30s") for typed in ("90", "90s", "1m30s", "1.5m", '{"secs": 90, "nanos": 0}')),
         ("max_duration", "0.5", "0.5s"),
+        ("max_duration", "1H30M", "1h30m"),
+        ("max_duration", "500MS", "0.5s"),
+        ("client_token", "off", None),
         ("max_cost_usd", "$2.50", 2.5),
         ("warn_at", "80%", 0.8),
         ("cut_in_flight", "false", False),
@@ -93,11 +97,26 @@ def test_a_file_gives_the_same_settings_however_it_is_saved(config, file):
         *((f"max_duration: {typed}", "max_duration") for typed in ("-1", "10x", ".inf", "nan")),
         ("mode: watch", "mode"),
         ("window: 0", "window"),
+        ("window: 1e-9", "window"),
+        *((f"{key}: {typed}", f"{key}: .*months") for key, typed in [("window", "1M"), ("retention", "3 M")]),
+        ("teams: {a: {window: 1M15d}}", "teams.a.window: .*months"),
+        ("max_cost_usd: 1e99k", "max_cost_usd: .*up to"),
+        ("max_duration: 1e99d", "max_duration: .*up to"),
+        *((f"{key}: #SECRET", f"{key} has no value") for key in ("client_token", "admin_token", "webhook_secret")),
+        ("client_token: &SECRET", "client_token has no value"),
+        ("client_token: ' '", "client_token: it is empty"),
+        ("client_token: ${TOKEN}", "client_token: .*does not expand"),
+        ("teams:\n  a:\n    token_env:\n", "line 3: token_env has no value"),
+        ("teams: {a: {token_file: ''}}", "teams.a.token_file: it is empty"),
+        ("providers: {openai: {api_key_env: ''}}", "providers.openai.api_key_env: it is empty"),
+        ("prices: {m: {input: 3e-6, output: 15}}", "prices.m.input: .*per million"),
+        ("prices: {m: {input: 3, output: 15, cache_read: 0.0000003}}", "prices.m.cache_read: .*per million"),
         ("warn_at: 80", "warn_at"),
         ("refusal_status: 200", "refusal_status"),
         ("upstream: localhost:8000", "upstream"),
         ("listen: here", "listen"),
         ("force_run: a/b", "force_run"),
+        ("force_run: #12", "force_run has no value"),
         ("store: postgres://db", "store"),
         ("store: valkey.default:6379", "store"),
         ("store: redis:/:SECRET@db:6379/0", "store"),
@@ -128,6 +147,29 @@ def test_a_bad_file_ends_with_status_2_and_names_the_cause(config, file, said):
     result = config(file=file)
     assert (result.exit_code, result.stdout) == (2, "")
     assert re.search(said, result.stderr)
+
+
+@pytest.mark.parametrize("key", ["client_token", "admin_token", "webhook_secret"])
+def test_a_secret_is_never_empty_in_a_flag_or_a_variable(config, key):
+    for result in (config(f"--{key.replace('_', '-')}", ""), config(**{f"TURNSTOP_{key.upper()}": ""})):
+        assert (result.exit_code, f"{key}: it is empty" in result.stderr) == (2, True)
+
+
+def test_the_cheapest_real_prices_and_free_models_are_taken(config):
+    assert config(file="prices: {m: {input: 0.01, output: 0, cache_read: 0.002}}").exit_code == 0
+
+
+@pytest.mark.parametrize("key", ["client_token", "admin_token"])
+async def test_the_mask_that_config_prints_is_no_token(start, key):
+    with pytest.raises(SetupError, match=f"{key}: put the real value"):
+        await start(**{key: "***"})
+
+
+@pytest.mark.parametrize("key", ["max_cost_usd", "max_duration", "warn_at"])
+async def test_a_runs_own_limit_is_refused_or_can_be_read_back(start, key):
+    rig = await start()
+    for typed, status in (("1e99k", 400), ("1e99d", 400), (1e300, 400), ("0." + "0" * 29 + "1e-99", 200)):
+        assert (await rig.admin("PUT", "/runs/job", json={key: typed})).status == status
 
 
 def test_an_empty_flag_does_not_lift_a_limit(config):

@@ -52,7 +52,7 @@ def test_numbers_count_in_a_table_and_where_the_call_holds_them():
 def test_digests_that_were_stored_unmasked_keep_their_streaks():
     text, signature = "Commit 0a1b2c3d4e in 5s", digest("call")
     seen, last = [digest(signature, digest(text))[:12]], (signature, digest(text))
-    stored = LoopState(signature, streak=2, last_result=last, stale=2, seen=seen)
+    stored = LoopState(signature, streak=2, last_result=last, stale=2, seen=seen, from_format_1=True)
     limits = RunLimits(max_stale_turns=4, allow_polling=True)
     state = rules.judge_results(stored, [Result(signature, text, False, "")], limits).state
     assert (state.streak, state.stale) == (2, 3)

@@ -14,7 +14,7 @@ from turnstop.cli.output import Failure, warn
 from turnstop.errors import SetupError
 from turnstop.settings.flags import WINDOW_KEYS, as_flags
 from turnstop.settings.load import load_settings, read_yaml
-from turnstop.settings.schema import FILE_ONLY, Settings, TeamLimits
+from turnstop.settings.schema import FILE_ONLY, SECRETS, Settings, TeamLimits
 from turnstop.settings.values import without_secrets
 
 Command = Callable[..., Any]
@@ -39,6 +39,8 @@ def with_settings(
             given = {key: value for key in keys if (value := arguments.pop(key)) is not None}
             if shown:
                 _drop_limit_flags(given)
+            else:  # click takes an empty variable for none
+                given = {key: "" for key in SECRETS if os.environ.get(_VARIABLES[key]) == ""} | given
             return command(
                 settings=load(given, config) if load else load_settings(given, config, defaults), **arguments
             )

@@ -6,7 +6,7 @@ from turnstop.errors import SetupError
 from turnstop.prices import Prices
 from turnstop.server.routing.credentials import Credentials
 from turnstop.server.routing.providers import Providers
-from turnstop.settings.schema import Settings
+from turnstop.settings.schema import SECRETS, Settings
 from turnstop.settings.teams import lineage, settings_of
 from turnstop.settings.values import MASK
 
@@ -51,6 +51,6 @@ class Config:
 
 def _refuse_masks(settings: Settings) -> None:
     for place, own in (("", settings), *((f"teams.{name}.", team) for name, team in settings.teams.items())):
-        for key in ("webhook_url", "webhook_secret"):
-            if getattr(own, key) == MASK:
+        for key in ("webhook_url", *SECRETS):
+            if getattr(own, key, None) == MASK:
                 raise SetupError(f"{place}{key}: put the real value in place of {MASK}, which `turnstop config` shows")

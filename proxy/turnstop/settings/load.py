@@ -15,7 +15,7 @@ from ruamel.yaml.events import ScalarEvent
 
 from turnstop.digest import printable
 from turnstop.errors import SetupError
-from turnstop.settings.schema import PRESETS, Price, Settings, read_preset
+from turnstop.settings.schema import NEVER_EMPTY, PRESETS, Price, Settings, read_preset
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -24,7 +24,7 @@ def load_settings(
     given: Mapping[str, object], file: Path | None = None, defaults: Mapping[str, object] | None = None
 ) -> Settings:
     """`given` (flags and variables) beats the file, which beats the preset, which beats `defaults`."""
-    chosen = {**(read_yaml(file) if file else {}), **given}
+    chosen = {**(read_yaml(file, NEVER_EMPTY) if file else {}), **given}
     preset: Mapping[str, object] = {}
     with contextlib.suppress(ValueError):  # a bad name is reported below, with any other fault
         preset = PRESETS.get(read_preset(chosen.get("preset")) or "", {})

@@ -17,7 +17,16 @@ from pydantic import (
 
 from turnstop import clients
 from turnstop.settings import values
-from turnstop.settings.values import ListenAddress, choice, optional, or_masked, or_off, show_duration, without_secrets
+from turnstop.settings.values import (
+    ListenAddress,
+    choice,
+    never_empty,
+    optional,
+    or_masked,
+    or_off,
+    show_duration,
+    without_secrets,
+)
 
 Count = Annotated[int, BeforeValidator(values.count)]
 CountLimit = Annotated[int | None, BeforeValidator(or_off(values.count))]
@@ -29,16 +38,19 @@ Window = Annotated[
     PlainValidator(values.window),
     PlainSerializer(lambda value: value if isinstance(value, str) else show_duration(value), when_used="json"),
 ]
-Dollars = Annotated[float, BeforeValidator(values.dollars)]
+TokenPrice = Annotated[float, BeforeValidator(values.token_price)]
+CachePrice = Annotated[float | None, BeforeValidator(or_off(values.token_price))]
 DollarLimit = Annotated[float | None, BeforeValidator(or_off(values.dollars))]
 Names = Annotated[tuple[str, ...], BeforeValidator(values.names)]
 Listener = Annotated[ListenAddress, PlainValidator(values.address), PlainSerializer(str, when_used="json")]
 _masked_url = PlainSerializer(without_secrets, when_used="json-unless-none")
 Id = Annotated[str | None, BeforeValidator(optional(values.identifier))]
+ForcedId = Annotated[str | None, BeforeValidator(never_empty(values.identifier))]
 Word = Annotated[str | None, BeforeValidator(optional(values.token))]
 _masked = PlainSerializer(lambda _: values.MASK, when_used="json-unless-none")
-Secret = Annotated[Word, _masked]
-File = Annotated[str | None, BeforeValidator(optional(str))]
+Secret = Annotated[str | None, BeforeValidator(never_empty(values.own_token)), _masked]
+SecretVariable = Annotated[str | None, BeforeValidator(never_empty(values.token))]
+SecretFile = Annotated[str | None, BeforeValidator(never_empty(str))]
 read_preset = optional(choice("coding"))
 
 PUBLIC_URLS = {
@@ -69,8 +81,8 @@ class Strict(BaseModel):
 
 class ProviderSettings(Strict):
     url: Annotated[str, BeforeValidator(values.url), _masked_url]
-    api_key_env: Word = None
-    api_key_file: File = None
+    api_key_env: SecretVariable = None
+    api_key_file: SecretFile = None
     sign: Annotated[Literal["aws"] | None, BeforeValidator(optional(choice("aws")))] = None
 
     @model_validator(mode="after")
@@ -85,10 +97,10 @@ class ProviderSettings(Strict):
 class Price(Strict):
     """US dollars per million tokens. A cache rate that is left out is the input rate."""
 
-    input: Dollars
-    output: Dollars
-    cache_read: DollarLimit = None
-    cache_write: DollarLimit = None
+    input: TokenPrice
+    output: TokenPrice
+    cache_read: CachePrice = None
+    cache_write: CachePrice = None
 
 
 def _setting(default: object, description: str) -> Any:
@@ -141,7 +153,7 @@ class TeamLimits(RunLimits):
     webhook_url: Annotated[str | None, BeforeValidator(optional(or_masked(values.exact_url))), _masked] = _setting(
         None, "Post warn, pause, stop and unlinked events here."
     )
-    webhook_secret: Annotated[str | None, BeforeValidator(optional(or_masked(values.webhook_secret))), _masked] = (
+    webhook_secret: Annotated[str | None, BeforeValidator(never_empty(or_masked(values.webhook_secret))), _masked] = (
         _setting(None, "Sign webhooks with this, as Standard Webhooks does.")
     )
     model: Word = _setting(None, "Send every turn to this model.")
@@ -156,8 +168,8 @@ class TeamLimits(RunLimits):
 
 
 class Team(TeamLimits):
-    token_env: Word = None
-    token_file: File = None
+    token_env: SecretVariable = None
+    token_file: SecretFile = None
 
     @model_validator(mode="before")
     @classmethod
@@ -176,8 +188,8 @@ class Settings(TeamLimits):
         {}, "Teams and kinds of job, by name."
     )
     team: Id = _setting(None, "The team of requests that name none.")
-    force_session: Id = _setting(None, "Put all traffic in this session.")
-    force_run: Id = _setting(None, "Put all traffic in this run.")
+    force_session: ForcedId = _setting(None, "Put all traffic in this session.")
+    force_run: ForcedId = _setting(None, "Put all traffic in this run.")
     prompt_gap: TimeLimit = _setting("1m", "Quiet time after which new user text is a new prompt.")
     listen: Listener = _setting("127.0.0.1:8787", "Where agents connect.")
     admin_listen: Listener = _setting("127.0.0.1:9787", "Where health, metrics and control are served.")
@@ -247,4 +259,6 @@ class Settings(TeamLimits):
         return {name: team.model_dump(mode="json", exclude_unset=True) for name, team in teams.items()}
 
 
+SECRETS = ("admin_token", "client_token", "webhook_secret")
+NEVER_EMPTY = (*SECRETS, "api_key_env", "api_key_file", "token_env", "token_file", "force_session", "force_run")
 FILE_ONLY = ("providers", "prices", "teams")

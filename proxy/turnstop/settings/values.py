@@ -12,15 +12,19 @@ from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 T = TypeVar("T")
 
 MAX_COUNT = 2**64 - 1
+_LEAST_PRICE = 0.001  # below that of any million tokens, and above that of any one token
+_SHORTEST_PERIOD = 0.001
 MASK = "***"  # shown in place of a secret
 ID_RULE = "an id is 1 to 128 of A-Za-z0-9._- and starts with a letter or digit"
 ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 
-_NUMBER = r"(?:[0-9]{1,30}(?:_[0-9]{1,9}){0,9}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:e[+-]?[0-9]{1,2})?"
+_NUMBER = r"(?:[0-9]{1,30}(?:_[0-9]{1,9}){0,9}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:e[+-]?[0-9]{1,3})?"
 _COUNT_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 _BYTE_UNITS = _COUNT_UNITS | {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _TIME_UNITS: dict[str, int | Decimal] = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": Decimal("0.001")}
 _TIME_PART = re.compile(rf"({_NUMBER}) *(ms|[dhms]) *")
+_MAY_MEAN_MONTHS = re.compile(r"[^hHsS]*M[^sS]*")
+_PLACEHOLDER = re.compile(r"\$(?:\{.*\}|\(\w+\)|[A-Z_]+)")
 _MEANT_AS_SERVER = re.compile(r"://|^\s*(?:redis|valkey)s?:|^[^/]*:[0-9]+(?:/[0-9]*)?\s*$", re.IGNORECASE)
 _STORE_URL = re.compile(r"(?:redis|valkey)s?://[^/?]+(?:/[0-9]*)?(?:\?.*)?")
 _SECS_AND_NANOS = re.compile(r'\{\s*(?:"?(?:secs|nanos)"?\s*:\s*[0-9]+\s*,?\s*){1,2}\}')
@@ -45,6 +49,17 @@ def or_off(read: Callable[[object], T]) -> Callable[[object], T | None]:
 
 def optional(read: Callable[[object], T]) -> Callable[[object], T | None]:
     return lambda value: or_off(read)(value) if _word(value) else None
+
+
+def never_empty(read: Callable[[object], T]) -> Callable[[object], T | None]:
+    """For what sets up a guard. An empty one is most often a variable that was not set, or text taken for a comment."""
+
+    def read_unless_empty(value: object) -> T | None:
+        if not _word(value):
+            raise ValueError("it is empty. Give it a value, in quotes if that starts with `#`; or leave it out")
+        return or_off(read)(value)
+
+    return read_unless_empty
 
 
 def choice(*words: str) -> Callable[[object], str]:
@@ -74,6 +89,12 @@ def _whole(number: Decimal) -> int:
     return int(number)
 
 
+def _real(number: Decimal) -> float:
+    if number > 10**19:
+        raise ValueError("expected a number up to 1e19; `off` lifts a limit")
+    return float(number)
+
+
 def count(value: object) -> int:
     return _whole(_scaled(value, _COUNT_UNITS, "a count such as 50, 1_000_000, 500k or 1M"))
 
@@ -83,7 +104,13 @@ def size(value: object) -> int:
 
 
 def dollars(value: object) -> float:
-    return float(_scaled(_word(value).removeprefix("$"), {"": 1, "k": 1000}, "US dollars, such as 5 or 0.25"))
+    return _real(_scaled(_word(value).removeprefix("$"), {"": 1, "k": 1000}, "US dollars, such as 5 or 0.25"))
+
+
+def token_price(value: object) -> float:
+    if 0 < (price := dollars(value)) < _LEAST_PRICE:
+        raise ValueError("this looks like the price of one token; give US dollars per million tokens, such as 3")
+    return price
 
 
 def share(value: object) -> float:
@@ -101,13 +128,15 @@ def duration(value: object) -> float:
         return count(value.get("secs", 0)) + count(value.get("nanos", 0)) / 1e9
     word = _word(value)
     if word and not _TIME_PART.sub("", word):
-        return float(sum(Decimal(number) * _TIME_UNITS[unit] for number, unit in _TIME_PART.findall(word)))
-    return float(_scaled(word, {"": 1}, "a duration such as 90, 0.5, 90s, 10m or 1h30m"))
+        if _MAY_MEAN_MONTHS.fullmatch(str(value)):
+            raise ValueError("a capital M could mean months or minutes; write minutes as 10m, and a month as 30d")
+        return _real(Decimal(sum(Decimal(number) * _TIME_UNITS[unit] for number, unit in _TIME_PART.findall(word))))
+    return _real(_scaled(word, {"": 1}, "a duration such as 90, 0.5, 90s, 10m or 1h30m"))
 
 
 def above_zero(seconds: float | None) -> float | None:
-    if seconds == 0:
-        raise ValueError("expected a duration above 0")
+    if seconds is not None and seconds < _SHORTEST_PERIOD:
+        raise ValueError("expected a duration above 0, of 1ms or more")
     return seconds
 
 
@@ -202,6 +231,13 @@ def webhook_secret(value: object) -> str:
 def token(value: object) -> str:
     if not isinstance(value, str | int) or not re.fullmatch(r"[!-~]+", text := str(value).strip()):
         raise ValueError("expected printable ASCII with no spaces")
+    return text
+
+
+def own_token(value: object) -> str:
+    """One that turnstop asks of its callers, so it must not be a text that anyone would try."""
+    if _PLACEHOLDER.fullmatch(text := token(value)):
+        raise ValueError("this is the name of a variable, which turnstop does not expand; give the token itself")
     return text
 
 
