@@ -10,6 +10,7 @@ from tests.support.commands import turnstop
 from tests.support.rig import Clock, busy, in_process
 
 DAY = 86400
+NOTHING_ELSE = {"unpriced_turns": 0, "paid_calls": 0}
 
 
 @pytest.fixture
@@ -29,8 +30,8 @@ async def test_the_report_groups_by_team_model_and_day(provider, store, clock):
         await rig.agent(at="/t/ads", model="gpt-4o-mini").turn()
         await rig.agent().turn()
         assert await rows(rig) == [
-            {"team": None, "turns": 1, "tokens": 100, "cost_usd": 0.000325, "stops": 0},
-            {"team": "ads", "turns": 3, "tokens": 300, "cost_usd": 0.0006695, "stops": 1},
+            {"team": None, "turns": 1, "tokens": 100, "cost_usd": 0.000325, "stops": 0} | NOTHING_ELSE,
+            {"team": "ads", "turns": 3, "tokens": 300, "cost_usd": 0.0006695, "stops": 1} | NOTHING_ELSE,
         ]
         assert [list(row.values())[:3] for row in await rows(rig, "--by", "day, model")] == [
             ["2028-02-28", "gpt-4o", 2],
@@ -41,6 +42,22 @@ async def test_the_report_groups_by_team_model_and_day(provider, store, clock):
         assert await rows(rig, "--since", "20280229") == await rows(rig, "--since", "2028-02-29")
         table = [line.split() for line in (await turnstop(rig, "report")).stdout.splitlines()]
         assert table[2:] == [["ads", "3", "300", "$0.00067", "1"], ["TOTAL", "4", "400", "$0.00099", "1"]]
+
+
+async def test_a_model_with_no_price_is_told_from_a_free_one(provider):
+    provider.script = busy(prompt=90, output=10)
+    async with in_process(provider.url, prices={"gift": {"input": 0, "output": 0}}) as rig:
+        for model in ("gift", "gpt-4o", "mystery"):
+            await rig.agent(model=model).turn()
+        assert [row["unpriced_turns"] for row in await rows(rig, "--by", "model")] == [0, 0, 1]
+        lines = (await turnstop(rig, "report", "--by", "model")).stdout.splitlines()
+        assert [" ".join(line.split()[3:]) for line in lines] == [
+            "COST STOPS UNPRICED",
+            "$0.00 0 0",
+            "$0.00032 0 0",
+            "no price 0 1",
+            ">$0.00032 0 1",
+        ]
 
 
 async def test_totals_outlive_retention_for_400_days(provider, sqlite, clock):

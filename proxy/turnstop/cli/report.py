@@ -11,10 +11,10 @@ from turnstop.cli import lookup
 from turnstop.cli.options import with_control_settings
 from turnstop.cli.tables import short, table
 from turnstop.limits.views import View
-from turnstop.server.control.report import first_day, grouping
+from turnstop.server.control.report import AMOUNTS, first_day, grouping
 from turnstop.settings.schema import Settings
 
-_AMOUNTS = ("turns", "tokens", "cost_usd", "stops")
+_RARE = {"paid_calls": "PAID CALLS", "unpriced_turns": "UNPRICED"}  # columns that the table has only where they count
 
 
 @click.command()
@@ -34,7 +34,7 @@ def report(settings: Settings, by: str, since: str, as_json: bool, as_csv: bool)
         click.echo(dumps(answer, indent=True))
     elif as_csv:
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow([*groups, *_AMOUNTS])
+        writer.writerow([*groups, *AMOUNTS])
         writer.writerows(_csv_row(row, groups) for row in answer["rows"])
     else:
         click.echo(_table(answer["rows"], groups) if answer["rows"] else "No turns in that time.")
@@ -42,7 +42,7 @@ def report(settings: Settings, by: str, since: str, as_json: bool, as_csv: bool)
 
 def _csv_row(row: View, groups: Sequence[str]) -> list[object]:
     names = [row[group] if group == "day" else _as_text(row[group] or "") for group in groups]
-    return [*names, row["turns"], row["tokens"], f"{row['cost_usd']:.9f}".rstrip("0").rstrip("."), row["stops"]]
+    return [*names, *(f"{row[key]:.9f}".rstrip("0").rstrip(".") if "_usd" in key else row[key] for key in AMOUNTS)]
 
 
 def _as_text(name: str) -> str:
@@ -55,12 +55,20 @@ def _as_text(name: str) -> str:
 
 
 def _table(rows: Sequence[View], groups: Sequence[str]) -> str:
+    rare = [key for key in _RARE if any(row[key] for row in rows)]
+
     def amounts(row: View) -> list[str]:
-        return [f"{row['turns']:,}", f"{row['tokens']:,}", short(row["cost_usd"], "cost"), f"{row['stops']:,}"]
+        return [f"{row['turns']:,}", f"{row['tokens']:,}", _cost(row), *(f"{row[key]:,}" for key in ("stops", *rare))]
 
     lines = [[*(row[group] or "-" for group in groups), *amounts(row)] for row in rows]
     if len(rows) > 1:
-        total = {key: sum(row[key] for row in rows) for key in _AMOUNTS}
+        total = {key: sum(row[key] for row in rows) for key in AMOUNTS}
         lines.append(["TOTAL", *[""] * (len(groups) - 1), *amounts(total)])
-    headers = [name.upper() for name in (*groups, "turns", "tokens", "cost", "stops")]
-    return table(lines, headers, ["left"] * len(groups) + ["right"] * len(_AMOUNTS))
+    headers = [name.upper() for name in (*groups, "turns", "tokens", "cost", "stops")] + [_RARE[key] for key in rare]
+    return table(lines, headers, ["left"] * len(groups) + ["right"] * (len(headers) - len(groups)))
+
+
+def _cost(row: View) -> str:
+    """No price must not look like no cost."""
+    known = short(row["cost_usd"], "cost")
+    return known if not row["unpriced_turns"] else f">{known}" if row["cost_usd"] else "no price"

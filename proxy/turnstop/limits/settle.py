@@ -158,10 +158,11 @@ def _save(scopes: Scopes, conversation: Conversation, stop: Stop | None) -> Sett
 
 
 def _add_to_totals(scopes: Scopes, model: str, charge: Charge, sign: int) -> None:
-    totals.add(scopes.repo, scopes.run.team, model, sign, sign * charge.tokens.total, sign * (charge.cost or 0))
+    amounts, unpriced = (sign, sign * charge.tokens.total, sign * (charge.cost or 0)), sign * (charge.cost is None)
+    totals.add(scopes.repo, scopes.run.team, model, *amounts, unpriced_turns=unpriced)
     scopes.run.tokens.add(charge.tokens, sign)
     scopes.session.tokens.add(charge.tokens, sign)
-    scopes.run.unpriced_turns += sign * (charge.cost is None)
+    scopes.run.unpriced_turns += unpriced
 
 
 def _hit_cap(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn) -> Stop | None:

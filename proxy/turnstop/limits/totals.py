@@ -3,6 +3,7 @@
 A day is spread over a few records: enough to keep each small and the replicas apart, and few enough to read a year.
 """
 
+import operator
 from collections.abc import Collection, Iterable
 from zlib import crc32
 
@@ -24,14 +25,12 @@ def key_for(repo: Repository, team: str) -> str:
     return f"{int(repo.now // DAY)}:{shard}"
 
 
-def add(
-    repo: Repository, team: str, model: str, turns: int = 0, tokens: int = 0, cost: int = 0, stops: int = 0
-) -> None:
+def add(repo: Repository, team: str, model: str, *amounts: int, **named: int) -> None:
+    """The amounts are the fields of `Totals`."""
     record = repo.totals(key := key_for(repo, team))
     models = record.setdefault(team, {})
     model = model if model in models or len(models) < _MAX_MODELS else OTHER_MODEL
-    so_far = models.get(model, (0, 0, 0, 0))
-    models[model] = (so_far[0] + turns, so_far[1] + tokens, so_far[2] + cost, so_far[3] + stops)
+    models[model] = _sum(models.get(model), Totals(*amounts, **named))
     repo.save_totals(key, record, (DAYS_KEPT + 1) * DAY)
 
 
@@ -47,5 +46,8 @@ def add_up(sums: Sums, shards: Iterable[Shard], by: Collection[str]) -> None:
         for team, models in record.items():
             for model, new in models.items():
                 key = (team if by_team else "", model if by_model else "", day if by_day else 0)
-                old = sums.get(key)
-                sums[key] = (old[0] + new[0], old[1] + new[1], old[2] + new[2], old[3] + new[3]) if old else new
+                sums[key] = _sum(sums.get(key), new)
+
+
+def _sum(old: Totals | None, new: Totals) -> Totals:
+    return Totals._make(map(operator.add, old, new)) if old else new

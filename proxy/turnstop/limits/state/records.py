@@ -9,7 +9,7 @@ Invariants:
 """
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -122,4 +122,12 @@ class Counters(Record):
         return any(not reservation.expired for reservation in self.reservations.values())
 
 
-Totals = tuple[int, int, int, int]  # turns, tokens, cost and stops
+class Totals(NamedTuple):
+    """One line of the report. A new sum goes at the end, so that shorter records still decode."""
+
+    turns: int = 0
+    tokens: int = 0
+    cost: int = 0
+    stops: int = 0
+    unpriced_turns: int = 0  # and paid calls, whose cost is missing from `cost`
+    paid_calls: int = 0

@@ -16,6 +16,7 @@ from turnstop.server.control.calls import Call, Given
 from turnstop.server.runtime.transactions import Transactions
 from turnstop.settings import values
 
+AMOUNTS = ("turns", "tokens", "cost_usd", "stops", "unpriced_turns", "paid_calls")  # as in `Totals`
 _EPOCH = date(1970, 1, 1)
 _DAYS_PER_TRANSACTION = 4
 
@@ -44,7 +45,7 @@ def _rows(sums: totals.Sums, by: Sequence[str], days: range) -> list[View]:
     for key in sorted(sums, key=itemgetter(*map(totals.GROUPS.index, by))):
         names = {"team": key[0] or None, "model": key[1] or None, "day": dates.get(key[2])}
         row: View = {group: names[group] for group in by}
-        row["turns"], row["tokens"], row["cost_usd"], row["stops"] = sums[key]
+        row.update(zip(AMOUNTS, sums[key], strict=True))
         row["cost_usd"] /= NANO
         rows.append(row)
     return rows
