@@ -54,6 +54,10 @@ def loopback_only():
             assert libc.setns(outside.fileno(), CLONE_NEWNET) == 0
 
 
+def assert_isolated():
+    assert os.readlink("/proc/thread-self/ns/net") != _HOST_NETWORK, "call this inside loopback_only()"
+
+
 @dataclass(frozen=True)
 class Launch:
     argv: list
@@ -70,7 +74,7 @@ class Result:
 
 async def run(launch, timeout=120):
     """Run to the end with no input, then end whatever is left of its process group."""
-    assert os.readlink("/proc/thread-self/ns/net") != _HOST_NETWORK, "call this inside loopback_only()"
+    assert_isolated()
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         streams = {"stdin": asyncio.subprocess.DEVNULL, "stdout": output, "stderr": output}
         process = await asyncio.create_subprocess_exec(
