@@ -30,6 +30,7 @@ def nothing_of_this_machine(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("TURNSTOP_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
 
 
 @pytest.fixture

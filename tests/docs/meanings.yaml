@@ -58,6 +58,9 @@ routes:
   GET /overview: >-
     What the page shows: paused, live, lately stopped and new `runs`, the `state` and `mode` of the whole, the top-level
     `window` and the `teams`.
+  GET /status: >-
+    What `turnstop status` shows: `version`, `mode`, `listen`, `today`, the subscription `plans` in use and what is
+    `waiting`. With an agent's session header, also its prompt's `run`, and what has `held` it.
   POST /reload: 'Reads the settings again. It gives `{"needs_restart": […]}`, or 400 with the cause.'
   GET /runs: >-
     `{"runs": […], "next": CURSOR or null}`, newest first. It takes `state`, `session`, `team`, `prefix` (of the id),

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import click
@@ -11,6 +12,7 @@ from click.core import ParameterSource
 from turnstop.cli.options import with_settings
 from turnstop.errors import SetupError
 from turnstop.settings import values
+from turnstop.settings.load import load_settings, read_yaml
 from turnstop.settings.schema import Settings
 from turnstop.supervisor.contract import load_checks
 from turnstop.supervisor.messages import say, unblocked_errors, warn
@@ -19,7 +21,16 @@ from turnstop.supervisor.session import supervise
 from turnstop.telemetry.output import fill_closed_descriptors
 
 _FILE = click.Path(path_type=Path, readable=False)
+_DEFAULTS = {"max_duration": "off"}
 _DEFAULT_TIMEOUT, _DEFAULT_DEADLINE = 30 * 60.0, 2 * 3600.0
+
+
+def _load(given: Mapping[str, object], file: Path | None) -> Settings:
+    """The preset in the user's own file is for a person at the keys, and would lift a job's limits."""
+    in_file = read_yaml(file) if file else {}
+    if not click.get_current_context().params["config"]:
+        in_file.pop("preset", None)
+    return load_settings({**in_file, **given}, defaults=_DEFAULTS)
 
 
 def _timeout(text: str) -> float:
@@ -75,7 +86,7 @@ class _Exec(click.Command):
 @click.option("--fallback", multiple=True, metavar="'CMD...'", help="The next agent to try. May be repeated.")
 @click.option("--report", type=_FILE, metavar="FILE", help="Write the outcome and each invocation here, as JSON.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- CMD...")
-@with_settings(defaults={"max_duration": "off"})
+@with_settings(defaults=_DEFAULTS, load=_load)
 def exec_command(
     settings: Settings,
     command: tuple[str, ...],

@@ -12,6 +12,7 @@ from click.core import ParameterSource
 
 from turnstop.cli.output import Failure, warn
 from turnstop.errors import SetupError
+from turnstop.settings import places
 from turnstop.settings.flags import WINDOW_KEYS, as_flags
 from turnstop.settings.load import load_settings, read_yaml
 from turnstop.settings.schema import FILE_ONLY, SECRETS, Settings, TeamLimits
@@ -21,15 +22,17 @@ Command = Callable[..., Any]
 _KEYS = [key for key in Settings.model_fields if key not in FILE_ONLY]
 _VARIABLES = {key: f"TURNSTOP_{key.upper()}" for key in [*_KEYS, "config"]}
 _ADMIN_KEYS = ("admin_listen", "admin_token")
+_ABOUT_CONFIG = "A YAML file of settings.  [settings.yaml in the user's config folder, if it is there]"
 _DIRECT = "turnstop.direct"
 
 
 def with_settings(
     defaults: Mapping[str, object] | None = None,
     shown: tuple[str, ...] | None = None,
-    load: Callable[[Mapping[str, object], Path | None], Settings] | None = None,
+    load: Callable[[Mapping[str, object], Path | None], object] | None = None,
+    listed: tuple[str, ...] | None = None,
 ) -> Callable[[Command], Command]:
-    """`defaults` replace the usual ones. A command with `shown` lists only those in its help, and serves no turn."""
+    """`defaults` replace the usual ones. A command with `shown` serves no turn. Its help lists those, or `listed`."""
     keys = [key for key in _KEYS if not (shown and key == "team")]  # there, --team names what the command acts on
 
     def decorate(command: Command) -> Command:
@@ -41,6 +44,7 @@ def with_settings(
                 _drop_limit_flags(given)
             else:  # click takes an empty variable for none
                 given = {key: "" for key in SECRETS if os.environ.get(_VARIABLES[key]) == ""} | given
+            config = config or places.existing_settings_file()
             return command(
                 settings=load(given, config) if load else load_settings(given, config, defaults), **arguments
             )
@@ -56,10 +60,10 @@ def with_settings(
                 envvar=_VARIABLES[key],
                 metavar="VALUE",
                 help=f"{field.description}{suffix}",
-                hidden=shown is not None and key not in shown,
+                hidden=key not in (shown or listed or keys),
             )(decorated)
         file = click.Path(path_type=Path, readable=False)
-        with_config = click.option("--config", envvar=_VARIABLES["config"], type=file, help="A YAML file of settings.")
+        with_config = click.option("--config", envvar=_VARIABLES["config"], type=file, help=_ABOUT_CONFIG)
         return with_config(decorated)
 
     return decorate

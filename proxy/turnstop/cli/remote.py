@@ -28,10 +28,10 @@ class ConnectionRefused(NoProxy):
 
 
 class Remote(Api):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, timeout: float = _TIMEOUT_SECONDS) -> None:
         host, port = settings.admin_listen
         self.address = ListenAddress(_ANY_ADDRESS.get(host, host), port)
-        self._settings = settings
+        self._settings, self._timeout = settings, timeout
 
     def check(self) -> None:
         with self._connection():
@@ -55,7 +55,7 @@ class Remote(Api):
     @contextlib.contextmanager
     def _connection(self) -> Iterator[http.client.HTTPConnection]:
         # Not urllib, which would hand the token to whatever HTTP_PROXY or a redirect names.
-        connection = http.client.HTTPConnection(*self.address, timeout=_TIMEOUT_SECONDS)
+        connection = http.client.HTTPConnection(*self.address, timeout=self._timeout)
         try:
             connection.connect()
             yield connection

@@ -16,6 +16,7 @@ import uvloop
 from turnstop.cli.options import with_settings
 from turnstop.errors import SetupError
 from turnstop.server.app import App
+from turnstop.settings import places
 from turnstop.settings.load import load_settings
 from turnstop.settings.schema import Settings
 from turnstop.telemetry.log import EventLog
@@ -30,7 +31,7 @@ def serve(settings: Settings) -> None:
     """Run the proxy.
 
     Each flag is also a key in the settings file (max_turns) and a variable (TURNSTOP_MAX_TURNS). `off` lifts a limit.
-    SIGHUP reads the settings file and the key files again.
+    SIGHUP reads the settings file and the key files again. SIGUSR2 ends the proxy once no turn is in flight.
     """
     fill_closed_descriptors()
     with contextlib.suppress(ValueError, OSError):  # each stream takes two sockets, and the usual limit is 1,024
@@ -49,7 +50,7 @@ def serve(settings: Settings) -> None:
 def _settings_reader(options: Mapping[str, Any]) -> Callable[[], Settings]:
     """Reads the file again. Flags and variables still beat it."""
     given = {key: value for key in Settings.model_fields if (value := options.get(key)) is not None}
-    file = options["config"]
+    file = options["config"] or places.existing_settings_file()
     began_empty = file and file.is_file() and not file.stat().st_size
 
     def read() -> Settings:
@@ -76,6 +77,14 @@ async def _reload_when(asked: asyncio.Event, proxy: App) -> None:
             await proxy.reload()
 
 
+async def _end_when_idle(asked: asyncio.Event, proxy: App, ending: asyncio.Event) -> None:
+    """For an upgrade, which must cut no turn and end no pause."""
+    await asked.wait()
+    while proxy.runtime.reservations.unsettled or proxy.runtime.paused.runs():
+        await asyncio.sleep(0.25)
+    ending.set()
+
+
 async def _serve(settings: Settings, read_settings: Callable[[], Settings], log: EventLog) -> None:
     proxy, ending, hung_up = App(settings, [log], read_settings=read_settings), asyncio.Event(), asyncio.Event()
 
@@ -87,12 +96,14 @@ async def _serve(settings: Settings, read_settings: Callable[[], Settings], log:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, end, number)
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up.set)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR2, (outdated := asyncio.Event()).set)
     async with proxy:
         gc.freeze()  # what start-up made stays for good, and need not be looked through again
         gc.set_threshold(10_000)  # turns leave no cycles behind, so frequent passes find nothing
         observing = "" if settings.enforcing else "; observing only"
         click.echo(f"turnstop: listening on {proxy.url}; admin on {proxy.admin_url}{observing}", err=True)
-        reloads = asyncio.create_task(_reload_when(hung_up, proxy))
+        tasks = [*map(asyncio.create_task, (_reload_when(hung_up, proxy), _end_when_idle(outdated, proxy, ending)))]
         await ending.wait()
-        reloads.cancel()
+        for task in tasks:
+            task.cancel()
         click.echo("turnstop: letting turns in flight finish; Ctrl-C again cuts them", err=True)

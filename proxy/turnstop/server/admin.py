@@ -14,10 +14,12 @@ from turnstop import page
 from turnstop.digest import printable
 from turnstop.errors import RuleError, SetupError, StoreError
 from turnstop.limits import views
+from turnstop.limits.request import ExplicitIds, read_hints
 from turnstop.limits.views import View
 from turnstop.server.control.calls import Call, NotFoundError
 from turnstop.server.control.calls import dated as dated
 from turnstop.server.control.routes import ROUTES, Route
+from turnstop.server.control.status import status
 from turnstop.server.routing.credentials import is_token
 from turnstop.server.runtime.services import Runtime
 from turnstop.telemetry.metrics import Metrics
@@ -44,6 +46,7 @@ class Admin:
                 web.get("/readyz", self._ready),
                 web.get("/metrics", self._scrape),
                 web.get("/overview", self._overview),
+                web.get("/status", self._status),
                 web.post("/reload", self._read_settings_again),
                 *(web.route(method, path, partial(self._serve, route)) for (method, path), route in ROUTES.items()),
             ]
@@ -101,6 +104,10 @@ class Admin:
     async def _overview(self, request: web.Request) -> web.Response:
         view = await self._transactions.run(partial(views.overview, live=list(self._runtime.live)), writes=False)
         return _json(view | {"runs": [dated(run) for run in view["runs"]]})
+
+    async def _status(self, request: web.Request) -> web.Response:
+        ids = ExplicitIds(read_hints(request.headers).session)
+        return _json(await status(self._runtime, ids, of_everyone=True))
 
     async def _read_settings_again(self, request: web.Request) -> web.Response:
         if not self._reload:

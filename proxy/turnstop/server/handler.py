@@ -8,12 +8,15 @@ from multidict import CIMultiDict
 
 from turnstop.apis import routes
 from turnstop.apis.base import Api
+from turnstop.apis.lenient_json import dumps
 from turnstop.apis.other import names_a_model
 from turnstop.apis.routes import Purpose, Route
 from turnstop.digest import printable
+from turnstop.errors import StoreError
 from turnstop.events import UNMETERED, RefusalEvent, StopEvent
 from turnstop.limits.request import ClientHints, ExplicitIds, read_hints
 from turnstop.server.config import Config
+from turnstop.server.control.status import status
 from turnstop.server.http.body import send_100_continue
 from turnstop.server.http.errors import ProxyError, limit_error, shutting_down
 from turnstop.server.http.exchange import Exchange
@@ -62,6 +65,8 @@ class RequestHandler:
         if "websocket" in request.headers.get("upgrade", "").lower():
             return await serve_socket(runtime, http, partial(self._socket_turn, request, url))
         hints = _hints(request, url, team, request.headers)
+        if url.path == "/turnstop/status" and request.method == "GET":
+            return await self._send_status(http, ids if ids.session or ids.run else ExplicitIds(hints.session), team)
         if checked := route.purpose is Purpose.UNMETERED:  # it may be a route of no provider that is set up
             self._check_unmetered(config, team, ids, hints.client, _error_format(request, url, route))
         provider = config.providers.choose(url, route, request.headers)
@@ -83,6 +88,16 @@ class RequestHandler:
         stream = whole_body(request, peeked) if request.body_exists else None
         http.take_head(await runtime.client.send(upstream, config.settings.upstream_retries, stream=stream, raw=True))
         return await http.relay_rest()
+
+    async def _send_status(self, http: Exchange, ids: ExplicitIds, team: str) -> None:
+        """Only a proxy that is one person's tells an agent what all have spent."""
+        settings = self._runtime.config.settings
+        personal = settings.listen.host in ("127.0.0.1", "::1", "localhost") and not settings.teams
+        try:
+            view = await status(self._runtime, ids, team, of_everyone=personal and "://" not in (settings.store or ""))
+        except StoreError:
+            raise ProxyError(503, "unavailable", "the store is out of reach") from None
+        http.response = web.Response(body=dumps(view), content_type="application/json")
 
     def _socket_turn(self, request: web.BaseRequest, url: UrlPrefix, added: Mapping[str, str]) -> Turn:
         """A turn as a POST to this URL would give. `added` is the headers that one message brings."""

@@ -16,6 +16,7 @@ from turnstop.events import UpstreamErrorEvent
 from turnstop.server.connector import Connector
 from turnstop.server.http.body import read_start
 from turnstop.server.http.errors import ProxyError
+from turnstop.server.plans import Plans
 from turnstop.server.routing.providers import Provider
 from turnstop.telemetry.dispatch import Sink
 
@@ -66,7 +67,7 @@ class _Body(aiohttp.Payload):
 
 class UpstreamClient:
     def __init__(self, emit: Sink) -> None:
-        self._emit = emit
+        self._emit, self.plans = emit, Plans()
         self._session = aiohttp.ClientSession(
             connector=Connector(),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
@@ -95,6 +96,7 @@ class UpstreamClient:
             request.body, stream = await _read_to_sign(stream), None
         for _ in range(_MAX_REDIRECTS + 1):
             reply = await self._send_to(url, request, retries, run, stream, raw)
+            self.plans.see(request.headers, reply.headers)
             if raw or reply.status not in _REDIRECTS:
                 return reply
             reply.close()

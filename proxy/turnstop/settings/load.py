@@ -51,13 +51,18 @@ def _refuse_lost_text(events: Iterable[Any], never_blank: Collection[str]) -> No
 
 
 def read_yaml(file: Path, never_blank: Collection[str] = ()) -> dict[str, Any]:
+    try:
+        return parse_yaml(file.read_bytes(), file, never_blank)
+    except OSError as error:
+        raise SetupError(f"cannot read {file}: {error.strerror}") from None
+
+
+def parse_yaml(data: bytes, file: Path, never_blank: Collection[str] = ()) -> dict[str, Any]:
     yaml = YAML(typ="base", pure=True)
     yaml.Constructor = _TextOrNull
     try:
-        content = yaml.load(data := file.read_bytes())
+        content = yaml.load(data)
         _refuse_lost_text(yaml.parse(data), never_blank)
-    except OSError as error:
-        raise SetupError(f"cannot read {file}: {error.strerror}") from None
     except MarkedYAMLError as error:
         # The library's own message quotes the line and the values, which may be secrets.
         problem = str(error.problem).partition(" with value")[0]

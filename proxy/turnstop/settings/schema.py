@@ -51,7 +51,7 @@ _masked = PlainSerializer(lambda _: values.MASK, when_used="json-unless-none")
 Secret = Annotated[str | None, BeforeValidator(never_empty(values.own_token)), _masked]
 SecretVariable = Annotated[str | None, BeforeValidator(never_empty(values.token))]
 SecretFile = Annotated[str | None, BeforeValidator(never_empty(str))]
-read_preset = optional(choice("coding"))
+read_preset = optional(choice("coding", "interactive"))
 
 PUBLIC_URLS = {
     "openai": "https://api.openai.com/v1",
@@ -73,6 +73,7 @@ PRESETS: dict[str, dict[str, object]] = {
         "ignore_tools": clients.WAITING_TOOLS,
     }
 }
+PRESETS["interactive"] = PRESETS["coding"] | {"max_duration": "off", "session_max_turns": "off"}  # waiting is free
 
 
 class Strict(BaseModel):
@@ -135,8 +136,8 @@ class RunLimits(Strict):
 class TeamLimits(RunLimits):
     """The settings that a team can be given for itself."""
 
-    preset: Annotated[Literal["coding"] | None, BeforeValidator(read_preset)] = _setting(
-        None, "A set of defaults: coding."
+    preset: Annotated[Literal["coding", "interactive"] | None, BeforeValidator(read_preset)] = _setting(
+        None, "A set of defaults: coding, or interactive, which has no time or session limit."
     )
     mode: Annotated[Literal["enforce", "observe"], BeforeValidator(choice("enforce", "observe"))] = _setting(
         "enforce", "enforce, or observe to only report what would stop."

@@ -6,22 +6,21 @@ import secrets
 import tempfile
 from pathlib import Path
 
-from platformdirs import user_state_path
-
 from turnstop.errors import SetupError
+from turnstop.settings import places
 from turnstop.settings.schema import Settings
 
 
 def store_location(settings: Settings) -> str:
     if settings.store and os.path.expanduser(settings.store).startswith("~"):
         raise SetupError(f"store: the home folder in {settings.store} is not known")
-    return settings.store or str(user_state_path("turnstop") / "store.db")
+    return settings.store or str(places.state_folder() / "store.db")
 
 
 def admin_token(settings: Settings, *, generate: bool) -> str:
     if settings.admin_token:
         return settings.admin_token
-    file = user_state_path("turnstop") / "admin_token"
+    file = places.admin_token_file()
     try:
         if generate and not file.exists():
             _write_once(file, secrets.token_urlsafe(32))

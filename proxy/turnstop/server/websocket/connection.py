@@ -49,6 +49,7 @@ async def serve_socket(runtime: Runtime, http: Exchange, new_turn: NewTurn) -> N
 
     async def keep_headers(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
         reply = await send(request)
+        runtime.client.plans.see(request.headers, reply.headers)
         http.headers = _beyond_handshake(forwarded(reply.headers, ENCODING))
         return reply
 
