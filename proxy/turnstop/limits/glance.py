@@ -2,7 +2,7 @@
 
 from turnstop.limits import totals
 from turnstop.limits.request import ExplicitIds
-from turnstop.limits.state.records import NANO
+from turnstop.limits.state.records import NANO, Totals
 from turnstop.limits.state.repository import DAY, Repository
 from turnstop.limits.views import View, show_run
 
@@ -28,9 +28,14 @@ def _held(run: View | None) -> View | None:
 def at_everyone(repo: Repository) -> View:
     sums: totals.Sums = {}
     totals.add_up(sums, totals.of_days(repo, [int(repo.now // DAY)]), ())
-    turns, _, cost, _ = next(iter(sums.values()), (0, 0, 0, 0))
+    day = next(iter(sums.values()), Totals())
     paused = [show_run(repo, run) for run, until in repo.paused_runs().items() if until > repo.now][:_MOST_WAITING]
     return {
-        "today": {"turns": turns, "cost_usd": cost / NANO, "unpriced_turns": 0, "allowed_usd": None},
+        "today": {
+            "turns": day.turns,
+            "cost_usd": day.cost / NANO,
+            "unpriced_turns": day.unpriced_turns,
+            "allowed_usd": None,
+        },
         "waiting": [run["stop_message"] for run in paused if run and run["state"] == "paused"],
     }
