@@ -45,6 +45,8 @@ async def test_two_replicas_hold_three_teams_windows_and_the_report_equals_the_l
             "tokens": sum(event["tokens"]["total"] for event in logged("turn", team)),
             "cost_usd": pytest.approx(sum(event["cost_usd"] for event in logged("turn", team))),
             "stops": len(logged("stop", team)),
+            "unpriced_turns": 0,
+            "paid_calls": 0,
         }
         for team in turns
     }
