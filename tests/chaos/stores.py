@@ -32,7 +32,7 @@ class SqliteFile:
 class RedisPair:
     """A primary and its replica. Whichever is the primary also listens on the shared address, which needs Redis 7."""
 
-    faults = ("kill_store", "switch_over", "fail_over")
+    faults = ("kill_store", "switch_over", "fail_over", "lag_and_fail_over")
 
     def __init__(self, folder):
         self._folder, self._stack = folder, contextlib.ExitStack()
@@ -63,6 +63,8 @@ class RedisPair:
         self._replica.client.replicaof(self._primary.host, self._primary.port)
 
         def is_copied():
+            if self._replica.client.info("persistence")["aof_rewrite_in_progress"]:
+                return False
             return self._primary.client.pipeline(transaction=False).incr("mark").wait(1, 500).execute()[1]
 
         await until(lambda: asyncio.to_thread(is_copied), "the replica to catch up")
@@ -93,13 +95,25 @@ class RedisPair:
         await self._replicate()
 
     async def fail_over(self, traffic):
-        """The primary dies with writes that its replica never got."""
+        """The primary dies with writes that it took while it had no replica."""
         with traffic.losing_writes():
             await self._replicate()
             self._replica.client.replicaof("NO", "ONE")
             await asyncio.sleep(0.5)
             self._primary.kill()
             self._primary, self._replica = self._replica, self._primary
+        self._take_address()
+        await asyncio.to_thread(self._replica.start)
+        await self._replicate()
+
+    async def lag_and_fail_over(self, _):
+        """Loses nothing that was confirmed. The replica is killed too, or it would still read what was sent to it."""
+        self._replica.send_signal(signal.SIGSTOP)
+        await asyncio.sleep(3)
+        self._primary.kill()
+        self._replica.kill()
+        self._primary, self._replica = self._replica, self._primary
+        await asyncio.to_thread(self._primary.start)
         self._take_address()
         await asyncio.to_thread(self._replica.start)
         await self._replicate()

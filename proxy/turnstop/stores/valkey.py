@@ -15,6 +15,7 @@ from valkey import ResponseError, Valkey, ValkeyError
 
 from turnstop.settings.values import without_secrets
 from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Row, Store, T, Transaction, first_live
+from turnstop.stores.replication import Replication
 
 PREFIX = "turnstop:"
 _OWN_KEYS = _FORMAT_KEY, _RANKS_KEY, _PRIORITY_KEY = PREFIX + "format", PREFIX + "ranks", PREFIX + "priority"
@@ -25,26 +26,27 @@ _FEW = 4  # round trips, or jobs
 _VERSION_LENGTH = 16
 _VERSION_START = f"{FORMAT}."  # says which format wrote a row, so that a migration can be taken up again at any point
 _STRETCH = 1000  # list entries that one sweep looks at
-_COMMITTED_TO_AN_EMPTY_STORE = 2
+_WAS_EMPTY, _HAS_REPLICA = 2, 4
 
 # A value is "VERSION EXPIRES RANK\nRECORD". KEYS: the three above, the keys read, the keys written. ARGV: the format,
-# this replica's id, how many keys were read, their versions, then a value, a lifetime and a rank for each write.
-# It returns 0 if it lost, and the negative of the store's format if that is another.
+# this proxy's id, whether to look for replicas, how many keys were read, their versions, then a value, a lifetime and a
+# rank for each write. It returns 1 plus those two flags; or 0 if it lost, or minus the store's format if that differs.
 _COMMIT = """
 local format, first = unpack(redis.call('MGET', KEYS[1], KEYS[3]))
 if format and format ~= ARGV[1] then return -tonumber(format) end
 if first == ARGV[2] then redis.call('DEL', KEYS[3]) elseif first then return 0 end
-local reads = tonumber(ARGV[3])
+local reads = tonumber(ARGV[4])
 for i = 1, reads do
-  if redis.call('GETRANGE', KEYS[3 + i], 0, 15) ~= ARGV[3 + i] then return 0 end
+  if redis.call('GETRANGE', KEYS[3 + i], 0, 15) ~= ARGV[4 + i] then return 0 end
 end
 local was_empty = redis.call('SET', KEYS[1], ARGV[1], 'NX')
 for i = 1, #KEYS - 3 - reads do
-  local key, at = KEYS[3 + reads + i], reads + 3 * i + 1
+  local key, at = KEYS[3 + reads + i], reads + 3 * i + 2
   redis.call('SET', key, ARGV[at], 'PX', ARGV[at + 1])
   if ARGV[at + 2] ~= '' then redis.call('ZADD', KEYS[2], 0, ARGV[at + 2] .. ' ' .. key) end
 end
-return was_empty and 2 or 1
+local info = ARGV[3] == '1' and redis.pcall('INFO', 'replication')
+return 1 + (was_empty and 2 or 0) + (type(info) == 'string' and info:find('state=online', 1, true) and 4 or 0)
 """
 _RAISE_FORMAT = """
 if tonumber(redis.call('GET', KEYS[1]) or 0) < tonumber(ARGV[1]) then redis.call('SET', KEYS[1], ARGV[1]) end
@@ -82,7 +84,8 @@ class ValkeyStore(Store):
             self._script = self._client.register_script(_COMMIT)
             stored: Any = self._client.get(_FORMAT_KEY)
             self.format = min(int(stored or FORMAT), FORMAT)
-            self._commit(_OWN_KEYS, [0])  # fails on a server that takes no writes
+            self._commit(_OWN_KEYS, [0, 0])  # fails on a server that takes no writes
+            self._replication = Replication(self._client, self.name)
             if (policy := self._read_memory().get("maxmemory_policy", "noeviction")) != "noeviction":
                 logging.getLogger("turnstop").warning(
                     f"turnstop: the store {self.name} has maxmemory-policy {policy}, and may evict budgets and stops; "
@@ -94,6 +97,8 @@ class ValkeyStore(Store):
             raise self.error(error) from None
 
     def atomically(self, work: Callable[[Transaction], T], now: float, *, writes: bool) -> T:
+        if writes:
+            self._replication.check()
         deadline, losses, keys = 0.0, 0, list[str]()
         while True:
             transaction, result = self._try(work, now, keys)
@@ -137,14 +142,16 @@ class ValkeyStore(Store):
     def _write(self, transaction: Transaction, now: float) -> bool:
         version = (_VERSION_START + secrets.token_hex(_VERSION_LENGTH // 2))[:_VERSION_LENGTH]
         versions = [(stored or b"")[:_VERSION_LENGTH] for stored in self._reads.rows.values()]
-        arguments: list[int | str | bytes] = [len(versions), *versions]
+        arguments: list[int | str | bytes] = [int(self._replication.usable), len(versions), *versions]
         for row in transaction.writes.values():
             head = f"{version} {row.expires} {row.rank or ''}\n".encode()
             arguments += (head + row.value, max(1, round(1000 * (row.expires - now))), row.rank or "")
             self._owed += bool(row.rank)
         keys = [*_OWN_KEYS, *(PREFIX + key for key in (*self._reads.rows, *transaction.writes))]
-        if (outcome := self._commit(keys, arguments)) == _COMMITTED_TO_AN_EMPTY_STORE:
+        if (outcome := self._commit(keys, arguments)) & _WAS_EMPTY:
             self._report_loss("it was found empty")
+        if outcome & _HAS_REPLICA and transaction.writes:
+            self._replication.confirm()
         return bool(outcome)
 
     def _commit(self, keys: Sequence[str], arguments: Sequence[int | str | bytes]) -> int:
