@@ -18,8 +18,8 @@ from tests.stores import scenes
 from tests.support.releases import FIXTURES, copy_to_server, environment_of, rows_of
 from tests.support.rig import Clock, as_process, in_process
 
-# These move with the clock, or are wording.
-UNSTEADY = {"seconds_left", "stop_message", "since", "until"}
+# These move with the clock, are wording, or are keyed with a secret of the store.
+UNSTEADY = {"signature", "seconds_left", "stop_message", "since", "until"}
 UNSTEADY_USE = {"max_duration", "session_deadline"}
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from turnstop.digest import printable
+from turnstop.digest import keyed, printable
 from turnstop.limits.budgets.budget import settings_for
 from turnstop.limits.signatures import signature
 from turnstop.limits.state.records import NANO, Charge
@@ -37,7 +37,7 @@ def add(repo: Repository, run: Run, turn: AdmittedTurn, reply: Reply, charge: Ch
     )
 
 
-def list_turns(repo: Repository, run_id: str, after: int, limit: int) -> dict[str, Any] | None:
+def list_turns(repo: Repository, run_id: str, after: int, limit: int, secret: str) -> dict[str, Any] | None:
     """Oldest first, from the turn that follows number `after`. None if there is no such run."""
     if not (run := repo.run(run_id)):
         return None
@@ -46,11 +46,11 @@ def list_turns(repo: Repository, run_id: str, after: int, limit: int) -> dict[st
     stored = repo.turn_entries(run_id, [number % MAX_TURNS for number in numbers])
     # A slot may still hold an older turn, or one of an earlier run with this name.
     by_number = {entry.n: entry for entry in [*stored, run.last_turn] if entry and entry.at >= run.created_at - 0.001}
-    turns = [_view(by_number[number]) for number in numbers if number in by_number]
+    turns = [_view(by_number[number], secret) for number in numbers if number in by_number]
     return {"turns": turns, "next": str(numbers[-1]) if numbers and numbers[-1] < newest else None}
 
 
-def _view(entry: TurnEntry) -> dict[str, Any]:
+def _view(entry: TurnEntry, secret: str) -> dict[str, Any]:
     return {
         "n": entry.n,
         "at": entry.at,
@@ -60,7 +60,7 @@ def _view(entry: TurnEntry) -> dict[str, Any]:
         "tokens": asdict(entry.tokens),
         "cost_usd": None if entry.cost is None else entry.cost / NANO,
         "seconds": entry.seconds,
-        "calls": [{"tool": tool, "signature": digest} for tool, digest in entry.calls],
+        "calls": [{"tool": tool, "signature": keyed(secret, digest)} for tool, digest in entry.calls],
         "note": entry.note,
         "loop": entry.loop,
         "placed_by": entry.placed_by,

@@ -4,7 +4,7 @@ import math
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from turnstop.errors import StoreError
@@ -12,6 +12,7 @@ from turnstop.stores.base import FORMAT, TIMEOUT_SECONDS, Row, Store, T, Transac
 
 APPLICATION_ID = 0x7473746F
 CHECKED_UP_TO_BYTES = 32 << 20  # checking a larger file would hold up the start
+_PRIVATE = 0o600
 _KEYS_PER_QUERY = 500
 _STRETCH = 1000  # rows that one sweep looks at
 _SCHEMA = (
@@ -31,6 +32,13 @@ _UPSERT = (
 )
 
 
+def _make_private(path: Path) -> None:
+    """For a store that was made with a wider mode. SQLite gives a new journal the mode of its database."""
+    for ending in ("", "-wal", "-shm"):
+        with suppress(OSError):  # it is absent, or another user's
+            Path(f"{path.resolve()}{ending}").chmod(_PRIVATE)
+
+
 class SqliteStore(Store):
     faults = (sqlite3.Error,)
 
@@ -42,11 +50,14 @@ class SqliteStore(Store):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if path.exists() and not path.stat().st_mode & 0o222:
                 raise self.error("it is read-only")
+            with suppress(FileExistsError):
+                path.touch(_PRIVATE, exist_ok=False)
             self._db = sqlite3.connect(path, TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False)
         except (OSError, sqlite3.Error) as error:
             raise self.error(getattr(error, "strerror", error)) from None
         try:
             self._check(thoroughly=path.stat().st_size <= CHECKED_UP_TO_BYTES)
+            _make_private(path)
             self._prepare()
         except (sqlite3.Error, StoreError) as error:
             self._db.close()

@@ -198,6 +198,15 @@ class Repository:
     def save_control(self, control: Control) -> None:
         self._put(CONTROL_KEY, control, FOR_EVER, pinned=True)
 
+    def secret(self) -> str | None:
+        """The key of the digests that leave this store."""
+        return self._get("secret", _TEXT)
+
+    def keep_secret(self, new: str) -> str:
+        """The one that is kept: `new`, unless another came first."""
+        self._put("secret", secret := self.secret() or new, FOR_EVER, pinned=True)
+        return secret
+
     def notes(self, anchors: Sequence[str]) -> dict[str, str]:
         self._transaction.prefetch(f"note:{anchor}" for anchor in anchors)
         return {anchor: note for anchor in anchors if (note := self._get(f"note:{anchor}", _TEXT))}

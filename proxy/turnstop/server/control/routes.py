@@ -1,6 +1,7 @@
 """The routes that need nothing but a store."""
 
 import asyncio
+import secrets
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Annotated
@@ -81,9 +82,15 @@ async def _list_runs(store: Transactions, call: Call) -> View:
     return {"runs": [dated(run) for run in runs], "next": after}
 
 
+async def _secret(store: Transactions) -> str:
+    """It is made when it is first needed, so that a store which was emptied gets a new one."""
+    kept = await store.run(Repository.secret, writes=False)
+    return kept or await store.run(partial(Repository.keep_secret, new=secrets.token_hex(16)))
+
+
 async def _list_turns(store: Transactions, call: Call) -> View:
     query = call.parameters(_TurnsQuery)
-    rule = partial(timeline.list_turns, after=int(query.cursor), limit=query.limit)
+    rule = partial(timeline.list_turns, after=int(query.cursor), limit=query.limit, secret=await _secret(store))
     page = await _read("run", rule, store, call)
     return page | {"turns": [dated(turn, "at") for turn in page["turns"]]}
 
