@@ -29,7 +29,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/turnstop demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 3 $(AGENT_TESTS:%=--ignore=%) --ignore=tests/deploy $(ARGS)
+	$(BIN)/pytest -n 3 $(AGENT_TESTS:%=--ignore=%) --ignore=tests/deploy --ignore=tests/benchmarks $(ARGS)
 
 lint: $(VENV)/.dev $(DEPLOY)/.installed
 	$(BIN)/ruff check
@@ -160,7 +160,10 @@ scale: $(VENV)/.dev ## Needs root. Name parts as ARGS="history sizes"
 
 # Benchmarks: see tests/benchmarks/README.md
 
-.PHONY: bench chart replay
+.PHONY: bench chart replay test-benchmarks
+
+test-benchmarks: $(VENV)/.dev ## The replay keeps its targets, and the cost benchmark still runs
+	$(BIN)/pytest -n 2 tests/benchmarks $(ARGS)
 
 # Only the peers part needs LiteLLM. It runs when it is named, or when ARGS names no part and no baseline.
 RUNS_PEERS = $(or $(findstring peers,$(ARGS)),$(if $(filter --part% --baseline%,$(ARGS)),,yes))

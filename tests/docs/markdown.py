@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import cache
 
 from markdown_it import MarkdownIt
 
@@ -21,6 +22,7 @@ def anchor(heading):
     return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
 
 
+@cache
 def anchors(page):
     """A heading that comes again is numbered from 1."""
     tokens = _PARSER.parse(page)
