@@ -12,6 +12,7 @@ EVERYTHING = {
     "imagePullSecrets": [{"name": "registry"}],
     "env": {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://collector:4318", "OTEL_TRACES_SAMPLER_ARG": 0.5},
     "service": {"type": "LoadBalancer", "port": 80, "annotations": {"internal": "true"}},
+    "serviceAccount": {"create": True, "annotations": {"eks.amazonaws.com/role-arn": "arn:aws:iam::1:role/turnstop"}},
     "disruptionBudget": {"maxUnavailable": "50%"},
     "podAnnotations": {"note": "1"},
     "podLabels": {"tier": "shared"},
@@ -59,6 +60,8 @@ def test_the_chart_names_this_release():
         ({"settings": {"client_token": "in-the-clear"}}, "client_token"),
         ({"settings": {"teams": {"search": {"webhook_url": "https://hooks.example/1"}}}}, "webhook_url"),
         ({"secretEnv": {"KEY": "in-the-clear"}}, "KEY"),
+        ({"service": {"sessionAffinity": "off"}}, "sessionAffinity"),
+        ({"serviceAccount": {"annotations": {"lost": "otherwise"}}}, "serviceAccount.create"),
         ({"settingsSecret": "beside-settings"}, "settingsSecret"),
     ],
 )
@@ -85,6 +88,19 @@ def test_each_selector_and_port_finds_the_pods(tmp_path):
     assert [ports[port["targetPort"]] for port in service["ports"]] == [8787]
     assert ports[monitor["podMetricsEndpoints"][0]["port"]] == 9787
     assert service["sessionAffinity"] == "ClientIP"
+
+
+@pytest.mark.parametrize(
+    ("account", "named", "made"),
+    [({}, None, []), ({"name": "bedrock"}, "bedrock", []), (EVERYTHING["serviceAccount"], "turnstop", ["turnstop"])],
+)
+def test_on_eks_the_pods_can_have_an_account_and_the_service_no_affinity(tmp_path, account, named, made):
+    service = {"type": "LoadBalancer", "sessionAffinity": "None"}
+    objects = rendered(tmp_path, {"serviceAccount": account, "service": service})
+    assert objects["Service", "turnstop"]["spec"]["sessionAffinity"] == "None"
+    assert objects["Deployment", "turnstop"]["spec"]["template"]["spec"].get("serviceAccountName") == named
+    accounts = {name: each["metadata"]["annotations"] for (kind, name), each in objects.items() if "Account" in kind}
+    assert accounts == dict.fromkeys(made, account.get("annotations"))
 
 
 def any_fields(kind):

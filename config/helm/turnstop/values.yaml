@@ -22,9 +22,18 @@ secretEnv: {}
 # Plain variables: {OTEL_EXPORTER_OTLP_ENDPOINT: "http://collector:4318"}
 env: {}
 
+# The pods' identity, as `sign: aws` needs it on EKS. Name an account that exists, or have one made with these annotations:
+# {eks.amazonaws.com/role-arn: "arn:aws:iam::ACCOUNT:role/NAME"}. One that is made is named after the release by default.
+serviceAccount:
+  create: false
+  name: ""
+  annotations: {}
+
 service:
   type: ClusterIP
   port: 8787
+  # ClientIP keeps each caller on one replica. AWS refuses it for a LoadBalancer, so set None there.
+  sessionAffinity: ClientIP
   annotations: {}
 
 disruptionBudget:

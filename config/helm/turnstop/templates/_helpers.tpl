@@ -7,6 +7,12 @@ app.kubernetes.io/name: turnstop
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* Empty for the namespace's default one. */}}
+{{- define "turnstop.serviceAccount" -}}
+{{- $account := .Values.serviceAccount | default dict -}}
+{{ $account.name | default (ternary (include "turnstop.name" .) "" ($account.create | default false)) }}
+{{- end }}
+
 {{/* Takes the root and further labels. */}}
 {{- define "turnstop.metadata" -}}
 {{- $root := first . -}}

@@ -20,6 +20,10 @@ spec:
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
+      {{- with include "turnstop.serviceAccount" . }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
+      # turnstop never calls Kubernetes. A cloud mounts a token of its own for the account.
       automountServiceAccountToken: false
       # A Service named turnstop would otherwise set TURNSTOP_* variables.
       enableServiceLinks: false

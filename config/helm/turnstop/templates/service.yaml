@@ -9,7 +9,7 @@ metadata:
 spec:
   type: {{ .Values.service.type }}
   # A replica links a request that quotes a reply only if it served that reply itself.
-  sessionAffinity: ClientIP
+  sessionAffinity: {{ .Values.service.sessionAffinity | default "ClientIP" }}
   {{- if ne .Values.service.type "ClusterIP" }}
   # Keeps the caller's address, which tells callers apart.
   externalTrafficPolicy: Local
