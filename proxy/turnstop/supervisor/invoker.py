@@ -8,6 +8,8 @@ from dataclasses import replace
 
 from turnstop.errors import StoreError
 from turnstop.events import Event, PauseEvent
+from turnstop.laptop.agents import KEEP_CLAUDES_CACHE
+from turnstop.laptop.takeover import as_before_setup, take_over
 from turnstop.limits import control
 from turnstop.limits.request import ExplicitIds
 from turnstop.server.app import App
@@ -37,7 +39,9 @@ class Invoker:
         self._may_pause = any(each.pause_for for each in (settings, *settings.teams.values()))
         self._traffic = Traffic()
         flags = grants.resume_flags(settings, plan.config)
-        self.proxy = App(private_settings(settings, os.environ), sinks=[self._see], admin=False, command_flags=flags)
+        self._inherited = as_before_setup(os.environ, settings)
+        private = private_settings(settings, self._inherited)
+        self.proxy = App(private, sinks=[self._see], admin=False, command_flags=flags)
         self._enforcing = self.proxy.config.must_count(self._team)
         unique = secrets.token_hex(6)
         self._session_name = settings.force_session or f"exec-{unique}"
@@ -68,9 +72,11 @@ class Invoker:
         self._traffic, terminal = Traffic(), Terminal(interactive=interactive)
         time_left = self._processes.deadline - time.monotonic()
         feeder = Feeder(to_bytes(prompt)) if prompt and not takes_prompt(words) else None
+        variables = self.environment | pointing_at(self.proxy.url, self._settings, self._inherited)
+        if "ANTHROPIC_BASE_URL" not in self._inherited:  # a gateway may not know the beta that this needs
+            variables = KEEP_CLAUDES_CACHE | variables
         exit = await self._processes.run(
-            fill(words, prompt, self.proxy.url),
-            self.environment | pointing_at(self.proxy.url, self._settings, os.environ),
+            *take_over(fill(words, prompt, self.proxy.url), variables, self.proxy.url),
             {0: feeder.descriptor} if feeder else {},
             timeout,
             terminal,
