@@ -9,8 +9,9 @@ import signal
 import pytest
 
 from tests.access.test_team_choice import NOT_LOOPBACK
-from tests.support.provider import Say
+from tests.support.provider import Provider, Say
 from tests.support.rig import Rig, as_process, busy, client, command, eventually, on_loopback
+from tests.support.sockets import SocketAgent, SocketProvider
 from turnstop.server import app
 from turnstop.server.app import App
 from turnstop.settings.load import load_settings
@@ -131,6 +132,71 @@ async def test_a_raised_limit_ends_a_pause(start, key):
     await eventually(rig.proxy.runtime.paused.runs)
     await rig.reload(teams={"ads": {key: 1000}}, pause_for="20m")
     assert (await asyncio.wait_for(turn, 10)).ok
+
+
+@pytest.fixture
+def holding(tmp_path):
+    """Settings with a provider whose key the proxy holds."""
+
+    def settings(url, key):
+        (tmp_path / "key").write_text(key)
+        return {"providers": {"one": {"url": url, "api_key_file": str(tmp_path / "key")}}, "pause_for": "20m"}
+
+    return settings
+
+
+@pytest.mark.parametrize(("api", "model"), [("messages", "new"), ("gemini", None), ("invoke", "new"), ("chat", None)])
+async def test_a_paused_request_goes_out_with_the_new_url_key_and_model(start, provider, holding, api, model):
+    rig = await start(**holding(provider.url, "old-key"), model="old", max_turns=1)
+    [first] = await (agent := rig.agent(api, "/p/one", stream=api == "chat")).turns(1)
+    turn = asyncio.create_task(agent.turn())
+    await eventually(rig.proxy.runtime.paused.runs)
+    async with Provider() as other:
+        await rig.reload(**holding(other.url, "new-key"), model=model, max_turns=2)
+        assert ((await turn).ok, (await turn).run) == (True, first.run)
+    [seen] = other.turns
+    assert (seen.model, "new-key" in str(seen.headers), len(provider.turns)) == (model or agent.model, True, 1)
+
+
+async def test_a_paused_message_goes_out_on_a_socket_to_the_new_url_with_the_new_key(
+    start, holding, aiohttp_raw_server
+):
+    hosts = SocketProvider(busy()), SocketProvider(busy())
+    old, new = [f"http://127.0.0.1:{(await aiohttp_raw_server(host.handle)).port}" for host in hosts]
+    rig = await start(**holding(old, "old-key"), max_turns=1)
+    async with rig.http.ws_connect(f"{rig.url}/p/one/r/job/v1/responses") as socket:
+        agent = SocketAgent(socket)
+        assert not await agent.turn()
+        for limit in (2, 3):  # the second reload leaves the socket as it is
+            turn = asyncio.create_task(agent.turn())
+            await eventually(rig.proxy.runtime.paused.runs)
+            await rig.reload(**holding(new, "new-key"), model="new", max_turns=limit)
+            assert not await turn
+    assert [[turn["model"] for turn in host.turns] for host in hosts] == [["gpt-4o"], ["new", "new"]]
+    assert [headers["authorization"] for headers in hosts[1].upgrades] == ["Bearer new-key"]
+
+
+async def test_a_paused_request_whose_token_is_withdrawn_is_refused(start, provider):
+    rig = await start(client_token="old-token", max_turns=1, pause_for="20m")
+    await (agent := rig.agent(headers={"authorization": "Bearer old-token"})).turns(1)
+    turn = asyncio.create_task(agent.turn())
+    await eventually(rig.proxy.runtime.paused.runs)
+    await rig.reload(client_token="new-token", max_turns=2)
+    assert ((await turn).status, len(provider.turns)) == (401, 1)
+
+
+async def test_requests_that_wait_on_a_reservation_go_once_the_budget_is_raised(start, provider):
+    provider.script = busy(text="Some words.", midway=(gate := asyncio.Event()))
+    rig = await start(max_total_tokens=1000)
+    turns = asyncio.gather(*(rig.agent(at="/r/job", prompt=f"Task {n}", max_tokens=5000).turn() for n in range(4)))
+    await eventually(lambda: provider.open_streams)
+    await rig.catch_up()
+    assert provider.open_streams == 1
+    await rig.reload(max_total_tokens="1M", model="new")
+    await eventually(lambda: provider.open_streams == 4)
+    gate.set()
+    assert [answer.ok for answer in await turns] == [True] * 4
+    assert [seen.model for seen in provider.turns] == ["gpt-4o", "new", "new", "new"]
 
 
 async def test_a_lowered_time_limit_reaches_a_turn_in_flight(start, provider):

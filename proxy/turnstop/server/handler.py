@@ -78,11 +78,13 @@ class RequestHandler:
         is_turn = route.purpose is Purpose.TURN or api is routes.OTHER
         upstream = _upstream_request(config, request, url, route, provider, is_turn=is_turn)
         turn = api and Turn(config, api, ids, hints, upstream, team, _traceparent(request))
+        reroute = partial(self._turn, request, url, route, {})
         if turn and is_turn:
             upstream.body, peeked = peeked.read if peeked else None, None  # so that it is freed once it is sent
-            return await serve_turn(runtime, turn, HttpTransport(runtime.client, http))
+            return await serve_turn(runtime, turn, HttpTransport(runtime.client, http), reroute)
         if turn and route.purpose is Purpose.FETCH:
-            return await serve_turn(runtime, turn, HttpTransport(runtime.client, http), fetch_of(route.response_id))
+            fetch = fetch_of(route.response_id)
+            return await serve_turn(runtime, turn, HttpTransport(runtime.client, http), reroute, fetch)
         if not peeked:
             await send_100_continue(request)
         stream = whole_body(request, peeked) if request.body_exists else None
@@ -101,19 +103,24 @@ class RequestHandler:
 
     def _socket_turn(self, request: web.BaseRequest, url: UrlPrefix, added: Mapping[str, str]) -> Turn:
         """A turn as a POST to this URL would give. `added` is the headers that one message brings."""
-        config = self._runtime.config
-        team, ids = self._identify(config, request, url)
         if not _takes_sockets(route := routes.find_route("POST", url.path), url):
             raise _no_socket()
-        provider = config.providers.choose(url, route, request.headers)
+        provider = (turn := self._turn(request, url, route, added)).upstream.provider
         route = routes.find_route("POST", url.path, provider.path(url.path))
         if provider.signer or not _takes_sockets(route, url):  # a signature covers one request, and no socket's turns
             raise _no_socket()
+        return turn
+
+    def _turn(self, request: web.BaseRequest, url: UrlPrefix, route: Route, added: Mapping[str, str]) -> Turn:
+        """A request that is known to be a turn, checked and routed by the settings in force now."""
+        config = self._runtime.config
+        team, ids = self._identify(config, request, url)
+        provider = config.providers.choose(url, route, request.headers)
         headers = CIMultiDict(request.headers)
         headers.update({name: value for name, value in added.items() if name.lower() not in _CALLER_HEADERS})
         upstream = _upstream_request(config, request, url, route, provider, is_turn=True)
         hints = _hints(request, url, team, headers)
-        return Turn(config, routes.RESPONSES, ids, hints, upstream, team, _traceparent(request))
+        return Turn(config, route.api or routes.OTHER, ids, hints, upstream, team, _traceparent(request))
 
     def _identify(self, config: Config, request: web.BaseRequest, url: UrlPrefix) -> tuple[str, ExplicitIds]:
         """The request's team, and the session and run that it names."""

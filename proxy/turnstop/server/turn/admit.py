@@ -17,17 +17,16 @@ from turnstop.limits.settle import expect_retry
 from turnstop.model import Usage
 from turnstop.server.http.errors import limit_error, shutting_down, uncounted
 from turnstop.server.http.headers import id_headers
-from turnstop.server.routing.teams import choose_team
 from turnstop.server.runtime.reservations import unique_id
 from turnstop.server.runtime.services import Runtime
-from turnstop.server.turn.state import Turn
+from turnstop.server.turn.state import Reloaded, Turn
 from turnstop.server.turn.transport import Transport
 
 KEEP_ALIVE_SECONDS = 10.0
 
 
 async def admit(runtime: Runtime, turn: Turn, client: Transport) -> bool:
-    """False for a request that asks the model nothing. Raises ProxyError for one that is refused."""
+    """False for a request that asks the model nothing. Raises ProxyError for one that is refused, or Reloaded."""
     assert turn.document
     if not turn.api.is_turn(turn.document):
         turn.upstream.body = turn.document.to_bytes()
@@ -54,30 +53,33 @@ async def _decide(runtime: Runtime, turn: Turn, client: Transport) -> Admitted |
     request = _request(runtime, turn)
 
     async def ask() -> Decision:
+        if turn.config is not runtime.config:
+            raise Reloaded
         asked = request if runtime.paused.has_room() else replace(request, may_pause=False)
         return await runtime.reservations.reserve(asked, turn.config.settings)
 
     decision = await ask()
     while not isinstance(decision, Admitted | Refused):
         since = time.monotonic()
-        match decision:
-            case Wait():
-                decision = await _wait_for_capacity(runtime, decision, ask)
-            case CountPrompt() if request.bounds and turn.document:
-                counted = await runtime.client.count_prompt(turn.api, turn.document, turn.upstream)
-                request = replace(request, bounds=replace(request.bounds, countable=False, counted=counted))
-                decision = await ask()
-            case Paused() if not runtime.paused.has_room():  # others took the last places meanwhile
-                request = replace(request, conversation=decision.conversation)
-                decision = await ask()
-            case Paused():
-                await _wait_for_a_person(runtime, turn, request, decision, client)
-                turn.paused += time.monotonic() - since
-                turn.config = runtime.config  # a reload may be what ended the pause
-                choose_team(turn.config.settings, (), "", turn.team or None)  # raises if it removed the team
-                request = replace(_request(runtime, turn), turn=request.turn, conversation=decision.conversation)
-                decision = await ask()
-        turn.waited += time.monotonic() - since
+        try:
+            match decision:
+                case Wait():
+                    decision = await _wait_for_capacity(runtime, decision, ask)
+                case CountPrompt() if request.bounds and turn.document:
+                    counted = await runtime.client.count_prompt(turn.api, turn.document, turn.upstream)
+                    request = replace(request, bounds=replace(request.bounds, countable=False, counted=counted))
+                    decision = await ask()
+                case Paused() if not runtime.paused.has_room():  # others took the last places meanwhile
+                    request = replace(request, conversation=decision.conversation)
+                    decision = await ask()
+                case Paused():
+                    await _wait_for_a_person(runtime, turn, request, decision, client)
+                    turn.paused += time.monotonic() - since
+                    turn.paused_conversation = decision.conversation
+                    request = replace(_request(runtime, turn), turn=request.turn)
+                    decision = await ask()
+        finally:
+            turn.waited += time.monotonic() - since
     return decision
 
 
@@ -102,6 +104,7 @@ def _request(runtime: Runtime, turn: Turn) -> AdmissionRequest:
         team=turn.team,
         bounds=_bounds(runtime, turn) if turn.config.has_hard_limits(turn.team) else None,
         private=runtime.private,
+        conversation=turn.paused_conversation,
     )
 
 

@@ -7,6 +7,7 @@ Invariants:
 - No phase imports another. They share the Turn and the Transport, and call down into `apis/` and `limits/`.
 """
 
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from turnstop.server.turn.read import read_request
 from turnstop.server.turn.respond import respond
 from turnstop.server.turn.rewrite import rewrite_request
 from turnstop.server.turn.settle import StoreRecord, settle, store_turn
-from turnstop.server.turn.state import Turn
+from turnstop.server.turn.state import Reloaded, Turn
 from turnstop.server.turn.stream import stream_reply
 from turnstop.server.turn.transport import Transport
 
@@ -37,11 +38,22 @@ class Kind(NamedTuple):
 MODEL_TURN = Kind()
 
 
-async def serve_turn(runtime: Runtime, turn: Turn, transport: Transport, kind: Kind = MODEL_TURN) -> None:
-    """Raises ProxyError for a request that cannot be read or passed on. The transport gets every other error."""
+async def serve_turn(
+    runtime: Runtime, turn: Turn, transport: Transport, reroute: Callable[[], Turn], kind: Kind = MODEL_TURN
+) -> None:
+    """Raises ProxyError for a request that cannot be read or passed on. The transport gets every other error.
+
+    `reroute` checks and routes the same request by the settings that are in force by then.
+    """
     await kind.read(runtime, turn, transport)
     try:
-        counted = await kind.admit(runtime, turn, transport)
+        while True:
+            with contextlib.suppress(Reloaded):
+                counted = await kind.admit(runtime, turn, transport)
+                break
+            earlier, turn = turn, reroute()
+            turn.take_over(earlier)
+            await kind.read(runtime, turn, transport)
     except ProxyError as refusal:
         return await transport.finish(turn, Failed(refusal))
     if not counted:

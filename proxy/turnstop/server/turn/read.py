@@ -18,7 +18,7 @@ MAX_HISTORY_ITEMS = 50_000
 
 async def read_request(runtime: Runtime, turn: Turn, transport: Transport) -> None:
     try:
-        body = await transport.receive(turn)
+        body = turn.document.body if turn.document else await transport.receive(turn)
     except ProxyError as error:
         if error.status == 413:
             runtime.emit(RefusalEvent(run=turn.ids.run_id or None, team=turn.team or None, reason=TOO_LARGE))
@@ -31,7 +31,7 @@ def _parse(turn: Turn, body: bytes) -> None:
     upstream = turn.upstream
     api = turn.api = turn.api.for_body(body, upstream.path)
     pinned = None if isinstance(api, Other) else turn.limits.model  # that route may need another kind of model
-    turn.started_at = time.monotonic()
+    turn.started_at = turn.started_at or time.monotonic()
     try:
         turn.document = Document(body, api.layout)
         if len(turn.document.items) > MAX_HISTORY_ITEMS:

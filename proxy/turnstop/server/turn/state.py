@@ -17,6 +17,10 @@ from turnstop.server.upstream import UpstreamRequest
 from turnstop.settings.schema import Settings
 
 
+class Reloaded(Exception):
+    """The settings have changed while a request waited, so it is to be routed and read again."""
+
+
 @dataclass(slots=True, eq=False)
 class Turn:
     config: Config
@@ -39,6 +43,8 @@ class Turn:
     admitted: Admitted | None = None
     waited: float = 0
     paused: float = 0  # the part of `waited` that was for a person
+    paused_conversation: str = ""  # in which it has waited for a person
+    rerouted: bool = False
     cutoff: Cutoff = field(default_factory=Cutoff)
     # rewrite. Forward changes what the provider was told of a cap, and drops the body.
     cap: OutputCap | None = None
@@ -54,6 +60,14 @@ class Turn:
     received: bool = False  # the whole reply has come
     # settle
     ended_at: float = 0
+
+    def take_over(self, earlier: "Turn") -> None:
+        """From the same request as it was routed before a reload."""
+        self.document, earlier.document, earlier.summary = earlier.document, None, None
+        self.started_at, self.waited, self.paused = earlier.started_at, earlier.waited, earlier.paused
+        self.rerouted = True
+        if (self.team, self.ids) == (earlier.team, earlier.ids):
+            self.paused_conversation = earlier.paused_conversation
 
     @property
     def limits(self) -> Settings:

@@ -6,20 +6,16 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from aiohttp import (
-    ClientError,
     ClientHandlerType,
     ClientRequest,
     ClientResponse,
     ClientSession,
-    ClientWSTimeout,
     DummyCookieJar,
     web,
 )
-from multidict import CIMultiDict
 
 from turnstop.apis import responses_socket
 from turnstop.apis.estimate import upper_bound
-from turnstop.apis.meter import MAX_WAITING_BYTES
 from turnstop.apis.responses_socket import ClientMessage
 from turnstop.events import TOO_LARGE, UNMETERED, RefusalEvent
 from turnstop.limits.request import RequestSummary
@@ -34,12 +30,12 @@ from turnstop.server.turn.pipeline import Kind, serve_turn
 from turnstop.server.turn.read import read_request
 from turnstop.server.turn.state import Turn
 from turnstop.server.turn.transport import Transport
+from turnstop.server.websocket.dialer import CLOSE_SECONDS, Dialer, beyond_handshake
 from turnstop.server.websocket.sockets import Pair
 from turnstop.server.websocket.transport import SocketTransport
 
 NewTurn = Callable[[Mapping[str, str]], Turn]  # given the headers that a message adds to those of the upgrade
 
-_CONNECT_SECONDS, _CLOSE_SECONDS = 30, 1
 _IDLE_CHECK_SECONDS = 1
 
 
@@ -50,38 +46,24 @@ async def serve_socket(runtime: Runtime, http: Exchange, new_turn: NewTurn) -> N
     async def keep_headers(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
         reply = await send(request)
         runtime.client.plans.see(request.headers, reply.headers)
-        http.headers = _beyond_handshake(forwarded(reply.headers, ENCODING))
+        http.headers = beyond_handshake(forwarded(reply.headers, ENCODING))
         return reply
 
     async with ClientSession(connector=Connector(), cookie_jar=DummyCookieJar(), middlewares=[keep_headers]) as session:
-        try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                provider = await session.ws_connect(
-                    upstream.provider.url(upstream.path, upstream.query),
-                    headers=_beyond_handshake(upstream.headers),
-                    proxy=upstream.provider.proxy,
-                    max_msg_size=MAX_WAITING_BYTES,
-                    timeout=ClientWSTimeout(ws_close=_CLOSE_SECONDS),
-                    decode_text=False,
-                )
-        except (ClientError, OSError, ValueError):
-            raise ProxyError(426, "websocket", "the provider takes no WebSocket here; use HTTP") from None
+        dialer = Dialer(session)
+        if not (provider := await dialer.connect(upstream)):
+            raise ProxyError(426, "websocket", "the provider takes no WebSocket here; use HTTP")
         # A message somewhat past the limit is still read, so that it can be answered. A larger one closes the socket.
         client = web.WebSocketResponse[Literal[False]](
-            timeout=_CLOSE_SECONDS, compress=False, max_msg_size=2 * (limit or 0), decode_text=False
+            timeout=CLOSE_SECONDS, compress=False, max_msg_size=2 * (limit or 0), decode_text=False
         )
         client.headers.extend(http.headers)
         await client.prepare(http.request)
         http.response = client
         try:
-            await _Connection(runtime, Pair(client, provider), new_turn).serve()
+            await _Connection(runtime, Pair(client, provider, dialer), new_turn).serve()
         finally:
             http.abort()
-
-
-def _beyond_handshake(headers: CIMultiDict[str]) -> CIMultiDict[str]:
-    """Each of the two sockets has a handshake of its own."""
-    return CIMultiDict(item for item in headers.items() if not item[0].lower().startswith("sec-websocket-"))
 
 
 class _WarmUp(NamedTuple):
@@ -97,14 +79,14 @@ class _Connection:
         self._has_tools = False  # they may be sent once, and then hold for the socket's later turns
 
     async def serve(self) -> None:
-        client, provider = self._pair.client, self._pair.provider
+        client = self._pair.client
         try:
             while not (client.closed or self._pair.abandoned or self._runtime.closing):
-                if unasked := provider.take():
+                if unasked := self._pair.provider.take():
                     if any(map(responses_socket.is_part_of_a_reply, unasked)):  # no turn would count it
                         return
                     await client.send(*unasked)
-                elif provider.closed:
+                elif self._pair.provider.closed:
                     return
                 elif client.messages:
                     await self._until_client_leaves(asyncio.create_task(self._serve_message()))
@@ -113,7 +95,7 @@ class _Connection:
             if client.too_large:
                 self._runtime.emit(RefusalEvent(reason=TOO_LARGE))
         finally:
-            await asyncio.gather(provider.close(), client.close())
+            await asyncio.gather(self._pair.provider.close(), client.close())
 
     async def _until_client_leaves(self, work: asyncio.Task[None]) -> None:
         try:
@@ -126,8 +108,8 @@ class _Connection:
     async def _serve_message(self) -> None:
         transport = SocketTransport(self._pair, self._pair.client.take(1)[0])
         try:
-            turn = self._new_turn(transport.message.headers)
-            await serve_turn(self._runtime, turn, transport, self._kind_of(transport.message))
+            route = partial(self._new_turn, transport.message.headers)
+            await serve_turn(self._runtime, route(), transport, route, self._kind_of(transport.message))
         except ProxyError as error:
             await transport.finish(None, Failed(error))
 

@@ -9,6 +9,8 @@ from aiohttp import ClientWebSocketResponse, WSCloseCode, WSMsgType, web
 from aiohttp.http import WebSocketError
 
 from turnstop.server.http.exchange import soon_after
+from turnstop.server.upstream import UpstreamRequest
+from turnstop.server.websocket.dialer import Dialer
 
 _MAX_UNREAD_BYTES, _MAX_UNREAD_MESSAGES = 1 << 20, 4096
 
@@ -75,11 +77,21 @@ class Socket:
 
 class Pair:
     def __init__(
-        self, client: web.WebSocketResponse[Literal[False]], provider: ClientWebSocketResponse[Literal[False]]
+        self,
+        client: web.WebSocketResponse[Literal[False]],
+        provider: ClientWebSocketResponse[Literal[False]],
+        dialer: Dialer,
     ) -> None:
-        self._news = asyncio.Event()
+        self._news, self._dialer = asyncio.Event(), dialer
         self.client, self.provider = Socket(client, self._news), Socket(provider, self._news)
         self.abandoned = False  # the provider may still be writing a reply that nobody reads
+
+    async def follow(self, upstream: UpstreamRequest) -> None:
+        """Move the provider's side to this request's URL and key. It stays closed if that fails."""
+        if not self._dialer.has_reached(upstream):
+            await self.provider.close()
+            if socket := await self._dialer.connect(upstream):
+                self.provider = Socket(socket, self._news)
 
     async def next_news(self, seconds: float | None = None) -> None:
         self._news.clear()

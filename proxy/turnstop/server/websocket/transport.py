@@ -30,6 +30,8 @@ class SocketTransport:
 
     async def send(self, turn: Turn) -> Head:
         """An error that comes before the response begins stands for an HTTP status."""
+        if turn.rerouted:
+            await self._pair.follow(turn.upstream)
         provider = self._pair.provider
         if provider.closed:  # while the turn waited; nothing was sent, so nothing is charged
             raise ProxyError(502, "provider_unreachable", "the provider has closed the socket")
