@@ -39,6 +39,10 @@
 
 ## A window: everything that passes through the store
 # window: 24h
+# timezone: UTC
+# budgets:
+#   daily: {per: user, period: day, cost_usd: 20, for: {ci-bot: {cost_usd: 100}}}
+#   burst: {per: user, period: 1m, turns: 60}
 # window_max_tokens: 500M
 # window_max_cost_usd: 200
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 Outcome = Literal["ok", "queued", "cut", "blocked", "disconnected", "incomplete", "provider_error", "unreachable"]
 NO_TURN: tuple[Outcome, ...] = ("provider_error", "unreachable")
@@ -14,6 +14,8 @@ class Event(Struct, tag_field="event", kw_only=True):
     run: str | None = None
     session: str | None = None
     team: str | None = None
+    user: str | None = None
+    labels: dict[str, str] = {}
 
 
 class TurnEvent(Event, tag="turn", kw_only=True):
@@ -63,6 +65,8 @@ class StopEvent(Event, tag="stop", kw_only=True):
     allowed: float | None
     message: str = ""
     loop: str | None = None  # its kind, if a loop rule made the stop
+    budget: str | None = None  # its name, if that is the reason
+    value: str | None = field(default=None, name="for")  # whose allowance of it this is
 
 
 class BudgetEvent(Event, kw_only=True):
@@ -71,6 +75,8 @@ class BudgetEvent(Event, kw_only=True):
     used: float | None
     allowed: float | None
     message: str  # for a person, with the command that grants more
+    budget: str | None = None  # its name, if that is the reason
+    value: str | None = field(default=None, name="for")  # whose allowance of it this is
 
 
 class WarnEvent(BudgetEvent, tag="warn", kw_only=True):
@@ -83,6 +89,7 @@ class PauseEvent(BudgetEvent, tag="pause", kw_only=True):
 
 class RefusalEvent(Event, tag="refusal", kw_only=True):
     reason: str
+    budget: str | None = None  # its name, if that is the reason
 
 
 class UnlinkedEvent(Event, tag="unlinked", kw_only=True):

@@ -9,7 +9,7 @@ from turnstop.limits.state.records import Stop
 from turnstop.limits.state.runs import Closed, Paused, Run, Stopped
 
 STOP = Stop("max_turns")
-KEEP_OUT = {"pause", "refusal", "wider_stop", "session_stop", "stop", "operator"}
+KEEP_OUT = {"pause", "refusal", "kept_out", "session_stop", "stop", "operator"}
 
 
 def happen(run, event, now):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from turnstop.limits import lifecycle
 from turnstop.limits.budgets import reservations, sizing
-from turnstop.limits.budgets.accounts import keys_of
+from turnstop.limits.budgets.accounts import Place, locate
 from turnstop.limits.budgets.budget import budgets_for
 from turnstop.limits.budgets.sizing import Bound, Estimate, Sizing
 from turnstop.limits.budgets.usage import LimitUsage
@@ -34,12 +34,13 @@ from turnstop.limits.state.turns import AdmittedTurn
 
 def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     repo.team, repo.proxy, summary = request.team, request.proxy, request.summary
-    repo.expect(accounts=keys_of(budgets_for(repo, request.team), repo.now))
-    awaited = [] if request.conversation else _awaiting_retry(repo, request)
+    repo.payer = request.payer.user, request.payer.labels
+    places = locate(repo, budgets_for(repo, request.team, request.payer))
+    awaited = [] if request.conversation else _awaiting_retry(repo, request, places)
     retry_of = awaited[0].target if awaited else request.conversation
     identity = identify(Evidence(repo, request.ids, request.hints, summary, request.turn, request.recent, retry_of))
     scopes, conversation = identity.scopes, identity.conversation
-    scopes.record_limits(pinned=request.private)
+    scopes.take_request(request.payer, places, pinned=request.private)
     limits, usages = scopes.limits, scopes.usages()
 
     loops = judge_request(identity, summary)
@@ -72,10 +73,11 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     return Admitted(turn, limits, conversation.loops, guards, edits, usages, cut, version, identity.trace, unlinked)
 
 
-def _awaiting_retry(repo: Repository, request: AdmissionRequest) -> list[Link]:
-    """The conversations of paused, capped or repeating requests. This one takes the place of the first."""
+def _awaiting_retry(repo: Repository, request: AdmissionRequest, places: Sequence[Place]) -> list[Link]:
+    """The conversations of paused, throttled, capped or repeating requests. This one takes the place of the first."""
     limits, opens = repo.team_settings(request.team), not request.summary.has_history
     may_be_awaited = request.bounds or limits.pause_for or (limits.max_reply_repetition and opens)
+    may_be_awaited = may_be_awaited or any(place.budget.is_rate for place in places)
     return repo.links("retry", request.retry_key()) if may_be_awaited else []
 
 
@@ -114,6 +116,8 @@ def _reserve(identity: Identity, request: AdmissionRequest, size: Estimate | Bou
         session=scopes.session.id,
         conversation=identity.conversation.id,
         team=request.team,
+        user=request.payer.user,
+        labels=request.payer.labels,
         accounts=[account.key for account in scopes.shared_accounts],
         reservation=wanted,
         first_prompt_hash=summary.first_prompt_hash,

@@ -7,7 +7,7 @@ from turnstop.events import PauseEvent, StopEvent, WarnEvent
 from turnstop.limits import messages, totals
 from turnstop.limits.budgets.budget import Mode
 from turnstop.limits.budgets.usage import LimitUsage
-from turnstop.limits.state.records import Stop
+from turnstop.limits.state.records import BUDGET, Stop
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.runs import Run
 
@@ -17,15 +17,19 @@ _STOPS_LISTED = 50
 
 def is_first(usage: LimitUsage, kind: str) -> bool:
     """Whether this event is the first of its kind for this limit as it stands. The caller saves the scope."""
-    counters, mark = usage.of.counters, f"{kind} {usage.key} {usage.allowed:.15g}"
+    counters, mark = (
+        usage.of.counters,
+        f"{kind} {usage.unit if usage.scope == BUDGET else usage.key} {usage.allowed:.15g}",
+    )
     if is_new := mark not in counters.announced:
         counters.announced = [*counters.announced[-15:], mark]
     return is_new
 
 
 def _fields(stop: Stop, run: Run | None) -> dict[str, Any]:
-    ids = {"run": run.id, "session": run.session or None} if run else {}
+    ids: dict[str, Any] = {"run": run.id, "session": run.session or None} if run else {}
     team = stop.team or (run and run.team) or None
+    ids |= {"budget": stop.budget, "value": stop.value or None} if stop.budget else {}
     return {**ids, "team": team, "reason": stop.reason, "scope": stop.kind, "used": stop.used, "allowed": stop.allowed}
 
 

@@ -1,11 +1,12 @@
 """What admission is asked, and what it can answer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from msgspec import Struct, field
 
 from turnstop.digest import digest
+from turnstop.limits.budgets.payer import NOBODY, Payer
 from turnstop.limits.budgets.sizing import Bounds, Price
 from turnstop.limits.budgets.usage import LimitUsage
 from turnstop.limits.identity.apply import RequestTrace
@@ -30,6 +31,8 @@ class AdmissionRequest(Struct, frozen=True):
     price: Price
     recent: RecentReplies = field(default_factory=RecentReplies)
     team: str = ""
+    payer: Payer = NOBODY
+    is_behind: Callable[[str], bool] = lambda queue: False  # an earlier request waits for this rate
     bounds: Bounds | None = None  # under `hard_limits`
     conversation: str = ""  # that an earlier decision put this very request in
     may_pause: bool = True
@@ -81,6 +84,7 @@ class Refused(Struct, frozen=True):
     session: str
     reason: str
     message: str
+    budget: str = ""  # if that is the reason
 
 
 class Wait(Struct, frozen=True):
@@ -95,8 +99,20 @@ class Paused(Struct, frozen=True):
     control_version: int
 
 
+class Throttled(Struct, frozen=True):
+    """A rate is spent, or earlier requests wait for it."""
+
+    run: str
+    session: str
+    conversation: str
+    until: float  # when to ask again, once it is first in line
+    queue: str
+    stop: Stop
+    period_ends: float
+
+
 class CountPrompt(Struct, frozen=True):
     """Ask the provider how many tokens the prompt has, and then ask for admission again."""
 
 
-Decision = Admitted | Refused | Wait | Paused | CountPrompt
+Decision = Admitted | Refused | Wait | Paused | Throttled | CountPrompt

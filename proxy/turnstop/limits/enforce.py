@@ -9,10 +9,11 @@ from typing import NamedTuple
 from turnstop.events import UNPRICED
 from turnstop.limits import lifecycle, messages, pauses, status
 from turnstop.limits.announce import is_first, report_stop
+from turnstop.limits.budgets import rates
 from turnstop.limits.budgets.budget import Mode
 from turnstop.limits.budgets.sizing import MustWait, NeedsCount, Sizing, TooLarge, Unpriced
 from turnstop.limits.budgets.usage import LimitUsage, blocked_by_reservations, tightest
-from turnstop.limits.decisions import AdmissionRequest, CountPrompt, Deadline, Guard, Paused, Refused, Wait
+from turnstop.limits.decisions import AdmissionRequest, CountPrompt, Deadline, Guard, Paused, Refused, Throttled, Wait
 from turnstop.limits.identity.apply import Identity, record_request
 from turnstop.limits.request import RequestSummary
 from turnstop.limits.scopes import Scopes, alert_turns_in_flight
@@ -98,13 +99,15 @@ def _record_would_stop(scopes: Scopes, stop: Stop) -> None:
 
 def enforce(
     identity: Identity, request: AdmissionRequest, usages: Sequence[LimitUsage], loop: Stop | None, size: Sizing
-) -> Refused | Wait | Paused | CountPrompt | None:
+) -> Refused | Wait | Paused | Throttled | CountPrompt | None:
     """None lets the turn go."""
     scopes = identity.scopes
     for breach in _breaches(scopes, usages, loop, size):
         if binds(scopes, *breach):
             return _pause(identity, request, breach) or _refuse(identity, request, breach)
         _record_would_stop(scopes, breach.stop)
+    if throttled := _throttle(identity, request):
+        return throttled
     if isinstance(size, NeedsCount):
         return CountPrompt()
     if isinstance(size, MustWait):
@@ -134,7 +137,8 @@ def _pause(identity: Identity, request: AdmissionRequest, breach: Breach) -> Pau
     if not (seconds and usage) or stop.reason == UNPRICED or pauses.is_over(scopes, stop):
         return None
     if not request.may_pause:  # the run is left as it is, so that it can pause once there is room
-        return Refused(run.id, run.session, stop.reason, messages.too_many_paused_message(stop, run.id, run.session))
+        message = messages.too_many_paused_message(stop, run.id, run.session)
+        return Refused(run.id, run.session, stop.reason, message, stop.budget)
     until = pauses.keep_out(scopes, stop, usage, seconds)
     if retention := repo.settings.retention:  # asking again renews the records, or the run would start from zero
         until = min(until, repo.now + retention / 2)
@@ -145,6 +149,21 @@ def _pause(identity: Identity, request: AdmissionRequest, breach: Breach) -> Pau
     )
 
 
+def _throttle(identity: Identity, request: AdmissionRequest) -> Throttled | None:
+    """The request is stored as a paused one is, so that its wait cannot make it look like a new prompt."""
+    scopes, conversation = identity.scopes, identity.conversation
+    now, run = scopes.repo.now, scopes.run
+    own = [each for each in scopes.shared_accounts if each.budget.is_rate and each.budget.mode == "enforce"]
+    if not (delay := own and rates.delay(own, now, request.is_behind)):
+        return None
+    usage, until = delay
+    lifecycle.advance(run, "kept_out", now)
+    conversation.last_request_hash = request.summary.last_request_hash
+    save_request(identity, request.summary)
+    stop = usage.stop(usage.used + usage.reserved * (usage.unit == "turns"))
+    return Throttled(run.id, run.session, conversation.id, until, rates.queue_of(usage), stop, usage.of.ends or now)
+
+
 def _refuse(identity: Identity, request: AdmissionRequest, breach: Breach) -> Refused:
     scopes, conversation, (stop, usage) = identity.scopes, identity.conversation, breach
     repo, run, session = scopes.repo, scopes.run, scopes.session
@@ -152,13 +171,13 @@ def _refuse(identity: Identity, request: AdmissionRequest, breach: Breach) -> Re
     if identity.trace and identity.trace.quoted:
         identity.trace.quoted.expect_retry(request.turn)
     if usage and stop.reason == UNPRICED:
-        message = messages.unpriced_message(run.id, request.model, usage.key)
+        message = messages.unpriced_message(run.id, request.model, messages.limit_name(usage.stop()))
     elif usage and usage.shared:
         message = _keep_out(scopes, stop, usage)
     else:
         message = messages.stop_message(stop, run.id, session.id, doubt=identity.rule.doubt)
         stops_now = not scopes.stop and _apply(scopes, stop)
-        lifecycle.advance(run, "wider_stop", repo.now)
+        lifecycle.advance(run, "kept_out", repo.now)
         # Text that came after the stop stays new, so that a person can send it again once `prompt_gap` has passed.
         if stops_now or not conversation.has_tools:
             conversation.last_request_hash = request.summary.last_request_hash
@@ -171,7 +190,7 @@ def _refuse(identity: Identity, request: AdmissionRequest, breach: Breach) -> Re
         save_request(identity, request.summary)
     elif stops_now:
         repo.save_session(session)
-    return Refused(run.id, session.id, stop.reason, message)
+    return Refused(run.id, session.id, stop.reason, message, stop.budget)
 
 
 def _keep_out(scopes: Scopes, stop: Stop, usage: LimitUsage) -> str:
@@ -181,7 +200,7 @@ def _keep_out(scopes: Scopes, stop: Stop, usage: LimitUsage) -> str:
     if is_first(usage, "stop"):
         report_stop(repo, stop, run, "enforce")
         scopes.save_shared()
-    return messages.window_message(stop, run.id, (usage.of.ends or repo.now) - repo.now)
+    return messages.refusal_message(stop, run.id, usage.of.ends and usage.of.ends - repo.now)
 
 
 def save_request(identity: Identity, summary: RequestSummary) -> None:

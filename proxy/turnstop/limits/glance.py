@@ -1,9 +1,10 @@
 """What a person at the keys wants to know at a glance: this prompt, today's dollars, and what waits for them."""
 
 from turnstop.limits import totals
+from turnstop.limits.budgets.periods import day_number
 from turnstop.limits.request import ExplicitIds
 from turnstop.limits.state.records import NANO, Totals
-from turnstop.limits.state.repository import DAY, Repository
+from turnstop.limits.state.repository import Repository
 from turnstop.limits.views import View, show_run
 
 _MOST_WAITING = 20
@@ -27,7 +28,7 @@ def _held(run: View | None) -> View | None:
 
 def at_everyone(repo: Repository) -> View:
     sums: totals.Sums = {}
-    totals.add_up(sums, totals.of_days(repo, [int(repo.now // DAY)]), ())
+    totals.add_up(sums, totals.of_days(repo, [day_number(repo.now, repo.settings.timezone)]), ())
     day = next(iter(sums.values()), Totals())
     paused = [show_run(repo, run) for run, until in repo.paused_runs().items() if until > repo.now][:_MOST_WAITING]
     return {

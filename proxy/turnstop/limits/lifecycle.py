@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from turnstop.limits.state.records import Counters
 from turnstop.limits.state.runs import Closed, Open, Paused, Run, RunPhase, Session, Stopped
 
-RunEvent = Literal["turn", "finish", "pause", "refusal", "wider_stop", "session_stop", "stop", "operator", "resume"]
+RunEvent = Literal["turn", "finish", "pause", "refusal", "kept_out", "session_stop", "stop", "operator", "resume"]
 
 
 class Transition(NamedTuple):
@@ -26,7 +26,7 @@ TRANSITIONS: dict[RunEvent, Transition] = {
     "finish":       Transition(Closed,  Paused,  Stopped, Closed,  "as it was", "has ended"),
     "pause":        Transition(Paused,  Paused,  Stopped, Paused,  "stands",    "goes on"),
     "refusal":      Transition(Paused,  Paused,  Stopped, Paused,  "stands",    "as it was"),
-    "wider_stop":   Transition(Open,    Paused,  Stopped, Closed,  "stands",    "as it was"),
+    "kept_out":     Transition(Open,    Paused,  Stopped, Closed,  "stands",    "as it was"),
     "session_stop": Transition(Open,    Open,    Stopped, Open,    "stands",    "goes on"),
     "stop":         Transition(Stopped, Stopped, Stopped, Stopped, "stands",    "goes on"),
     "operator":     Transition(Stopped, Stopped, Stopped, Stopped, "stands",    "as it was"),
@@ -39,7 +39,7 @@ MEANINGS: dict[RunEvent, str] = {
     "finish": "The agent has answered, a new prompt takes the run's place, or it has been idle for an hour.",
     "pause": "A budget is spent, and `pause_for` lets the request wait.",
     "refusal": "A budget that many runs share is spent. This is a pause of no length, which is shown as a stop.",
-    "wider_stop": "A request is refused because its session, its team or everything is stopped.",
+    "kept_out": "A request waits for a rate, or is refused because its session, its team or everything is stopped.",
     "session_stop": "A request finds a limit of its session spent.",
     "stop": "The run's own limit is spent, or a loop rule stops it.",
     "operator": "A person stops the run.",

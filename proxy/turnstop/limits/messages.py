@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections.abc import Sequence
 
 from turnstop.events import UNPRICED
@@ -82,12 +83,14 @@ def cause(stop: Stop) -> str:
     if stop.needed is not None:
         left = _with_unit(max(0, allowed - used), unit)
         needs = f"the next turn may need {_with_unit(stop.needed, unit)}, and {left} of {amount(allowed, unit)} is left"
-        return f"{_limit(stop)} would be passed ({needs})"
+        return f"{limit_name(stop)} would be passed ({needs})"
     reached = "reached" if used >= allowed else "nearly reached, and the final answer given"
-    return f"{_limit(stop)} {'reached, and a reply cut short' if stop.capped else reached} ({_used(stop)})"
+    return f"{limit_name(stop)} {'reached, and a reply cut short' if stop.capped else reached} ({_used(stop)})"
 
 
-def _limit(stop: Stop) -> str:
+def limit_name(stop: Stop) -> str:
+    if stop.budget:
+        return f"the budget {stop.budget}" + (f" for {stop.value}" if stop.value else "")
     return f"{stop.reason} of team {stop.team}" if stop.team else stop.reason
 
 
@@ -103,7 +106,9 @@ def _used(stop: Stop) -> str:
 def _resume_command(stop: Stop, run: str, session: str, *, grant: bool) -> str:
     """With `grant` it allows half the limit again. Nothing else refills a window."""
     target = {"run": run, "session": f"--session {session}", "team": f"--team {stop.team}"}.get(stop.kind, "--all")
-    if not (unit := stop.unit) or not (grant or stop.scope in ("team", "all")):
+    if stop.budget:
+        target = shlex.join(["--budget", stop.budget, *(["--for", stop.value] if stop.value else [])])
+    if not (unit := stop.unit) or not (grant or stop.scope not in ("run", "session")):
         return f"turnstop resume {target}"
     more = max((stop.allowed or 0) / 2, stop.needed or 0)
     more = math.ceil(100 * more) / 100 or 1 if unit == "cost" else math.ceil(more) or 1
@@ -116,8 +121,17 @@ def stop_message(stop: Stop, run: str, session: str, *, doubt: str = "") -> str:
     return f"turnstop: run {run} is stopped: {cause(stop)}.{why} To go on: {command}"
 
 
-def window_message(stop: Stop, run: str, seconds_left: float) -> str:
-    return f"turnstop: run {run} is refused: {cause(stop)}. The next window starts in {amount(seconds_left, 'time')}."
+def refusal_message(stop: Stop, run: str, seconds_left: float | None) -> str:
+    """For a budget that many runs share."""
+    refused = f"turnstop: run {run} is refused: {cause(stop)}."
+    if not stop.budget:
+        return f"{refused} The next window starts in {amount(seconds_left or 0, 'time')}."
+    refills = f" It refills in {amount(seconds_left, 'time')}." if seconds_left else ""
+    return f"{refused}{refills} To go on: {_resume_command(stop, run, '', grant=True)}"
+
+
+def rate_message(stop: Stop, run: str) -> str:
+    return f"turnstop: run {run} has waited a minute for {limit_name(stop)}, which is a rate ({_used(stop)}); try again"
 
 
 def stop_announcement(stop: Stop, run: str, session: str, mode: str) -> str:
@@ -139,7 +153,7 @@ def too_many_paused_message(stop: Stop, run: str, session: str) -> str:
 
 def warning_message(stop: Stop, run: str, session: str) -> str:
     command = _resume_command(stop, run, session, grant=True)
-    return f"turnstop: run {run} is near {_limit(stop)} ({_used(stop)}). To allow more: {command}"
+    return f"turnstop: run {run} is near {limit_name(stop)} ({_used(stop)}). To allow more: {command}"
 
 
 def unpriced_message(run: str, model: str, limit: str) -> str:

@@ -1,10 +1,20 @@
 """A run with the scopes around it, brought up to date: their stops, their resumes and their raised limits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from turnstop.limits import lifecycle
-from turnstop.limits.budgets.accounts import Account, open_accounts, own_account, reopen_accounts, save_account
+from turnstop.limits.budgets.accounts import (
+    Account,
+    Place,
+    open_accounts,
+    open_places,
+    own_account,
+    reopen_accounts,
+    save_account,
+)
 from turnstop.limits.budgets.budget import budgets_for, record_limits, settings_for
+from turnstop.limits.budgets.payer import Payer
 from turnstop.limits.budgets.reservations import expire
 from turnstop.limits.budgets.usage import LimitUsage, measure, usage_behind
 from turnstop.limits.state.conversations import Conversation
@@ -75,15 +85,24 @@ class Scopes:
     def of_turn(cls, repo: Repository, run: Run, turn: AdmittedTurn) -> "Scopes":
         """A turn belongs to the periods that admitted it."""
         scopes = cls.around(repo, run)
-        shared = reopen_accounts(repo, budgets_for(repo, run.team), turn.accounts, turn.reservation.at)
-        scopes._accounts = [own_account(repo, run), own_account(repo, scopes.session), *shared]
+        shared = reopen_accounts(
+            repo, budgets_for(repo, run.team, Payer(turn.user, turn.labels)), turn.accounts, turn.reservation.at
+        )
+        scopes._use(shared)
         return scopes
 
-    def record_limits(self, *, pinned: bool) -> None:
-        self._limits = self._accounts = None
+    def take_request(self, payer: Payer, places: Sequence[Place], *, pinned: bool) -> None:
+        """Bind the run to this request's payer and shared budgets, and to the limits of the proxy that serves it."""
+        repo, self._limits = self.repo, None
+        self.run.user, self.run.labels = payer.user, payer.labels
         for owner in (self.run, self.session):
-            record_limits(self.repo, owner, pinned=pinned)
-            _lift_if_raised(self.repo, owner)
+            record_limits(repo, owner, pinned=pinned)
+            _lift_if_raised(repo, owner)
+        self._use(open_places(repo, places))
+
+    def _use(self, shared: list[Account]) -> list[Account]:
+        self._accounts = [own_account(self.repo, self.run), own_account(self.repo, self.session), *shared]
+        return self._accounts
 
     @property
     def limits(self) -> Settings:
@@ -94,17 +113,18 @@ class Scopes:
     @property
     def accounts(self) -> list[Account]:
         """The run's, the session's, and then the shared ones, narrowest first."""
-        if self._accounts is None:
-            shared = open_accounts(self.repo, budgets_for(self.repo, self.run.team))
-            self._accounts = [own_account(self.repo, self.run), own_account(self.repo, self.session), *shared]
-        return self._accounts
+        repo, run = self.repo, self.run
+        return self._accounts or self._use(
+            open_accounts(repo, budgets_for(repo, run.team, Payer(run.user, run.labels)))
+        )
 
     @property
     def shared_accounts(self) -> list[Account]:
         return self.accounts[2:]
 
     def usages(self) -> list[LimitUsage]:
-        return measure(self.accounts, self.repo.now)
+        """Of every limit that can refuse a turn. A rate only delays one."""
+        return measure([account for account in self.accounts if not account.budget.is_rate], self.repo.now)
 
     @property
     def stops(self) -> list[Stop]:

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Collection, Iterable
 from zlib import crc32
 
+from turnstop.limits.budgets.periods import day_number
 from turnstop.limits.state.records import Totals
 from turnstop.limits.state.repository import DAY, Repository
 
@@ -22,7 +23,7 @@ _MAX_MODELS = 64  # for one team in one record
 
 def key_for(repo: Repository, team: str) -> str:
     shard = (crc32(team.encode()) + crc32(repo.proxy.encode()) % _SHARDS_PER_TEAM) % _SHARDS
-    return f"{int(repo.now // DAY)}:{shard}"
+    return f"{day_number(repo.now, repo.settings.timezone)}:{shard}"
 
 
 def add(repo: Repository, team: str, model: str, *amounts: int, **named: int) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 
 from turnstop.limits import messages
-from turnstop.limits.budgets.accounts import Account, keys_of, open_accounts, own_account
+from turnstop.limits.budgets.accounts import Account, open_accounts, own_account
 from turnstop.limits.budgets.budget import SETTINGS, settings_for, window_of
 from turnstop.limits.budgets.usage import LimitUsage, measure, used
 from turnstop.limits.scopes import Scopes, open_session, wide_stop
@@ -46,6 +46,8 @@ def run_view(scopes: Scopes) -> View:
         "id": run.id,
         **summary(scopes),
         "client": run.client or None,
+        "user": run.user or None,
+        "labels": run.labels,
         "unpriced_turns": run.unpriced_turns,
         "answered": run.answered,
         "one_shot": run.one_shot,
@@ -63,9 +65,10 @@ def _message(stop: Stop, run: Run, seconds_left: float | None) -> str:
 
 
 def _blocked(stop: Stop, session: str, seconds_left: float | None = None) -> View:
-    name = {"session": session, "team": stop.team}.get(stop.kind)
+    name = {"session": session, "team": stop.team, "budget": stop.budget}.get(stop.kind)
+    allowance = {"for": stop.value or None, "unit": stop.unit} if stop.budget else {}
     amounts = {"used": stop.used, "allowed": stop.allowed, "seconds_left": seconds_left}
-    return {"reason": stop.reason, "scope": stop.kind, "id": name, **amounts}
+    return {"reason": stop.reason, "scope": stop.kind, "id": name, **amounts, **allowance}
 
 
 def show_run(repo: Repository, run_id: str) -> View | None:
@@ -159,7 +162,7 @@ def show_window(repo: Repository, team: str) -> View | None:
 
 
 def list_teams(repo: Repository) -> list[View]:
-    repo.prefetch(accounts=keys_of([window_of(repo, team) for team in repo.settings.teams], repo.now))
+    open_accounts(repo, [window_of(repo, team) for team in repo.settings.teams])  # in one read
     return [view for team in repo.settings.teams if (view := show_window(repo, team))]
 
 

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from turnstop.errors import SetupError
+from turnstop.limits.budgets.budget import declared
 from turnstop.prices import Prices
 from turnstop.server.routing.credentials import Credentials
 from turnstop.server.routing.providers import Providers
+from turnstop.settings.budgets import USER
 from turnstop.settings.schema import SECRETS, Settings
 from turnstop.settings.teams import lineage, settings_of
 from turnstop.settings.values import MASK
@@ -34,14 +36,17 @@ class Config:
     def has_hard_limits(self, team: str) -> bool:
         return self.settings.hard_limits or any(self.settings_of(name).hard_limits for name in lineage(team))
 
+    def has_budget_per_user(self, team: str) -> bool:
+        return any(USER in budget.per for budget in declared(self.settings, lineage(team)).values())
+
     def needs_store(self, team: str) -> bool:
         """Whether the team's requests are refused while the store is out of reach."""
         return self.settings_of(team).enforcing or self.settings.enforcing
 
     def must_count(self, team: str) -> bool:
-        """A team that only observes still spends the windows around it, and those may be enforced."""
+        """A team that only observes still spends the budgets around it, and those may be enforced."""
         around = [self.settings_of(name) for name in (*lineage(team), "")]
-        return around[0].enforcing or any(each.enforcing and each.has_window for each in around)
+        return around[0].enforcing or any(each.enforcing and (each.has_window or each.budgets) for each in around)
 
     def webhooks_of(self, team: str | None) -> list[tuple[str, str | None]]:
         """The top-level webhook hears of every team."""

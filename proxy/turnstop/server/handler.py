@@ -14,6 +14,7 @@ from turnstop.apis.routes import Purpose, Route
 from turnstop.digest import printable
 from turnstop.errors import StoreError
 from turnstop.events import UNMETERED, RefusalEvent, StopEvent
+from turnstop.limits.budgets.payer import NOBODY, Payer
 from turnstop.limits.request import ClientHints, ExplicitIds, read_hints
 from turnstop.server.config import Config
 from turnstop.server.control.status import status
@@ -22,6 +23,7 @@ from turnstop.server.http.errors import ProxyError, limit_error, shutting_down
 from turnstop.server.http.exchange import Exchange
 from turnstop.server.http.headers import ENCODING, forwarded
 from turnstop.server.routing.credentials import KEY_HEADERS
+from turnstop.server.routing.payer import read_payer
 from turnstop.server.routing.peek import Peeked, peek, whole_body
 from turnstop.server.routing.providers import Provider, marked_providers
 from turnstop.server.routing.teams import choose_team, hints_within, ids_within
@@ -40,6 +42,7 @@ _CALLER_HEADERS = (*KEY_HEADERS, "user-agent")
 class RequestHandler:
     def __init__(self, runtime: Runtime) -> None:
         self.forced: ExplicitIds | None = None  # in place of `force_session` and `force_run`
+        self.payer = NOBODY  # that `exec` was given
         self.requests_open = 0
         self._runtime = runtime
 
@@ -77,7 +80,7 @@ class RequestHandler:
         api = route.api or (routes.OTHER if peeked and names_a_model(peeked.json) else None)
         is_turn = route.purpose is Purpose.TURN or api is routes.OTHER
         upstream = _upstream_request(config, request, url, route, provider, is_turn=is_turn)
-        turn = api and Turn(config, api, ids, hints, upstream, team, _traceparent(request))
+        turn = api and Turn(config, api, ids, hints, upstream, team, _traceparent(request), self._payer(request))
         reroute = partial(self._turn, request, url, route, {})
         if turn and is_turn:
             upstream.body, peeked = peeked.read if peeked else None, None  # so that it is freed once it is sent
@@ -120,7 +123,12 @@ class RequestHandler:
         headers.update({name: value for name, value in added.items() if name.lower() not in _CALLER_HEADERS})
         upstream = _upstream_request(config, request, url, route, provider, is_turn=True)
         hints = _hints(request, url, team, headers)
-        return Turn(config, route.api or routes.OTHER, ids, hints, upstream, team, _traceparent(request))
+        return Turn(
+            config, route.api or routes.OTHER, ids, hints, upstream, team, _traceparent(request), self._payer(request)
+        )
+
+    def _payer(self, request: web.BaseRequest) -> Payer:
+        return read_payer(request.headers, self.payer)
 
     def _identify(self, config: Config, request: web.BaseRequest, url: UrlPrefix) -> tuple[str, ExplicitIds]:
         """The request's team, and the session and run that it names."""

@@ -4,12 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    PlainSerializer,
-    PlainValidator,
     field_serializer,
     field_validator,
     model_validator,
@@ -17,40 +13,34 @@ from pydantic import (
 
 from turnstop import clients
 from turnstop.settings import values
+from turnstop.settings.budgets import NamedBudgets, time_zone
+from turnstop.settings.fields import (
+    CachePrice,
+    CountLimit,
+    DollarLimit,
+    ForcedId,
+    Id,
+    Listener,
+    Names,
+    Secret,
+    SecretFile,
+    SecretVariable,
+    Strict,
+    TimeLimit,
+    TokenPrice,
+    Window,
+    Word,
+    masked,
+    masked_url,
+)
 from turnstop.settings.values import (
-    ListenAddress,
     choice,
     never_empty,
     optional,
     or_masked,
     or_off,
-    show_duration,
-    without_secrets,
 )
 
-Count = Annotated[int, BeforeValidator(values.count)]
-CountLimit = Annotated[int | None, BeforeValidator(or_off(values.count))]
-TimeLimit = Annotated[
-    float | None, BeforeValidator(or_off(values.duration)), PlainSerializer(show_duration, when_used="json-unless-none")
-]
-Window = Annotated[
-    float | str,
-    PlainValidator(values.window),
-    PlainSerializer(lambda value: value if isinstance(value, str) else show_duration(value), when_used="json"),
-]
-TokenPrice = Annotated[float, BeforeValidator(values.token_price)]
-CachePrice = Annotated[float | None, BeforeValidator(or_off(values.token_price))]
-DollarLimit = Annotated[float | None, BeforeValidator(or_off(values.dollars))]
-Names = Annotated[tuple[str, ...], BeforeValidator(values.names)]
-Listener = Annotated[ListenAddress, PlainValidator(values.address), PlainSerializer(str, when_used="json")]
-_masked_url = PlainSerializer(without_secrets, when_used="json-unless-none")
-Id = Annotated[str | None, BeforeValidator(optional(values.identifier))]
-ForcedId = Annotated[str | None, BeforeValidator(never_empty(values.identifier))]
-Word = Annotated[str | None, BeforeValidator(optional(values.token))]
-_masked = PlainSerializer(lambda _: values.MASK, when_used="json-unless-none")
-Secret = Annotated[str | None, BeforeValidator(never_empty(values.own_token)), _masked]
-SecretVariable = Annotated[str | None, BeforeValidator(never_empty(values.token))]
-SecretFile = Annotated[str | None, BeforeValidator(never_empty(str))]
 read_preset = optional(choice("coding", "interactive"))
 
 PUBLIC_URLS = {
@@ -76,12 +66,8 @@ PRESETS: dict[str, dict[str, object]] = {
 PRESETS["interactive"] = PRESETS["coding"] | {"max_duration": "off", "session_max_turns": "off"}  # waiting is free
 
 
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, defer_build=True)
-
-
 class ProviderSettings(Strict):
-    url: Annotated[str, BeforeValidator(values.url), _masked_url]
+    url: Annotated[str, BeforeValidator(values.url), masked_url]
     api_key_env: SecretVariable = None
     api_key_file: SecretFile = None
     sign: Annotated[Literal["aws"] | None, BeforeValidator(optional(choice("aws")))] = None
@@ -148,16 +134,22 @@ class TeamLimits(RunLimits):
     session_max_cost_usd: DollarLimit = _setting(None, "US dollars per session.")
     window_max_tokens: CountLimit = _setting(None, "Tokens per window, for everything that shares the store.")
     window_max_cost_usd: DollarLimit = _setting(None, "US dollars per window.")
-    window: Window = _setting("24h", "Length of a window, aligned to UTC; or day, week or month.")
+    window: Window = _setting("24h", "Length of a window, aligned to UTC; or day, week or month in `timezone`.")
+    budgets: NamedBudgets = _setting({}, "Budgets by name: per user or label, over any period, and rates.")
     hard_limits: bool = _setting(False, "Never pass a token or dollar limit: cap each reply to what is left.")
     pause_for: TimeLimit = _setting(None, "At a budget, hold the request this long for a person to grant more.")
-    webhook_url: Annotated[str | None, BeforeValidator(optional(or_masked(values.exact_url))), _masked] = _setting(
+    webhook_url: Annotated[str | None, BeforeValidator(optional(or_masked(values.exact_url))), masked] = _setting(
         None, "Post warn, pause, stop and unlinked events here."
     )
-    webhook_secret: Annotated[str | None, BeforeValidator(never_empty(or_masked(values.webhook_secret))), _masked] = (
+    webhook_secret: Annotated[str | None, BeforeValidator(never_empty(or_masked(values.webhook_secret))), masked] = (
         _setting(None, "Sign webhooks with this, as Standard Webhooks does.")
     )
     model: Word = _setting(None, "Send every turn to this model.")
+
+    @field_validator("budgets", mode="before")
+    @classmethod
+    def _empty_is_no_budgets(cls, given: object) -> object:
+        return optional(lambda entries: entries)(given) or {}
 
     @property
     def enforcing(self) -> bool:
@@ -192,17 +184,18 @@ class Settings(TeamLimits):
     force_session: ForcedId = _setting(None, "Put all traffic in this session.")
     force_run: ForcedId = _setting(None, "Put all traffic in this run.")
     prompt_gap: TimeLimit = _setting("1m", "Quiet time after which new user text is a new prompt.")
+    timezone: Annotated[str, BeforeValidator(time_zone)] = _setting("UTC", "Where a day, a week and a month begin.")
     listen: Listener = _setting("127.0.0.1:8787", "Where agents connect.")
     admin_listen: Listener = _setting("127.0.0.1:9787", "Where health, metrics and control are served.")
-    upstream: Annotated[str | None, BeforeValidator(optional(values.url)), _masked_url] = _setting(
+    upstream: Annotated[str | None, BeforeValidator(optional(values.url)), masked_url] = _setting(
         None, "One provider URL for all traffic."
     )
     providers: dict[str, ProviderSettings] = _setting({}, "Providers by name.")
     prices: dict[str, Price] = _setting({}, "Prices by model.")
-    prices_url: Annotated[str | None, BeforeValidator(optional(values.exact_url)), _masked_url] = _setting(
+    prices_url: Annotated[str | None, BeforeValidator(optional(values.exact_url)), masked_url] = _setting(
         None, "Refresh the list prices daily from this URL."
     )
-    store: Annotated[str | None, BeforeValidator(optional(values.store)), _masked_url] = _setting(
+    store: Annotated[str | None, BeforeValidator(optional(values.store)), masked_url] = _setting(
         None, "memory, a SQLite file or a redis:// URL; by default a file in the state folder."
     )
     retention: Annotated[TimeLimit, AfterValidator(values.above_zero)] = _setting(
@@ -262,4 +255,4 @@ class Settings(TeamLimits):
 
 SECRETS = ("admin_token", "client_token", "webhook_secret")
 NEVER_EMPTY = (*SECRETS, "api_key_env", "api_key_file", "token_env", "token_file", "force_session", "force_run")
-FILE_ONLY = ("providers", "prices", "teams")
+FILE_ONLY = ("budgets", "providers", "prices", "teams")

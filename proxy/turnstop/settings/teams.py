@@ -4,7 +4,7 @@ from functools import cache
 
 from turnstop.settings.schema import PRESETS, Settings, Team
 
-_NO_WINDOW = {"window_max_tokens": None, "window_max_cost_usd": None}
+_NOT_INHERITED: dict[str, object] = {"window_max_tokens": None, "window_max_cost_usd": None, "budgets": {}}
 
 
 def lineage(team: str) -> list[str]:
@@ -14,13 +14,13 @@ def lineage(team: str) -> list[str]:
 
 
 def settings_of(settings: Settings, team: str) -> Settings:
-    """Window limits are not inherited, since each window is a budget of its own."""
+    """Windows and named budgets are not inherited, since those of the wider scope bind the team as they are."""
     if not team:
         return settings
-    update: dict[str, object] = dict(_NO_WINDOW)
+    update: dict[str, object] = dict(_NOT_INHERITED)
     for name in reversed(lineage(team)):
         if own := settings.teams.get(name):
-            update |= _NO_WINDOW | _preset(own.preset) | _given(own)
+            update |= _NOT_INHERITED | _preset(own.preset) | _given(own)
     return settings.model_copy(update=update)
 
 

@@ -9,8 +9,8 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, model_validator
 
 from turnstop.errors import SetupError
+from turnstop.settings.fields import Strict, TimeLimit
 from turnstop.settings.load import read_yaml, validate
-from turnstop.settings.schema import Strict, TimeLimit
 from turnstop.settings.values import above_zero
 
 

@@ -1,14 +1,17 @@
 """An account is a budget with what has been spent of it in one period."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from turnstop.limits.budgets.budget import Budget, Scope, budget_of, scope_of, settings_for
+from turnstop.digest import digest
+from turnstop.limits.budgets import crowding
+from turnstop.limits.budgets.budget import RATE_SECONDS, Budget, Scope, budget_of, scope_of, settings_for
 from turnstop.limits.budgets.periods import span
 from turnstop.limits.budgets.reservations import expire
 from turnstop.limits.state.records import Counters
-from turnstop.limits.state.repository import Repository
+from turnstop.limits.state.repository import DAY, Repository
 from turnstop.limits.state.runs import Run, Session
 
 _WITHDRAWN = Budget(Scope("all"), None, {}, "observe", hard=False)
@@ -26,29 +29,51 @@ def own_account(repo: Repository, owner: Run | Session) -> Account:
     return Account(budget_of(scope_of(owner), settings_for(repo, owner)), owner.id, owner.counters)
 
 
-def _place(budget: Budget, at: float) -> tuple[str, float | None]:
-    """The key of the account that this instant falls in, and the end of its period."""
-    period, ends = span(budget.period, at) if budget.period else ("", None)
-    return f"{budget.scope.name}~{period}" if budget.scope.name else period, ends
+class Place(NamedTuple):
+    """Where a budget's account for one period is kept."""
+
+    budget: Budget
+    key: str
+    ends: float | None
 
 
-def keys_of(budgets: Sequence[Budget], at: float) -> list[str]:
-    return [_place(budget, at)[0] for budget in budgets]
+def key_prefix(repo: Repository, budget: Budget) -> str:
+    """What the keys of all allowances of a named budget start with, in the period that is running."""
+    return _place(repo, budget, repo.now).key.rpartition("@")[0] + "@"
+
+
+def _place(repo: Repository, budget: Budget, at: float) -> Place:
+    (kind, name, value), zone = budget.scope, repo.settings.timezone
+    period, ends = span(budget.period, at, zone) if budget.period else ("", None)
+    if kind == "budget":
+        return Place(budget, f"{name}@{period}@{value and digest(value)}", ends)
+    return Place(budget, f"{name}~{period}" if name else period, ends)
+
+
+def locate(repo: Repository, budgets: Sequence[Budget]) -> list[Place]:
+    """For the periods that are running now. The next prefetch brings them along."""
+    places = [_place(repo, budget, repo.now) for budget in budgets]
+    repo.expect(accounts=[place.key for place in places])
+    return places
+
+
+def open_places(repo: Repository, places: Sequence[Place]) -> list[Account]:
+    repo.prefetch()
+    accounts = [_open(repo, *place) for place in places]
+    return [_own_or_shared(repo, account) for account in accounts] if repo.control().crowded else accounts
 
 
 def open_accounts(repo: Repository, budgets: Sequence[Budget]) -> list[Account]:
-    """For the periods that are running now."""
-    places = [_place(budget, repo.now) for budget in budgets]
-    if len(places) > 1:
-        repo.prefetch(accounts=[key for key, _ in places])
-    return [_open(repo, budget, *place) for budget, place in zip(budgets, places, strict=True)]
+    return open_places(repo, locate(repo, budgets))
 
 
 def reopen_accounts(repo: Repository, budgets: Sequence[Budget], keys: Sequence[str], at: float) -> list[Account]:
     """Those that admitted a turn at this instant, even if their periods have ended or their budgets are gone."""
-    known = {key: (budget, ends) for budget in budgets for key, ends in [_place(budget, at)]}
-    found = [(key, *known.get(key, (_WITHDRAWN, None))) for key in keys]
-    return [_open(repo, budget, key, ends) for key, budget, ends in found]
+    known = {(place := _place(repo, budget, at)).key: place for budget in budgets}
+    if not all(map(known.__contains__, keys)):
+        shared = [crowding.shared_allowance(repo, budget) for budget in budgets if budget.scope.value]
+        known |= {(place := _place(repo, budget, at)).key: place for budget in shared}
+    return [_open(repo, *(known.get(key) or Place(_WITHDRAWN, key, None))) for key in keys]
 
 
 def _open(repo: Repository, budget: Budget, key: str, ends: float | None) -> Account:
@@ -57,5 +82,21 @@ def _open(repo: Repository, budget: Budget, key: str, ends: float | None) -> Acc
     return Account(budget, key, counters, ends)
 
 
+def _is_new_value(account: Account) -> bool:
+    return bool(account.budget.scope.value and not account.counters.value)
+
+
+def _own_or_shared(repo: Repository, account: Account) -> Account:
+    if _is_new_value(account) and crowding.has_no_room(repo, account.budget):
+        return _open(repo, *_place(repo, crowding.shared_allowance(repo, account.budget), repo.now))
+    return account
+
+
 def save_account(repo: Repository, account: Account) -> None:
-    repo.save_counters(account.key, account.counters, account.ends)
+    """A past period is kept for a day, or a rate's for a minute, for what its turns are found to have cost."""
+    budget, ends = account.budget, account.ends
+    if _is_new_value(account):
+        account.counters.value = budget.scope.value
+        crowding.count_value(repo, budget)
+    until = ends and ends + (RATE_SECONDS if budget.is_rate else DAY)
+    repo.save_counters(account.key, account.counters, until, listed=budget.scope.kind == "budget")

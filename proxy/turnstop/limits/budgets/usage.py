@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from turnstop.limits.budgets.accounts import Account
 from turnstop.limits.budgets.budget import SETTINGS, in_units
-from turnstop.limits.state.records import NANO, Counters, Grant, ScopeKind, Stop, Unit
+from turnstop.limits.state.records import BUDGET, NANO, Counters, Grant, ScopeKind, Stop, Unit
 
 _ORDER = {"turns": 0, "tokens": 1, "cost": 2, "time": 3}
 
@@ -14,7 +14,7 @@ _ORDER = {"turns": 0, "tokens": 1, "cost": 2, "time": 3}
 class LimitUsage(Struct, frozen=True, gc=False):
     """One limit of one account. Cost is in billionths of a dollar."""
 
-    key: str  # the setting
+    key: str  # the setting, or `budget`
     of: Account
     unit: Unit
     used: float
@@ -25,8 +25,14 @@ class LimitUsage(Struct, frozen=True, gc=False):
         return amount / NANO if self.unit == "cost" else round(amount, 3)
 
     def stop(self, used: float | None = None) -> Stop:
-        used = self.shown(self.used if used is None else used)
-        return Stop(self.key, self.scope, used, self.shown(self.allowed), team=self.team, unit=self.unit)
+        used, (kind, name, value) = self.shown(self.used if used is None else used), self.of.budget.scope
+        budget = name if kind == "budget" else ""
+        return Stop(self.key, kind, used, self.shown(self.allowed), None, self.team, budget, value, self.unit)
+
+    def made(self, stop: Stop) -> bool:
+        own = self.stop()
+        same_scope = (own.team, own.budget, own.value) == (stop.team, stop.budget, stop.value)
+        return same_scope and (own.reason, own.unit) == (stop.reason, stop.unit)
 
     @property
     def scope(self) -> ScopeKind:
@@ -84,7 +90,9 @@ def measure(accounts: Sequence[Account], now: float) -> list[LimitUsage]:
         for unit, limit in account.budget.limits.items():
             reserved = _reserved(counters, unit) if counters.reservations else 0
             allowed = _allowed(limit, counters.grants.get(unit))
-            found.append(LimitUsage(keys[unit], account, unit, used(counters, unit, now), reserved, allowed))
+            found.append(
+                LimitUsage(keys.get(unit, BUDGET), account, unit, used(counters, unit, now), reserved, allowed)
+            )
     if any(account.budget.limits for account in accounts[1:]):
         found.sort(key=lambda usage: (usage.shared, _ORDER[usage.unit]))
     return found
@@ -102,7 +110,7 @@ def grant(account: Account, amounts: Mapping[Unit, float], now: float) -> None:
 def usage_behind(stop: Stop, usages: Sequence[LimitUsage]) -> LimitUsage | None:
     """The limit that caused a stop, unless it has since been lifted, or raised above what is used."""
     for usage in usages:
-        if (usage.key, usage.team) == (stop.reason, stop.team):
+        if usage.made(stop):
             return None if usage.shown(usage.allowed) > (stop.allowed or 0) and usage.left else usage
     return None
 

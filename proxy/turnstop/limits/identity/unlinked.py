@@ -28,7 +28,8 @@ def note_unlinked(scopes: Scopes, hints: ClientHints, summary: RequestSummary) -
     if len(caller.times) == REQUESTS and not reported:
         caller.reported_at, client = repo.now, summary.client or hints.client or None
         message = messages.unlinked_message(client, REQUESTS, WITHIN_SECONDS)
-        ids = {"run": scopes.run.id, "session": scopes.session.id}
-        repo.events.append(UnlinkedEvent(caller=hints.caller, client=client, requests=REQUESTS, message=message, **ids))
+        event = UnlinkedEvent(caller=hints.caller, client=client, requests=REQUESTS, message=message)
+        event.run, event.session = scopes.run.id, scopes.session.id
+        repo.events.append(event)
     repo.save_caller(hints.caller, caller, 2 * _QUIET_SECONDS)
     return counts

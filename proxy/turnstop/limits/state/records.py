@@ -16,9 +16,10 @@ from msgspec import Struct
 from turnstop.model import Usage
 
 NANO = 10**9
-ScopeKind = Literal["run", "session", "team", "all"]
+ScopeKind = Literal["run", "session", "team", "all", "budget"]
 Unit = Literal["turns", "tokens", "cost", "time"]
 LoopKind = Literal["identical", "stale", "fresh_ids", "text", "compaction", "reply"]
+BUDGET = "budget"  # the reason of every stop by a budget under `budgets`
 
 # The reasons of the stops that no budget makes.
 OPERATOR = "operator"
@@ -71,6 +72,8 @@ class Stop(Record):
     allowed: float | None = None
     tool: str | None = None  # the one that was repeated
     team: str = ""  # if that is its scope
+    budget: str = ""  # its name, and whose allowance it is, if that is its scope
+    value: str = ""
     unit: Unit | None = None  # set if a budget made it
     needed: float | None = None  # by the turn that did not fit
     capped: bool = False  # a reply was cut at the limit
@@ -116,6 +119,7 @@ class Counters(Record):
     announced: list[str] = []  # the events that are not to be emitted again
     limits: dict[str, int | float] | None = None  # by setting, as the proxy that last served it had them
     limits_pinned: bool = False
+    value: str = ""  # whose allowance this is, in a budget that is per user or label
 
     @property
     def in_flight(self) -> bool:

@@ -20,6 +20,7 @@ DAY = 86400
 FOR_EVER = 100 * 365 * DAY
 NOTE_LIFETIME = 90 * DAY
 _RETRY_SECONDS = 600
+_ACCOUNT_RANK = "!"  # below the digits with which the rank of a run begins
 CONTROL_KEY = "control:all"
 
 _encode = msgspec.json.Encoder().encode
@@ -30,6 +31,7 @@ _LINKS = msgspec.json.Decoder(list[Link])
 _COUNTERS = msgspec.json.Decoder(Counters)
 _CONTROL = msgspec.json.Decoder(Control)
 _BACKGROUND = msgspec.json.Decoder(Background)
+_NUMBER = msgspec.json.Decoder(int)
 _TEXT = msgspec.json.Decoder(str)
 _POSITIONS = msgspec.json.Decoder(list[int])
 _CALLER = msgspec.json.Decoder(Caller)
@@ -67,6 +69,7 @@ class Repository:
         self.now = now
         self.team = ""  # of the request at hand. No team finds another's conversations
         self.proxy = ""
+        self.payer: tuple[str, dict[str, str]] | None = None  # its user and labels
         self.short_lived = False  # what links to a lone call is kept for a day at most, since few are ever continued
         self.offline = offline
         self._teams: dict[str, Settings] = {}
@@ -97,6 +100,13 @@ class Repository:
 
     def _own(self, key: str) -> str:
         return f"{self.team}~{key}" if self.team else key
+
+    def take_events(self) -> list[Event]:
+        """What the rules have reported. A run's event carries the user and labels of the request, or else the run."""
+        for event in self.events:
+            if event.run and (payer := self.payer or ((run := self.run(event.run)) and (run.user, run.labels))):
+                event.user, event.labels = payer[0] or None, payer[1]
+        return self.events
 
     def team_settings(self, team: str) -> Settings:
         if team and team not in self._teams:
@@ -145,7 +155,9 @@ class Repository:
     def runs(self, before: str | None, most: int) -> list[tuple[str, Run | None]]:
         """Newest first, each with the cursor that continues after it. A list that ends early ends with no run."""
         return [
-            (rank, _decode(_RUN, stored) if stored else None) for rank, stored in self._transaction.scan(before, most)
+            (rank, _decode(_RUN, stored) if stored else None)
+            for rank, stored in self._transaction.scan(before, most)
+            if not rank.startswith(_ACCOUNT_RANK)
         ]
 
     def session(self, session_id: str) -> Session | None:
@@ -185,10 +197,23 @@ class Repository:
         counters = self._loaded[f"account:{key}"] = self._get(f"account:{key}", _COUNTERS) or Counters()
         return counters
 
-    def save_counters(self, key: str, counters: Counters, ends: float | None) -> None:
-        """Kept for a day past the end of their period, for the turns in flight. With no period, as long as a run."""
-        seconds = self._lifetime(counters.in_flight) if ends is None else min(max(0, ends - self.now), FOR_EVER) + DAY
-        self._put(f"account:{key}", counters, seconds, pinned=True)
+    def save_counters(self, key: str, counters: Counters, until: float | None, *, listed: bool = False) -> None:
+        """With no end they are kept as long as a run. They always outlast their turns in flight."""
+        seconds = self._retention if until is None else min(max(0, until - self.now), FOR_EVER)
+        rank = _ACCOUNT_RANK + key if listed else None
+        self._put(f"account:{key}", counters, seconds + DAY * counters.in_flight, rank=rank, pinned=True)
+
+    def listed_counters(self, prefix: str, before: str, most: int) -> list[tuple[str, Counters | None]]:
+        """Those whose keys start so, by falling key. A list that ends early ends with no counters."""
+        rows = self._transaction.scan(_ACCOUNT_RANK + before, most)
+        rows = [(rank[1:], stored) for rank, stored in rows if rank.startswith(_ACCOUNT_RANK + prefix)]
+        return [(key, _decode(_COUNTERS, stored) if stored else None) for key, stored in rows]
+
+    def tally(self, key: str) -> int:
+        return self._get(f"tally:{key}", _NUMBER) or 0
+
+    def save_tally(self, key: str, tally: int, until: float) -> None:
+        self._put(f"tally:{key}", tally, until - self.now, pinned=True)
 
     def control(self) -> Control:
         if not (control := self._get(CONTROL_KEY, _CONTROL)):

@@ -56,6 +56,8 @@ class Run(Record):
     session: str = ""  # empty while a run that was given limits in advance waits for its first turn
     team: str = ""
     client: str = ""
+    user: str = ""  # of its newest request, as are the labels
+    labels: dict[str, str] = {}
     phase: RunPhase = field(default_factory=Open)  # only `lifecycle.py` writes it
     limits: dict[str, Any] = {}  # its own settings
 
@@ -124,6 +126,7 @@ class Control(Record):
 
     stops: dict[str, Stop] = {}  # by team, and under "" for everything
     resumes: int = 0  # of everything
+    crowded: dict[str, float] = {}  # the budgets that have all the values that they may have, and until when
     version: int = 0  # goes up whenever turns in flight must be looked at again
     has_unindexed_notes: bool = False  # these two are for `format1.py`
     unindexed_notes_expire: float | None = None

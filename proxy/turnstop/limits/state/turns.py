@@ -12,6 +12,8 @@ class AdmittedTurn(Record, kw_only=True):
     conversation: str
     accounts: list[str] = []  # the keys of those beyond its run's and its session's
     team: str = ""
+    user: str = ""
+    labels: dict[str, str] = {}
     reservation: Reservation
     first_prompt_hash: str = ""
     context: str = ""

@@ -9,15 +9,14 @@ from operator import itemgetter
 
 from turnstop.errors import SetupError
 from turnstop.limits import totals
+from turnstop.limits.budgets.periods import EPOCH, day_number
 from turnstop.limits.state.records import NANO
-from turnstop.limits.state.repository import DAY
 from turnstop.limits.views import View
 from turnstop.server.control.calls import Call, Given
 from turnstop.server.runtime.transactions import Transactions
 from turnstop.settings import values
 
 AMOUNTS = ("turns", "tokens", "cost_usd", "stops", "unpriced_turns", "paid_calls")  # as in `Totals`
-_EPOCH = date(1970, 1, 1)
 _DAYS_PER_TRANSACTION = 4
 
 
@@ -30,8 +29,8 @@ async def report(store: Transactions, call: Call) -> View:
     query = call.parameters(_Query)
     by = grouping(query.by)
     now = await store.run(lambda repo: repo.now, writes=False)
-    today = int(now // DAY)
-    days = range(max(first_day(query.since, now), today - totals.DAYS_KEPT), today + 1)
+    today = day_number(now, zone := store.settings.timezone)
+    days = range(max(first_day(query.since, now, zone), today - totals.DAYS_KEPT), today + 1)
     sums: totals.Sums = {}
     for start in range(0, len(days), _DAYS_PER_TRANSACTION):  # so that no turn waits long for the store
         read = partial(totals.of_days, days=days[start : start + _DAYS_PER_TRANSACTION])
@@ -40,7 +39,7 @@ async def report(store: Transactions, call: Call) -> View:
 
 
 def _rows(sums: totals.Sums, by: Sequence[str], days: range) -> list[View]:
-    dates = {day: str(_EPOCH + timedelta(day)) for day in days}
+    dates = {day: str(EPOCH + timedelta(day)) for day in days}
     rows = []
     for key in sorted(sums, key=itemgetter(*map(totals.GROUPS.index, by))):
         names = {"team": key[0] or None, "model": key[1] or None, "day": dates.get(key[2])}
@@ -58,10 +57,10 @@ def grouping(by: str) -> list[str]:
     return groups
 
 
-def first_day(since: str, now: float) -> int:
+def first_day(since: str, now: float, zone: str = "UTC") -> int:
     with contextlib.suppress(ValueError):  # a date comes first, since 20260301 is also a number of seconds
-        return (date.fromisoformat(since.strip()) - _EPOCH).days
+        return (date.fromisoformat(since.strip()) - EPOCH).days
     try:
-        return int((now - values.duration(since)) // DAY)
+        return day_number(max(0, now - values.duration(since)), zone)
     except ValueError:
         raise SetupError("since: expected a duration such as 7d, or a date such as 2026-03-01") from None

@@ -27,13 +27,28 @@ class ProxyError(Exception):
 
 
 def limit_error(
-    settings: Settings, api: Api, reason: str, message: str, run: str = "", session: str = "", client: str = ""
+    settings: Settings,
+    api: Api,
+    reason: str,
+    message: str,
+    run: str = "",
+    session: str = "",
+    client: str = "",
+    budget: str = "",
 ) -> ProxyError:
     """A refusal, with the status and the wording that make this client show it and stop."""
     known = clients.BY_NAME.get(client) or clients.Client(client)
-    headers = {"x-should-retry": "false", "retry-after-ms": "0", "x-turnstop-reason": reason} | id_headers(run, session)
+    headers = {"x-should-retry": "false", "retry-after-ms": "0"} | reason_headers(reason, run, session, budget)
     status = settings.refusal_status or known.refusal_status or api.refusal_status
     return ProxyError(status, reason, without_numbers(message, known.retried_numbers), headers)
+
+
+def reason_headers(reason: str, run: str, session: str, budget: str) -> dict[str, str]:
+    return {
+        "x-turnstop-reason": reason,
+        **id_headers(run, session),
+        **({"x-turnstop-budget": budget} if budget else {}),
+    }
 
 
 def unavailable(cause: str) -> ProxyError:

@@ -13,6 +13,7 @@ from turnstop.model import Reply
 from turnstop.server.config import Config
 from turnstop.server.runtime.in_flight import InFlightTurns
 from turnstop.server.runtime.paused import PausedRequests
+from turnstop.server.runtime.rates import RateQueues
 from turnstop.server.runtime.reservations import Reservations
 from turnstop.server.runtime.transactions import Transactions
 from turnstop.server.runtime.usage_option import UsageOptionSupport
@@ -41,6 +42,7 @@ class Runtime:
         emit.sinks.append(self.live)
         self.transactions = Transactions(store, config.settings, clock, emit)
         self.waiting = WaitQueues()
+        self.rates = RateQueues()
         self.progress = progress  # set whenever a request ends or a turn is settled
         self.reservations = Reservations(self.transactions, self.waiting, self.live, emit, self.progress)
         self.in_flight = InFlightTurns(self.transactions)

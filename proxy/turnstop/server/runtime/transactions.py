@@ -77,7 +77,7 @@ class Transactions:
             repo = Repository(transaction, settings or self.settings, self._clock(), offline=self.offline)
             result = rule(repo)
             wrote = bool(transaction.writes)
-            return result, repo.events
+            return result, repo.take_events()
 
         outcome: tuple[T, list[Event]] | Exception = await self._worker.run(work, writes=writes, ahead=ahead)
         if isinstance(outcome, Exception):

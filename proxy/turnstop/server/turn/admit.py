@@ -3,15 +3,26 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
 from turnstop.apis.estimate import upper_bound
+from turnstop.digest import digest
 from turnstop.errors import StoreError
 from turnstop.events import RefusalEvent
 from turnstop.limits.budgets.sizing import Bounds
-from turnstop.limits.decisions import AdmissionRequest, Admitted, CountPrompt, Decision, Paused, Refused, Wait
+from turnstop.limits.decisions import (
+    AdmissionRequest,
+    Admitted,
+    CountPrompt,
+    Decision,
+    Paused,
+    Refused,
+    Throttled,
+    Wait,
+)
 from turnstop.limits.messages import with_flags
 from turnstop.limits.settle import expect_retry
 from turnstop.model import Usage
@@ -20,6 +31,7 @@ from turnstop.server.http.headers import id_headers
 from turnstop.server.runtime.reservations import unique_id
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.state import Reloaded, Turn
+from turnstop.server.turn.throttle import wait_for_rate
 from turnstop.server.turn.transport import Transport
 
 KEEP_ALIVE_SECONDS = 10.0
@@ -41,9 +53,11 @@ async def admit(runtime: Runtime, turn: Turn, client: Transport) -> bool:
         return True
     if isinstance(decision, Refused):
         run, session, reason = decision.run, decision.session, decision.reason
-        runtime.emit(RefusalEvent(run=run, session=session, team=turn.team or None, reason=reason))
+        runtime.emit(
+            RefusalEvent(run=run, session=session, reason=reason, budget=decision.budget or None, **turn.sender)
+        )
         message = with_flags(decision.message, turn.config.command_flags)
-        raise limit_error(turn.config.settings, turn.api, reason, message, run, session, turn.client)
+        raise limit_error(turn.config.settings, turn.api, reason, message, run, session, turn.client, decision.budget)
     turn.admitted, turn.prompt_estimate = decision, decision.turn.prompt_estimate
     turn.cutoff.run, turn.cutoff.control_version = turn.run, decision.control_version
     return True
@@ -65,6 +79,11 @@ async def _decide(runtime: Runtime, turn: Turn, client: Transport) -> Admitted |
             match decision:
                 case Wait():
                     decision = await _wait_for_capacity(runtime, decision, ask)
+                case Throttled():
+                    turn.paused_conversation = decision.conversation
+                    request = replace(request, conversation=decision.conversation)
+                    with _retry_takes_its_place(runtime, turn, request, decision.conversation):
+                        decision = await wait_for_rate(runtime, turn, decision, ask)
                 case CountPrompt() if request.bounds and turn.document:
                     counted = await runtime.client.count_prompt(turn.api, turn.document, turn.upstream)
                     request = replace(request, bounds=replace(request.bounds, countable=False, counted=counted))
@@ -96,12 +115,14 @@ def _request(runtime: Runtime, turn: Turn) -> AdmissionRequest:
         turn=unique_id(),
         proxy=runtime.reservations.proxy_id,
         ids=turn.ids,
-        hints=turn.hints,
+        hints=replace(turn.hints, caller=digest(turn.hints.caller, user)) if (user := turn.payer.user) else turn.hints,
         summary=summary,
         model=model,
         price=price,
         recent=runtime.recent_replies,
         team=turn.team,
+        payer=turn.payer,
+        is_behind=partial(runtime.rates.is_behind, turn.started_at),
         bounds=_bounds(runtime, turn) if turn.config.has_hard_limits(turn.team) else None,
         private=runtime.private,
         conversation=turn.paused_conversation,
@@ -140,10 +161,9 @@ def _next_keep_alive() -> float:
 async def _wait_for_a_person(
     runtime: Runtime, turn: Turn, request: AdmissionRequest, paused: Paused, client: Transport
 ) -> None:
-    """If the request gives up or the proxy exits, its retry is to take its place."""
     assert turn.document
     streams = turn.api.takes_keep_alives(turn.document, turn.upstream.path, turn.upstream.query)
-    try:
+    with _retry_takes_its_place(runtime, turn, request, paused.conversation):
         with runtime.paused.waiter(paused, len(turn.document.body)) as woken:
             while not (woken.is_set() or runtime.closing):
                 with contextlib.suppress(TimeoutError):
@@ -154,7 +174,18 @@ async def _wait_for_a_person(
                     await client.keep_alive(turn.api.keep_alive, headers)
         if runtime.closing:
             raise shutting_down()
+
+
+@contextlib.contextmanager
+def _retry_takes_its_place(
+    runtime: Runtime, turn: Turn, request: AdmissionRequest, conversation: str
+) -> Iterator[None]:
+    """If the request gives up or the proxy exits."""
+    try:
+        yield
+    except Reloaded:
+        raise
     except BaseException:
         key, settings = request.retry_key(), turn.config.settings
-        runtime.reservations.finish(request.turn, lambda repo: expect_retry(repo, key, paused.conversation), settings)
+        runtime.reservations.finish(request.turn, lambda repo: expect_retry(repo, key, conversation), settings)
         raise

@@ -54,9 +54,12 @@ async def _collect(response_id: str, runtime: Runtime, turn: Turn, record: TurnR
     if not settlement or settlement.status:
         tokens, cost, model = asdict(record.charge.tokens), record.charge.dollars, record.reply.model
         api, run, session, team = turn.api.name, turn.run, turn.session, turn.admitted and turn.admitted.turn.team
-        runtime.emit(
-            UsageEvent(run=run, session=session, team=team or None, api=api, model=model, tokens=tokens, cost_usd=cost)
+        event = UsageEvent(
+            run=run, session=session, team=team or None, api=api, model=model, tokens=tokens, cost_usd=cost
         )
-    for event in events:
+        if turn.admitted:
+            event.user, event.labels = turn.admitted.turn.user or None, turn.admitted.turn.labels
         runtime.emit(event)
+    for other in events:
+        runtime.emit(other)
     return settlement.stop if settlement else turn.predict_stop()

@@ -6,9 +6,11 @@ from turnstop.apis.document import Document
 from turnstop.apis.other import Other
 from turnstop.digest import printable
 from turnstop.events import TOO_LARGE, RefusalEvent
+from turnstop.limits.budgets.payer import Payer
 from turnstop.limits.request import RequestSummary
 from turnstop.server.http.body import check_values
 from turnstop.server.http.errors import ProxyError, unreadable
+from turnstop.server.routing.payer import user_in
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.state import Turn
 from turnstop.server.turn.transport import Transport
@@ -21,7 +23,7 @@ async def read_request(runtime: Runtime, turn: Turn, transport: Transport) -> No
         body = turn.document.body if turn.document else await transport.receive(turn)
     except ProxyError as error:
         if error.status == 413:
-            runtime.emit(RefusalEvent(run=turn.ids.run_id or None, team=turn.team or None, reason=TOO_LARGE))
+            runtime.emit(RefusalEvent(run=turn.ids.run_id or None, reason=TOO_LARGE, **turn.sender))
         raise
     _parse(turn, body)
 
@@ -46,3 +48,6 @@ def _parse(turn: Turn, body: bytes) -> None:
         raise ProxyError(400, "invalid_path", "the model cannot be pinned in a path that is spelt this way")
     turn.model, turn.prompt_estimate = printable(prompt.model), prompt.size
     turn.client = turn.summary.client or turn.hints.client
+    # A known agent program puts the id of a device or a session there.
+    if not (turn.payer.user or turn.client) and turn.config.has_budget_per_user(turn.team):
+        turn.payer = Payer(user_in(turn.document), turn.payer.labels)

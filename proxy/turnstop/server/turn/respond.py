@@ -38,4 +38,6 @@ def _error_after(turn: Turn, ending: Ending, earned: Stop | None) -> ProxyError 
 
 def _stop_error(turn: Turn, stop: Stop) -> ProxyError:
     message = with_flags(stop_message(stop, turn.run, turn.session), turn.config.command_flags)
-    return limit_error(turn.config.settings, turn.api, stop.reason, message, turn.run, turn.session, turn.client)
+    return limit_error(
+        turn.config.settings, turn.api, stop.reason, message, turn.run, turn.session, turn.client, stop.budget
+    )

@@ -121,7 +121,7 @@ def _event(turn: Turn, record: TurnRecord, stop: Stop | None) -> TurnEvent:
         seconds=round(now - turn.started_at, 6),
         first_byte_seconds=turn.first_byte_at and round(turn.first_byte_at - turn.forwarded_at, 6),
         overhead_seconds=round(admitting + now - turn.ended_at, 6),
-        team=turn.team or None,
+        **turn.sender,
         paused_seconds=round(turn.paused, 3),
         note=turn.admitted.turn.note if turn.admitted else None,
         traceparent=turn.traceparent,

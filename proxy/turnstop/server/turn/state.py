@@ -1,10 +1,12 @@
 """Everything that is known about one turn. Each field is written by the phase that its heading names."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from turnstop.apis.base import Api
 from turnstop.apis.document import Document
 from turnstop.apis.meter import Meter
+from turnstop.limits.budgets.payer import NOBODY, Payer
 from turnstop.limits.decisions import Admitted, Guard
 from turnstop.limits.loops.replies import ReplyWatch
 from turnstop.limits.loops.rules import judge_calls
@@ -30,6 +32,7 @@ class Turn:
     upstream: UpstreamRequest
     team: str = ""
     traceparent: str | None = None
+    payer: Payer = NOBODY  # read may add the user whom the body names
 
     # read. The document and the summary are dropped by rewrite, so that the body is not kept while a reply streams.
     started_at: float = 0
@@ -72,6 +75,11 @@ class Turn:
     @property
     def limits(self) -> Settings:
         return self.config.settings_of(self.team)
+
+    @property
+    def sender(self) -> dict[str, Any]:
+        """The fields by which each event says whose request this is."""
+        return {"team": self.team or None, "user": self.payer.user or None, "labels": self.payer.labels}
 
     @property
     def price_url(self) -> str:
