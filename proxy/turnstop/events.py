@@ -87,6 +87,17 @@ class PauseEvent(BudgetEvent, tag="pause", kw_only=True):
     seconds: float  # for which its requests wait
 
 
+class DecisionEvent(Event, tag="decision", kw_only=True):
+    """A person or a program has decided something. `GET /decisions` has the same."""
+
+    actor: str  # a key's user, or `admin`
+    action: str  # `stop`, `resume`, `grant`, `limits`, `reload`, `key_issued` or `key_revoked`
+    scope: str
+    id: str | None  # of that run, session, team, budget or key
+    details: dict[str, Any]  # the [other fields](#a-decision) of this action
+    message: str
+
+
 class RefusalEvent(Event, tag="refusal", kw_only=True):
     reason: str
     budget: str | None = None  # its name, if that is the reason

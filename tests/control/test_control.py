@@ -81,7 +81,7 @@ async def test_a_stop_cuts_turns_in_flight_and_lasts_until_resume(start, provide
     assert await rig.metric("stops_total") == 1
 
 
-@pytest.mark.parametrize("scope", SCOPES)
+@pytest.mark.parametrize("scope", SCOPES[:2])
 async def test_resume_resets_the_budget_and_the_clock(start, provider, store, clock, scope):
     provider.script = busy()
     rig = await start(store=store, max_turns=2)

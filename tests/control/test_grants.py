@@ -7,7 +7,8 @@ from datetime import datetime
 import pytest
 
 from tests.support.rig import busy, eventually, stuck
-from turnstop.limits import timeline, views
+from turnstop.limits import search, timeline
+from turnstop.server.control import lists
 
 TEAMS = {"search": {"window_max_tokens": 250}, "search.nightly": {}, "ads": {}}
 
@@ -211,7 +212,8 @@ async def test_a_run_keeps_its_newest_turns(start, monkeypatch):
 
 
 async def test_a_search_examines_a_bounded_number_of_runs_per_page(start, monkeypatch):
-    monkeypatch.setattr(views, "_EXAMINED_AT_ONCE", 2)
+    monkeypatch.setattr(search, "_EXAMINED_AT_ONCE", 2)
+    monkeypatch.setattr(lists, "_SECONDS_PER_PAGE", 0)
     rig = await start()
     for number in range(50):
         await rig.control("PUT", f"/runs/r{number:02}", json={})

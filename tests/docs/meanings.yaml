@@ -62,9 +62,10 @@ routes:
     What `turnstop status` shows: `version`, `mode`, `listen`, `today`, the subscription `plans` in use and what is
     `waiting`. With an agent's session header, also its prompt's `run`, and what has `held` it.
   POST /reload: 'Reads the settings again. It gives `{"needs_restart": […]}`, or 400 with the cause.'
-  GET /runs: >-
-    `{"runs": […], "next": CURSOR or null}`, newest first. It takes `state`, `session`, `team`, `prefix` (of the id),
-    `session_prefix`, `limit` (100, at most 1,000) and `cursor`.
+  GET /runs: '`{"runs": […], "next": CURSOR or null}`, newest first. It takes [a search and filters](#finding-runs).'
+  GET /decisions: >-
+    `{"decisions": […], "next": CURSOR or null}`, newest first. It takes `actor`, `action`, `scope`, `id`, `team`, `limit`
+    and `cursor`. See [A decision](#a-decision).
   GET /runs/{id}: "[One run](#a-run)."
   PUT /runs/{id}: >-
     Gives a run [settings of its own](#settings-of-a-run), before or during its life. Keys left out keep their values.
@@ -176,6 +177,8 @@ fields:
   noted: It is `false` with notes off and in `observe` mode, which send the model nothing.
   loop: The [kind of loop](#kinds-of-loop), where a loop rule made the event.
   scope: "`run`, `session`, `team`, `window` or `all`."
+  decision.scope: "`run`, `session`, `team`, `budget`, `all` or `key`."
+  decision.message: The same for a person.
   stop.scope: "`run`, `session`, `team`, `window` or `all`. In `observe` mode also `request`, for `unmetered`."
   used: "In the limit's own unit: turns, tokens, dollars, seconds or calls."
   allowed: The limit, in the same unit. Both are `null` where no limit is involved.

@@ -4,8 +4,9 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from turnstop.limits.state.audit import History
 from turnstop.limits.state.records import Counters
-from turnstop.limits.state.runs import Closed, Open, Paused, Run, RunPhase, Session, Stopped
+from turnstop.limits.state.runs import Closed, Lifted, Open, Paused, Run, RunPhase, Session, Stopped
 
 RunEvent = Literal["turn", "finish", "pause", "refusal", "kept_out", "session_stop", "stop", "operator", "resume"]
 
@@ -62,6 +63,9 @@ def advance(run: Run, event: RunEvent, now: float, cause: Paused | Stopped | Non
         phase = replace(entered, finished=finished)
     if isinstance(before, Paused):
         run.last_at, run.worked_at = run.last_active(now), run.last_worked(now)
+    if cause or (type(before) is not type(phase) and isinstance(before, Paused | Stopped)):
+        history = run.counters.history = run.counters.history or History()
+        history.changes += 1
     run.phase = phase
     if transition.clock == "stands":
         _hold_clock(run.counters, now)
@@ -87,6 +91,18 @@ def _release_clock(counters: Counters, now: float) -> None:
     counters.clock_held = None
 
 
+def excuse(run: Run, lifted: Lifted) -> None:
+    """Take the time of a wider stop off its clock, once."""
+    counters = run.counters
+    if counters.clock_started is None or lifted.until <= max(counters.excused_until, counters.clock_started):
+        return
+    since, counters.excused_until = max(lifted.since, counters.clock_started), lifted.until
+    if counters.clock_held is None:
+        counters.clock_started += lifted.until - since
+    else:
+        counters.clock_held = min(counters.clock_held, since)
+
+
 def start_clock(owner: Run | Session, now: float) -> None:
     if owner.counters.clock_started is None:
         owner.counters.clock_started = now
@@ -107,6 +123,12 @@ def lift(owner: Run | Session, now: float) -> None:
     else:
         owner.stop = None
     owner.counters.announced = [mark for mark in owner.counters.announced if mark.startswith("warn ")]
+
+
+def resume(run: Run, now: float, *, afresh: bool) -> None:
+    """A count of resumes that goes up clears what the loop rules remember."""
+    run.counters.resumes += afresh or bool(run.stop and not run.stop.unit)
+    (start_afresh if afresh else lift)(run, now)
 
 
 def start_afresh(owner: Run | Session, now: float) -> None:

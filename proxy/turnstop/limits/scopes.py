@@ -18,9 +18,9 @@ from turnstop.limits.budgets.payer import Payer
 from turnstop.limits.budgets.reservations import expire
 from turnstop.limits.budgets.usage import LimitUsage, measure, usage_behind
 from turnstop.limits.state.conversations import Conversation
-from turnstop.limits.state.records import Counters, Stop
+from turnstop.limits.state.records import OPERATOR, Counters, Stop
 from turnstop.limits.state.repository import Repository
-from turnstop.limits.state.runs import Control, Run, Session
+from turnstop.limits.state.runs import Control, Paused, Run, Session, Stopped
 from turnstop.limits.state.turns import AdmittedTurn
 from turnstop.settings.schema import Settings
 from turnstop.settings.teams import lineage
@@ -40,7 +40,7 @@ def open_session(repo: Repository, session_id: str) -> Session:
 
 
 def _bring_up_to_date(repo: Repository, owner: Run | Session, wider_resumes: int) -> None:
-    """A wide resume and a raised limit reach each record as it is read, so they cost the same for any number."""
+    """A raised limit reaches each record as it is read, so it costs the same for any number."""
     counters = owner.counters
     if counters.reservations:
         expire(repo, counters)
@@ -48,6 +48,16 @@ def _bring_up_to_date(repo: Repository, owner: Run | Session, wider_resumes: int
         lifecycle.start_afresh(owner, repo.now)
         counters.wider_resumes = wider_resumes
     _lift_if_raised(repo, owner)
+
+
+def _follow_wider_decisions(repo: Repository, run: Run, session: Session) -> None:
+    for lifted in (*session.lifted, *repo.control().lifted):
+        if not lifted.team or lifted.team in lineage(run.team):
+            lifecycle.excuse(run, lifted)
+    if isinstance(phase := run.phase, Paused | Stopped) and phase.since < session.resumed_at:
+        stop = phase.stop
+        if stop.reason != OPERATOR and stop.scope in ("run", "session"):
+            lifecycle.resume(run, repo.now, afresh=bool(stop.unit and stop.scope == "run"))
 
 
 def _lift_if_raised(repo: Repository, owner: Run | Session) -> None:
@@ -77,6 +87,8 @@ class Scopes:
         resumes = session.counters.resumes + session.counters.wider_resumes
         if run.session:
             _bring_up_to_date(repo, run, resumes)
+            if session.lifted or session.resumed_at or repo.control().lifted:
+                _follow_wider_decisions(repo, run, session)
         else:
             run.counters.wider_resumes, run.session = resumes, session.id
         return cls(repo, run, session, repo.control())

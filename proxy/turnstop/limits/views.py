@@ -1,27 +1,30 @@
 """Runs, sessions and windows as people see them: in the control API and the metrics. A view never writes."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import asdict
 
-from turnstop.limits import messages
+from turnstop.limits import activity, messages, versions, words
 from turnstop.limits.budgets.accounts import Account, open_accounts, own_account
-from turnstop.limits.budgets.budget import SETTINGS, settings_for, window_of
+from turnstop.limits.budgets.budget import SETTINGS, Scope, settings_for, window_of
 from turnstop.limits.budgets.usage import LimitUsage, measure, used
 from turnstop.limits.scopes import Scopes, open_session, wide_stop
 from turnstop.limits.state.records import NANO, Stop
 from turnstop.limits.state.repository import Repository
-from turnstop.limits.state.runs import Paused, Run
+from turnstop.limits.state.runs import Paused, Run, Session
 from turnstop.limits.status import shown_state, summary
 from turnstop.settings.schema import RunLimits, Settings, TeamLimits
 from turnstop.settings.values import show_duration
 
 View = dict[str, Any]
 STATES = ("open", "paused", "closed", "stopped")
-_EXAMINED_AT_ONCE = 250
 _OVERVIEW_PAUSED, _OVERVIEW_OTHERS = 200, 50
 _TEAM_KEYS = [key for key in TeamLimits.model_fields if not key.startswith("webhook_")]
+
+
+def history_key(scope: Scope) -> str:
+    return ":".join(scope)
 
 
 def _budget(account: Account, settings: Settings, keys: Iterable[str], at: float) -> View:
@@ -45,6 +48,11 @@ def run_view(scopes: Scopes) -> View:
     return {
         "id": run.id,
         **summary(scopes),
+        **versions.view(run.counters.history, ended=activity.has_finished(scopes)),
+        **activity.view(scopes, shown),
+        "named": run.named,
+        "helper": run.helper,
+        "resumed": any(run.counters.baseline),
         "client": run.client or None,
         "user": run.user or None,
         "labels": run.labels,
@@ -66,44 +74,22 @@ def _message(stop: Stop, run: Run, seconds_left: float | None) -> str:
 
 def _blocked(stop: Stop, session: str, seconds_left: float | None = None) -> View:
     name = {"session": session, "team": stop.team, "budget": stop.budget}.get(stop.kind)
-    allowance = {"for": stop.value or None, "unit": stop.unit} if stop.budget else {}
+    allowance = {"for": stop.value or None} if stop.budget else {}
     amounts = {"used": stop.used, "allowed": stop.allowed, "seconds_left": seconds_left}
-    return {"reason": stop.reason, "scope": stop.kind, "id": name, **amounts, **allowance}
+    return {
+        "reason": stop.reason,
+        "scope": stop.kind,
+        "id": name,
+        **allowance,
+        "unit": stop.unit,
+        **amounts,
+        "why": words.why(stop),
+    }
 
 
 def show_run(repo: Repository, run_id: str) -> View | None:
     run = repo.run(run_id)
     return run_view(Scopes.around(repo, run)) if run else None
-
-
-class RunFilter(NamedTuple):
-    state: str | None = None
-    session: str | None = None
-    team: str | None = None
-    prefix: str | None = None  # of the id
-    session_prefix: str | None = None
-
-    def takes(self, repo: Repository, run: Run) -> bool:
-        if self.session not in (None, run.session) or self.team not in (None, run.team):
-            return False
-        named = run.id.startswith(self.prefix or "") and run.session.startswith(self.session_prefix or "")
-        return named and (not self.state or self.state == shown_state(Scopes.around(repo, run))[0])
-
-
-def list_runs(repo: Repository, wanted: RunFilter, cursor: str | None, most: int) -> tuple[list[View], str | None]:
-    """Up to `most` matches among the next few hundred runs, newest first, and the cursor if there may be more."""
-    examined = _EXAMINED_AT_ONCE if any(wanted) else min(most + 1, _EXAMINED_AT_ONCE)
-    page = repo.runs(cursor, examined)
-    found: list[View] = []
-    for rank, run in page:
-        if not run:
-            return found, rank
-        if wanted.takes(repo, run):
-            if len(found) == most:
-                return found, cursor
-            found.append(run_view(Scopes.around(repo, run)))
-        cursor = rank
-    return found, cursor if len(page) == examined else None
 
 
 def overview(repo: Repository, live: list[str]) -> View:
@@ -112,11 +98,14 @@ def overview(repo: Repository, live: list[str]) -> View:
     named = [*paused, *live[-2 * _OVERVIEW_OTHERS :], *repo.stopped_runs()]
     repo.prefetch(runs=named)
     runs = {
-        run.id: run for run in [*map(repo.run, named), *(run for _, run in repo.runs(None, _OVERVIEW_OTHERS))] if run
+        run.id: run
+        for run in [*map(repo.run, named), *(run for _, run in repo.runs(None, _OVERVIEW_OTHERS).rows)]
+        if run
     }
     return {
         "runs": [run_view(Scopes.around(repo, run)) for run in sorted(runs.values(), key=lambda run: -run.created_at)],
         "state": "stopped" if "" in repo.control().stops else "open",
+        **versions.view(repo.history(history_key(Scope("all")))),
         "mode": repo.settings.mode,
         "window": show_window(repo, "") if repo.settings.has_window else None,
         "teams": list_teams(repo),
@@ -124,9 +113,10 @@ def overview(repo: Repository, live: list[str]) -> View:
 
 
 def show_session(repo: Repository, session_id: str) -> View | None:
-    if not repo.session(session_id):
-        return None
-    session = open_session(repo, session_id)
+    return session_view(repo, open_session(repo, session_id)) if repo.session(session_id) else None
+
+
+def session_view(repo: Repository, session: Session) -> View:
     counters = session.counters
     stop = session.stop or wide_stop(repo.control(), session.team)
     return {
@@ -134,6 +124,8 @@ def show_session(repo: Repository, session_id: str) -> View | None:
         "team": session.team or None,
         "state": "stopped" if stop else "open",
         "stop_reason": stop and stop.reason,
+        **versions.view(counters.history, ended=bool(session.stop and session.stop.unit)),
+        "resumed": any(counters.baseline),
         "blocked": stop and _blocked(stop, session.id),
         "run": session.run or None,
         "turns": counters.turns,
@@ -155,6 +147,7 @@ def show_window(repo: Repository, team: str) -> View | None:
         "id": team or None,
         "state": "stopped" if stop else "open",
         "blocked": stop and _blocked(stop, ""),
+        **versions.view(repo.history(history_key(window.budget.scope))),
         "window": length if isinstance(length, str) else show_duration(length),
         "seconds_left": round((window.ends or repo.now) - repo.now, 3),
         **_budget(window, settings, _TEAM_KEYS, repo.now),
@@ -162,6 +155,7 @@ def show_window(repo: Repository, team: str) -> View | None:
 
 
 def list_teams(repo: Repository) -> list[View]:
+    repo.prefetch_histories(history_key(Scope("team", team)) for team in repo.settings.teams)
     open_accounts(repo, [window_of(repo, team) for team in repo.settings.teams])  # in one read
     return [view for team in repo.settings.teams if (view := show_window(repo, team))]
 

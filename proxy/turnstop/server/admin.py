@@ -14,9 +14,10 @@ from turnstop import page
 from turnstop.digest import printable
 from turnstop.errors import RuleError, SetupError, StoreError
 from turnstop.limits import views
+from turnstop.limits.audit import ADMIN
 from turnstop.limits.request import ExplicitIds, read_hints
 from turnstop.limits.views import View
-from turnstop.server.control.calls import Call, NotFoundError
+from turnstop.server.control.calls import Call, ConflictError, NotFoundError
 from turnstop.server.control.calls import dated as dated
 from turnstop.server.control.routes import ROUTES, Route
 from turnstop.server.control.status import status
@@ -29,7 +30,7 @@ _OPEN_PATHS = page.PATHS | {"/healthz", "/readyz", "/metrics"}
 
 class Admin:
     def __init__(
-        self, runtime: Runtime, metrics: Metrics, token: str, reload: Callable[[], Awaitable[View]] | None = None
+        self, runtime: Runtime, metrics: Metrics, token: str, reload: Callable[[str], Awaitable[View]] | None = None
     ) -> None:
         """`reload` reads the settings again, and raises SetupError if they are bad."""
         self._runtime = runtime
@@ -66,6 +67,8 @@ class Admin:
             return _error(400, str(error))
         except NotFoundError as error:
             return _error(404, str(error))
+        except ConflictError as error:
+            return _json({"error": {"message": printable(str(error), 2000)}} | error.view, 409)
         except RuleError as error:
             return _error(500, str(error))
         except StoreError as error:
@@ -103,7 +106,7 @@ class Admin:
 
     async def _overview(self, request: web.Request) -> web.Response:
         view = await self._transactions.run(partial(views.overview, live=list(self._runtime.live)), writes=False)
-        return _json(view | {"runs": [dated(run) for run in view["runs"]]})
+        return _json(dated(view) | {key: [dated(each) for each in view[key]] for key in ("runs", "teams")})
 
     async def _status(self, request: web.Request) -> web.Response:
         ids = ExplicitIds(read_hints(request.headers).session)
@@ -112,7 +115,7 @@ class Admin:
     async def _read_settings_again(self, request: web.Request) -> web.Response:
         if not self._reload:
             raise SetupError("this proxy has no settings to read again")
-        return _json(await self._reload())
+        return _json(await self._reload(ADMIN))
 
 
 def _json(content: object, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:

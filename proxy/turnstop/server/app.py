@@ -16,9 +16,10 @@ from turnstop.apis.routes import APIS
 from turnstop.errors import SetupError, StoreError
 from turnstop.events import BudgetEvent, Event, StopEvent, StoreErrorEvent, UnlinkedEvent
 from turnstop.limits import views
+from turnstop.limits.audit import ADMIN
+from turnstop.limits.control import record_reload
 from turnstop.limits.messages import with_flags
 from turnstop.limits.request import ExplicitIds
-from turnstop.limits.scopes import alert_turns_in_flight
 from turnstop.prices import keep_prices_fresh
 from turnstop.server.admin import Admin
 from turnstop.server.config import Config
@@ -79,7 +80,7 @@ class App:
         """Put all later traffic in this run."""
         self._handler.forced = ExplicitIds(session, run)
 
-    async def reload(self) -> dict[str, list[str]]:
+    async def reload(self, actor: str = ADMIN) -> dict[str, list[str]]:
         """Put the settings and key files in force as they are now. Raises SetupError, and then changes nothing."""
         async with self._reloading:
             try:
@@ -88,7 +89,7 @@ class App:
                 self._metrics.set_reload_success(False)
                 _LOGGER.warning("turnstop: the reload failed, so the old settings stay: %s", error)
                 raise
-            await self._apply(config)
+            await self._apply(config, actor)
         waiting = f"; these need a restart: {', '.join(needs_restart)}" if needs_restart else ""
         _LOGGER.warning("turnstop: reloaded the settings%s", waiting)
         return {"needs_restart": needs_restart}
@@ -100,7 +101,7 @@ class App:
         kept = {key: getattr(old, key) for key in keys if getattr(old, key) != getattr(new, key)}
         return Config.of(new.model_copy(update=kept), self.config.command_flags, self.config), list(kept)
 
-    async def _apply(self, config: Config) -> None:
+    async def _apply(self, config: Config, actor: str) -> None:
         runtime, old, new = self.runtime, self.config.settings, config.settings
         self.config = runtime.config = config
         runtime.transactions.settings = new
@@ -109,8 +110,8 @@ class App:
         runtime.paused.wake_all()
         if new.prices_url != old.prices_url:
             await self._refresh_prices_from(new.prices_url)
-        with contextlib.suppress(StoreError):  # then only the turns in flight keep their old deadlines
-            await runtime.transactions.run(alert_turns_in_flight)
+        with contextlib.suppress(StoreError):  # then it is not recorded, and turns in flight keep their deadlines
+            await runtime.transactions.run(lambda repo: record_reload(repo, actor))
 
     async def _refresh_prices_from(self, url: str | None) -> None:
         if self._price_refresh:

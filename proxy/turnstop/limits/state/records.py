@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from turnstop.limits.state.audit import History
 from turnstop.model import Usage
 
 NANO = 10**9
@@ -78,6 +79,7 @@ class Stop(Record):
     needed: float | None = None  # by the turn that did not fit
     capped: bool = False  # a reply was cut at the limit
     loop: LoopKind | None = None
+    at: float | None = None  # when an operator made it
 
     @property
     def kind(self) -> str:
@@ -119,6 +121,8 @@ class Counters(Record):
     announced: list[str] = []  # the events that are not to be emitted again
     limits: dict[str, int | float] | None = None  # by setting, as the proxy that last served it had them
     limits_pinned: bool = False
+    history: History | None = None  # of a run or a session; a wider scope's outlasts its periods
+    excused_until: float = 0  # the end of the last wider stop that has been taken off its clock
     value: str = ""  # whose allowance this is, in a budget that is per user or label
 
     @property

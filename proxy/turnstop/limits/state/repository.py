@@ -1,12 +1,13 @@
 """Typed access to the records within one transaction, at one instant. It owns the keys and how long each is kept."""
 
 from collections.abc import Iterable, Sequence
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
 
 from turnstop.errors import DamageError
 from turnstop.events import Event
+from turnstop.limits.state.audit import Decided, History, Ledger
 from turnstop.limits.state.conversations import Caller, Conversation, IndexKind, Link
 from turnstop.limits.state.records import Counters, Totals
 from turnstop.limits.state.runs import Control, Run, Session
@@ -40,6 +41,9 @@ _TURN_ENTRY = msgspec.json.Decoder(TurnEntry)
 _TOTALS = msgspec.json.Decoder(dict[str, dict[str, Totals]])
 _TIMES = msgspec.json.Decoder(dict[str, float])
 _TURNS = msgspec.json.Decoder(set[str])
+_DECIDED = msgspec.json.Decoder(Decided)
+_HISTORY = msgspec.json.Decoder(History)
+_LEDGER = msgspec.json.Decoder(Ledger)
 
 
 def _decode(decoder: "msgspec.json.Decoder[T]", stored: bytes) -> T:
@@ -56,6 +60,11 @@ class KeyValueTransaction(Protocol):
     def prefetch(self, keys: Iterable[str]) -> None: ...
     def put(self, key: str, value: bytes, expires: float, *, rank: str | None = None, pinned: bool = False) -> None: ...
     def scan(self, before: str | None, most: int) -> Sequence[tuple[str, bytes]]: ...
+
+
+class RunPage(NamedTuple):
+    rows: list[tuple[str, Run | None]]  # each with the cursor that continues after it; None if it was passed over
+    has_more: bool
 
 
 class Repository:
@@ -146,19 +155,24 @@ class Repository:
         return self._get(f"run:{run_id}", _RUN) if run_id else None
 
     def save_run(self, run: Run) -> None:
-        counters, rank = run.counters, f"{run.created_at:017.6f}:{run.id}"
+        counters, rank = run.counters, self.rank_at(run.created_at) + run.id
         self._put(f"run:{run.id}", run, self._lifetime(counters.in_flight), rank=rank, pinned=run.stop is not None)
 
     def delete_run(self, run: Run) -> None:
         self._put(f"run:{run.id}", run, 0)
 
-    def runs(self, before: str | None, most: int) -> list[tuple[str, Run | None]]:
-        """Newest first, each with the cursor that continues after it. A list that ends early ends with no run."""
-        return [
-            (rank, _decode(_RUN, stored) if stored else None)
-            for rank, stored in self._transaction.scan(before, most)
-            if not rank.startswith(_ACCOUNT_RANK)
-        ]
+    @staticmethod
+    def rank_at(created_at: float) -> str:
+        """The cursor before all runs that are older."""
+        return f"{created_at:017.6f}:"
+
+    def runs(self, before: str | None, most: int, holding: Sequence[bytes] = ()) -> RunPage:
+        """Newest first. Only records that hold each of these pieces, in any case, are decoded."""
+        rows = self._transaction.scan(before, most)
+        has_more = len(rows) == most or bool(rows and not rows[-1][1])
+        for piece in holding:
+            rows = [(rank, stored if piece in stored.lower() else b"") for rank, stored in rows]
+        return RunPage([(rank, _decode(_RUN, stored) if stored else None) for rank, stored in rows], has_more)
 
     def session(self, session_id: str) -> Session | None:
         return self._get(f"session:{session_id}", _SESSION) if session_id else None
@@ -231,6 +245,29 @@ class Repository:
         """The one that is kept: `new`, unless another came first."""
         self._put("secret", secret := self.secret() or new, FOR_EVER, pinned=True)
         return secret
+
+    def history(self, scope: str) -> History | None:
+        """Of a scope that is wider than a session."""
+        return self._get(f"history:{scope}", _HISTORY)
+
+    def prefetch_histories(self, scopes: Iterable[str]) -> None:
+        self._transaction.prefetch([f"history:{scope}" for scope in scopes])
+
+    def save_history(self, scope: str, history: History) -> None:
+        self._put(f"history:{scope}", history, FOR_EVER, pinned=True)
+
+    def ledger(self) -> Ledger:
+        return self._get("decisions", _LEDGER) or Ledger()
+
+    def save_ledger(self, ledger: Ledger) -> None:
+        self._put("decisions", ledger, FOR_EVER, pinned=True)
+
+    def decisions(self, numbers: Sequence[int]) -> list[Decided | None]:
+        self._transaction.prefetch(keys := [f"decision:{number}" for number in numbers])
+        return [self._get(key, _DECIDED) for key in keys]
+
+    def save_decision(self, number: int, decided: Decided, seconds: float, *, pinned: bool) -> None:
+        self._put(f"decision:{number}", decided, seconds, pinned=pinned)
 
     def notes(self, anchors: Sequence[str]) -> dict[str, str]:
         self._transaction.prefetch(f"note:{anchor}" for anchor in anchors)

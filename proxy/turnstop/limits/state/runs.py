@@ -47,6 +47,22 @@ class Handover(Record):
     mistaken: bool = False  # one that was taken for replaced went on, so this run's agents work side by side
 
 
+class Errors(Record):
+    """Requests in a row that the provider did not take on."""
+
+    count: int
+    status: int | None  # of the newest; None if the provider was out of reach
+    at: float
+
+
+class Lifted(Record, array_like=True):
+    """An operator's stop that has ended. The runs within it take that time off their clocks when they are next read."""
+
+    team: str
+    since: float
+    until: float
+
+
 class Run(Record):
     id: str
     created_at: float
@@ -69,9 +85,12 @@ class Run(Record):
     unpriced_turns: int = 0
     models: list[str] = []
     last_turn: TurnEntry | None = None
+    tools: list[str] = []  # those that it has called, the latest last
+    errors: Errors | None = None
 
     # What joins it.
     named: bool = False
+    helper: bool = False  # a known agent program's title, probe or routing call
     one_shot: bool = False  # only continuations of its first call join it
     first_prompt_hash: str = ""
     prompt_mark: str = ""
@@ -119,13 +138,16 @@ class Session(Record):
     stop: Stop | None = None
     run: str = ""  # the one that unnamed requests join
     team: str = ""
+    lifted: list[Lifted] = []
+    resumed_at: float = 0  # this resumes each of its runs that was stopped or paused by then
 
 
 class Control(Record):
     """What every turn must know of the scopes that outlast their periods."""
 
     stops: dict[str, Stop] = {}  # by team, and under "" for everything
-    resumes: int = 0  # of everything
+    lifted: list[Lifted] = []
+    resumes: int = 0  # of everything, by release 0.1, where each gave every run a fresh allowance
     crowded: dict[str, float] = {}  # the budgets that have all the values that they may have, and until when
     version: int = 0  # goes up whenever turns in flight must be looked at again
     has_unindexed_notes: bool = False  # these two are for `format1.py`

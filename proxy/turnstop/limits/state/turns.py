@@ -28,6 +28,7 @@ class AdmittedTurn(Record, kw_only=True):
     may_compact: bool = False  # an answer in text is a summary, and not the end of the run
     last: Stop | None = None  # the limit that makes this the turn of a final answer
     note: str | None = None  # the kind of note that the request gained
+    note_text: str | None = None
     loop: LoopKind | None = None  # that the request showed
     opening_key: str = ""  # finds the retry of a first request whose reply is cut for repeating itself
     counted: tuple[str, int, int] = ("", 0, 0)
@@ -42,6 +43,7 @@ class Background(Record):
     charge: Charge
     model: str
     collected: bool = False
+    n: int = 0  # its number in the timeline
 
 
 class TurnEntry(Record, array_like=True):
@@ -57,3 +59,6 @@ class TurnEntry(Record, array_like=True):
     note: str | None = None
     loop: LoopKind | None = None  # that was found as this turn was admitted or settled
     placed_by: str | None = None  # the rule that put it in its run
+    judged: LoopKind | None = None  # a rule counted this turn towards a loop of that kind
+    note_text: str | None = None
+    role: str | None = None  # of its conversation

@@ -10,6 +10,8 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_val
 
 from turnstop.digest import printable
 from turnstop.errors import SetupError
+from turnstop.limits.audit import ADMIN
+from turnstop.limits.control import Decider
 from turnstop.limits.state.records import Unit
 from turnstop.limits.views import View
 from turnstop.settings import values
@@ -25,12 +27,22 @@ AMOUNTS: dict[str, tuple[Unit, Callable[[object], float]]] = {
     "duration": ("time", values.duration),
 }
 
+_GROUPED = re.compile(r"\s*\$?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?\s*")  # such as 1,000, and never 2,50
+_TIMES = ("at", "started_at", "last_at", "quiet_since")
 _SESSION_ID = f"({ID.pattern}~)?{ID.pattern}"
 ID_PATTERNS = {"run": f"{_SESSION_ID}(:{ID.pattern})?", "session": _SESSION_ID, "team": ID.pattern}
 
 
 class NotFoundError(Exception):
     pass
+
+
+class ConflictError(Exception):
+    """The scope has changed since its decider saw it."""
+
+    def __init__(self, message: str, view: View) -> None:
+        super().__init__(message)
+        self.view = view
 
 
 class Given(BaseModel):
@@ -41,7 +53,7 @@ class Given(BaseModel):
     def _refuse_unknown(cls, given: dict[str, object]) -> dict[str, object]:
         *others, last = cls.model_fields
         for key in given.keys() - cls.model_fields.keys():
-            raise ValueError(f"unknown key '{printable(key)}'; use {', '.join(others)} or {last}")
+            raise ValueError(f"unknown key '{printable(key)}'; use {', '.join(others)}{' or ' * bool(others)}{last}")
         return given
 
 
@@ -65,6 +77,10 @@ class Paging(Given):
     limit: int = Field(PAGE, ge=1, le=LARGEST_PAGE)
 
 
+class Versioned(Given):
+    version: int | None = Field(None, ge=0, strict=True)
+
+
 class Amounts(Given):
     turns: float = 0
     tokens: float = 0
@@ -75,6 +91,7 @@ class Amounts(Given):
     @classmethod
     def _above_zero(cls, value: object, field: ValidationInfo) -> float:
         read = AMOUNTS[field.field_name or ""][1]
+        value = value.replace(",", "") if isinstance(value, str) and _GROUPED.fullmatch(value) else value
         if str(value).lstrip().startswith("-") or not 0 < (number := read(value)) <= LARGEST_GRANT:
             raise ValueError(f"expected an amount above 0, and up to {LARGEST_GRANT:,}")
         return number
@@ -84,6 +101,7 @@ class Call(NamedTuple):
     name: str = ""  # the id in the path
     query: Mapping[str, str] = {}
     body: bytes = b""
+    actor: str = ADMIN  # who is recorded as having decided
 
     def id(self, kind: str) -> str:
         if kind != "all" and not re.fullmatch(ID_PATTERNS[kind], self.name):
@@ -100,18 +118,31 @@ class Call(NamedTuple):
         except (ValueError, RecursionError) as error:
             raise SetupError(f"the body must be a JSON object of {holding}: {error}") from None
 
-    def amounts(self) -> dict[Unit, float]:
-        """A resume with no amount zeroes the counts, so nothing that looks like an amount may be passed over."""
+    def _decision(self) -> dict[str, Any]:
+        """Nothing that looks like an amount or a version may be passed over."""
         if self.query:
-            raise SetupError("give the amounts in a JSON body, not in the URL")
-        given = validate(Amounts, self.json("amounts") if self.body.strip() else {})
-        return {AMOUNTS[key][0]: value for key, value in given if value}
+            raise SetupError("give the amounts and the version in a JSON body, not in the URL")
+        return self.json("amounts and a version") if self.body.strip() else {}
+
+    def decider(self, *others: str) -> Decider:
+        """`others` are the body's other keys."""
+        given = {key: value for key, value in self._decision().items() if key not in others}
+        return Decider(self.actor, validate(Versioned, given).version)
+
+    def amounts(self, *others: str) -> dict[Unit, float]:
+        given = {key: value for key, value in self._decision().items() if key not in ("version", *others)}
+        return {AMOUNTS[key][0]: value for key, value in validate(Amounts, given) if value}
 
 
 def amount(key: str, value: object) -> float:
     return dict[str, float](validate(Amounts, {key: value}))[key]
 
 
-def dated(view: View, key: str = "started_at") -> View:
+def dated(view: View) -> View:
     """The rules count in seconds since 1970. The control API and the report of `exec` give dates."""
-    return view | {key: msgspec.to_builtins(datetime.fromtimestamp(view[key], UTC))} if key in view else view
+    times = {key: msgspec.to_builtins(datetime.fromtimestamp(view[key], UTC)) for key in _TIMES if view.get(key)}
+    return (
+        view
+        | times
+        | {key: dated(view[key]) for key in ("decided", "errors", "window") if isinstance(view.get(key), dict)}
+    )
