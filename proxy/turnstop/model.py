@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 FREE_HOST = "free:"  # in place of a host's URL: its models cost nothing, unless the settings give a price
+BEDROCK_HOST = "https://bedrock-runtime.us-east-1.amazonaws.com"  # stands for any of its regions
 
 
 class ToolCall(Struct, frozen=True):

@@ -67,7 +67,7 @@ HALF_DAY = {"cache_write_tokens": 100_000, "cache_write_tokens_details": {"ttl_1
             "responses",
             "gpt-6.3-astra",
             {"usage": {"input_tokens_details": HALF_DAY}, "prompt": 100_000, "output": 0},
-            1.6,
+            2.0,
         ),
         ("messages", "own-model", {"usage": HOUR, "output": 0}, 0.8),
         ("chat", "gpt-4o", {"usage": {"cost": 0.5}}, 0.5),

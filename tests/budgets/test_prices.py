@@ -46,11 +46,12 @@ def test_the_arithmetic_agrees_with_the_librarys_and_stays_under_the_dearest_rat
                 input_audio=1000 + part[1], cache_read_audio=part[2], input_image=part[3], output_audio=part[4],
                 output_image=part[5], searches=part[6], tier=tier, speed=speed,
             )  # fmt: skip
+            per_prompt = maker == "google" and any(old in model.id for old in ("-1.5", "-2.0", "-2.5"))
             theirs = genai_prices.Usage(
                 input_tokens=usage.prompt, output_tokens=5000, cache_read_tokens=3000, cache_write_tokens=2000,
                 cache_write_1h_tokens=hour, input_audio_tokens=usage.input_audio, cache_audio_read_tokens=part[2],
                 input_image_tokens=part[3], cache_image_read_tokens=0, output_audio_tokens=part[4],
-                output_image_tokens=part[5], web_searches=part[6],
+                output_image_tokens=part[5], web_searches=1 if per_prompt else part[6],
             )  # fmt: skip
             price = model.get_prices(WHEN, {"service_tier": tier, "speed": speed})
             assert float(price.calc_price(theirs)["total_price"]) == dollars(book, model.id, usage=usage), model.id
@@ -137,7 +138,7 @@ def test_each_part_pays_its_own_models_price():
         ("claude-opus-5-5", 1000, {"cache_write_1h": 1, "speed": "fast", "region": "us"}, (17.6, 44)),
         ("claude-haiku-4-5", 1000, {"model": "claude-opus-5-5"}, (5, 20)),
         ("gpt-5.5", 1000, {"tier": "flex"}, (5, 30)),
-        ("gpt-6.3-astra", 272_000, {"cache_write_12h": 1}, (16, 40)),
+        ("gpt-6.3-astra", 272_000, {"cache_write_12h": 1}, (20, 40)),
         ("gpt-6.3-astra", 272_001, {"tier": "priority"}, (40, 120)),
         ("gpt-audio", 1000, {}, (2.5, 10)),
         ("gpt-audio", 1000, {"input_audio": 1, "output_audio": 1}, (32, 64)),

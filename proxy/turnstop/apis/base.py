@@ -220,6 +220,10 @@ class Api(ABC):
         """Whether the reply is a stream of the type `stream_type`."""
         return document.get("stream") is True or "alt=sse" in query.split("&")
 
+    def tier_asked(self, document: Document, headers: Mapping[str, str]) -> str:
+        """The service tier to charge for, where a reply may not say which served it."""
+        return ""
+
     def count_request(self, document: Document, path: str) -> tuple[str, bytes] | None:
         """The path and body of a free request for the prompt's tokens, if the API has one for this request."""
         return None

@@ -1,14 +1,18 @@
 """What Bedrock's two formats share: the model in the path, the event stream, and errors."""
 
 import re
+from collections.abc import Mapping
 from urllib.parse import quote, unquote
 
 from turnstop.apis import event_stream, lenient_json
 from turnstop.apis.base import Api, Reader
 from turnstop.apis.document import Document
 from turnstop.apis.framing import Framer, WholeBody
-from turnstop.apis.lenient_json import Object
+from turnstop.apis.lenient_json import Object, obj
+from turnstop.apis.usage import label
+from turnstop.model import BEDROCK_HOST
 
+TIER_HEADER = "x-amzn-bedrock-service-tier"  # in Invoke's requests and replies
 _MODEL = re.compile(r"(?<=/model/)(.+)(?=/(?:converse|invoke)[a-z-]*/*$)", re.IGNORECASE)
 _PROFILE_PREFIX = re.compile(r"^(?:.*:inference-profile/)?[a-z-]+\.(?=[a-z]+\.[a-z])")  # `us.` before `anthropic.`
 
@@ -16,7 +20,7 @@ _PROFILE_PREFIX = re.compile(r"^(?:.*:inference-profile/)?[a-z-]+\.(?=[a-z]+\.[a
 class BedrockApi(Api):
     provider = "bedrock"
     key_header = "authorization"
-    priced_at = "https://bedrock-runtime.us-east-1.amazonaws.com"  # also behind a private endpoint or a gateway
+    priced_at = BEDROCK_HOST  # also behind a private endpoint or a gateway
     refusal_status = 402
     stream_type = event_stream.CONTENT_TYPE
     keep_alive = event_stream.event("keepAlive", {})  # the AWS SDKs skip an event that they do not know
@@ -30,6 +34,9 @@ class BedrockApi(Api):
 
     def pin_model(self, document: Document, path: str, model: str) -> str:
         return _MODEL.sub(quote(model, safe=""), path)
+
+    def tier_asked(self, document: Document, headers: Mapping[str, str]) -> str:
+        return label(headers.get(TIER_HEADER) or obj(document.get("serviceTier")).get("type"))
 
     def ask_for_usage(self, document: Document) -> bool:
         return False

@@ -116,7 +116,7 @@ def _dearest(document: Document) -> Usage:
 
 
 def _tier(given: Object) -> str:
-    return "" if (tier := label(given.get("type"))) == "default" else tier
+    return label(given.get("type"))
 
 
 def _call(block: Object) -> ToolCall | None:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from turnstop.apis import event_stream, lenient_json
 from turnstop.apis.base import Api, EventKind, Reader
-from turnstop.apis.bedrock import BedrockApi, count_tokens, model_in
+from turnstop.apis.bedrock import TIER_HEADER, BedrockApi, count_tokens, model_in
 from turnstop.apis.chat import Chat, ChatReader
 from turnstop.apis.converse import Converse, ConverseReader
 from turnstop.apis.document import Document, Layout
@@ -65,9 +65,11 @@ class _Reader(Reader):
 
     keeps_model = False  # the reply's name for a model lacks the profile, on which the price depends
     _added: Object = {}  # noqa: RUF012
+    _served_tier = ""
 
     def read_headers(self, headers: Mapping[str, str]) -> None:
         self._added = {key: parse(headers[name]) for key, name in _COUNT_HEADERS.items() if name in headers}
+        self._served_tier = label(headers.get(TIER_HEADER))
 
     def read_text_events(self, data: bytes) -> int:
         return 0
@@ -87,6 +89,8 @@ class _Reader(Reader):
 
     def reply(self, prompt_estimate: int) -> Reply:
         reply = super().reply(prompt_estimate)
+        if self._served_tier:
+            reply.usage = [part._replace(tier=self._served_tier) for part in reply.usage]
         return reply if self.keeps_model else replace(reply, model="")
 
 

@@ -135,6 +135,8 @@ def _images(message: Object) -> list[object]:
 class OllamaReader(Reader):
     def event(self, event: Object) -> EventKind:
         self.model = text(event.get("model")) or self.model
+        if "remote_host" in event and not self.model.endswith("cloud"):  # a local name may stand for a cloud model
+            self.model += "-cloud" if ":" in self.model else ":cloud"
         message = obj(event.get("message"))
         self.add_text(text(message.get("content")) or text(event.get("response")))
         self.add_reasoning(text(message.get("thinking")) or text(event.get("thinking")))

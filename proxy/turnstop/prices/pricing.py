@@ -9,6 +9,7 @@ from turnstop.digest import printable
 from turnstop.model import FREE_HOST, Usage
 from turnstop.prices import listed
 from turnstop.prices.families import parse_name
+from turnstop.prices.hosts import OLLAMA_CLOUD, is_cloud_model
 from turnstop.prices.quotes import Quote, quote
 from turnstop.prices.tariff import Rates, Tariff
 from turnstop.settings.schema import Price
@@ -89,12 +90,13 @@ class Prices:
     ) -> list[Quote]:
         """The price of the model that served, else of the one asked for. Of two, the dearer is charged."""
 
+        url = OLLAMA_CLOUD if url == FREE_HOST and is_cloud_model(served) else url
         if url == FREE_HOST:
             own = self._own.get(served) or self._own.get(asked)
             return [Quote([(-1, Tariff.own(own, None) if own else Tariff.flat(Rates(0, 0)))])]
 
         def of(model: str, own: Price | None) -> list[Quote]:
-            found = quote(own, listed.in_force.find(model, url), 60 * minute, tier, speed, region)
+            found = quote(own, listed.in_force.find(model, url), url, 60 * minute, tier, speed, region)
             return [found] if found else []
 
         if self._has_own_price(served, asked, url):
@@ -102,20 +104,24 @@ class Prices:
             return of(served if listed.in_force.find(served, url) else asked, own)
         of_served, of_asked = of(served, None), of(asked, self._own.get(asked))
         entry = listed.in_force.find(served, url)
-        if not entry or (entry.by_family and parse_name(served) == parse_name(asked)):
+        # A reply from Bedrock lacks the profile in a model's name, on which the price depends.
+        inexact = entry and (entry.by_family or "aws" in listed.in_force.hosts(url))
+        if not entry or (inexact and parse_name(served) == parse_name(asked)):
             return of_asked or of_served
         if asked in self._own and not listed.in_force.find(asked, url):
             return of_served + of_asked  # a gateway's alias, which may stand for that model or have fallen back to it
         return of_served
 
     def _has_own_price(self, served: str, asked: str, url: str) -> bool:
-        """An entry also covers its model's dated snapshots, and the model behind an Azure deployment."""
+        """An entry also covers its model's dated snapshots, and the model behind a deployment, ARN or cloud name."""
         if served in self._own or asked not in self._own:
             return served in self._own
         prices = listed.in_force
         entry = prices.find(served, url)
         return (
             parse_name(served) == parse_name(asked)
+            or asked.startswith("arn:")
+            or url == OLLAMA_CLOUD
             or "azure" in prices.hosts(url)
             or bool(entry and not entry.guessed and entry == prices.find(asked, url))
         )
@@ -125,7 +131,7 @@ class Prices:
         quotes = [
             each
             for when in (minute, minute + _TURN_MINUTES)
-            for tier in {kinds.tier, ""}
+            for tier in {kinds.tier, "", "default"}
             for speed in {kinds.speed, ""}
             for each in self._quotes(model, model, url, tier, speed, kinds.region, when, dated)
         ]

@@ -7,7 +7,7 @@ from genai_prices.types import ModelPrice, TieredPrices
 from turnstop.model import Usage
 from turnstop.settings.schema import Price
 
-_LONG_CACHE_WRITE = 2  # times the input rate, at Anthropic (1 hour) and OpenAI (12 hours), where the list is silent
+_WRITE_1H, _WRITE_12H = 2, 2.5  # times the input rate, by Anthropic's and OpenAI's guides, where the list is silent
 _NANO_PER_MTOK = 1000  # a dollar per million tokens, in nanodollars per token
 _NANO_PER_KCOUNT = 1_000_000
 
@@ -25,7 +25,8 @@ class Tariff(NamedTuple):
     input: float
     cache_read: float
     cache_write: float
-    cache_write_long: float
+    cache_write_1h: float
+    cache_write_12h: float
     input_audio: float
     cache_read_audio: float
     input_image: float
@@ -34,10 +35,11 @@ class Tariff(NamedTuple):
     output_image: float
     search: float = 0
     request: float = 0
+    searched: float = 0  # once, for a reply with any number of searches
 
     @classmethod
     def flat(cls, rates: Rates) -> "Tariff":
-        return cls._make([rates.input] * 7 + [rates.output] * 3 + [0, 0])
+        return cls._make([rates.input] * 8 + [rates.output] * 3 + [0] * 3)
 
     @classmethod
     def listed(cls, price: ModelPrice, prompt: int) -> "Tariff":
@@ -54,7 +56,8 @@ class Tariff(NamedTuple):
             input=plain,
             cache_read=read,
             cache_write=write,
-            cache_write_long=rate("cache_write_1h_mtok", max(write, _LONG_CACHE_WRITE * plain * (write > plain))),
+            cache_write_1h=rate("cache_write_1h_mtok", max(write, _WRITE_1H * plain * (write > plain))),
+            cache_write_12h=max(write, _WRITE_12H * plain * (write > plain)),
             input_audio=audio,
             cache_read_audio=rate("cache_audio_read_mtok", rate("cache_read_mtok", audio)),
             input_image=rate("input_image_mtok", plain),
@@ -76,7 +79,8 @@ class Tariff(NamedTuple):
             input=plain,
             cache_read=read,
             cache_write=write,
-            cache_write_long=max(write, _LONG_CACHE_WRITE * plain),
+            cache_write_1h=max(write, _WRITE_1H * plain),
+            cache_write_12h=max(write, _WRITE_12H * plain),
             input_audio=plain * _ratio(listed.input_audio, listed.input),
             cache_read_audio=read * _ratio(listed.cache_read_audio, listed.cache_read),
             input_image=plain * _ratio(listed.input_image, listed.input),
@@ -90,15 +94,20 @@ class Tariff(NamedTuple):
         return Tariff(*(rate * _ratio(after, before) for rate, after, before in zip(self, new, old, strict=True)))
 
     def with_tokens_times(self, factor: float) -> "Tariff":
-        return Tariff(*(rate * factor for rate in self))._replace(search=self.search, request=self.request)
+        fees = {"search": self.search, "request": self.request, "searched": self.searched}
+        return Tariff(*(rate * factor for rate in self))._replace(**fees)
 
     def cost(self, usage: Usage) -> float:
         """Every token pays its class's rate, and a token of a special kind the difference on top."""
         uncached = max(0, usage.prompt - usage.cache_read - usage.cache_write)
         total = uncached * self.input + usage.cache_read * self.cache_read + usage.cache_write * self.cache_write
         total += usage.output * self.output + usage.searches * self.search + self.request
-        if long := usage.cache_write_1h + usage.cache_write_12h:
-            total += min(long, usage.cache_write) * (self.cache_write_long - self.cache_write)
+        if usage.searches:
+            total += self.searched
+        if usage.cache_write_1h or usage.cache_write_12h:
+            longest = min(usage.cache_write_12h, usage.cache_write)
+            total += longest * (self.cache_write_12h - self.cache_write)
+            total += min(usage.cache_write_1h, usage.cache_write - longest) * (self.cache_write_1h - self.cache_write)
         if usage.input_audio or usage.input_image:
             cached = min(usage.cache_read_audio, usage.input_audio, usage.cache_read)
             audio = min(usage.input_audio - cached, uncached)
@@ -118,7 +127,8 @@ class Tariff(NamedTuple):
                 self.cache_read,
                 self.cache_write,  # some providers write to their cache unasked
                 self.input_image,
-                self.cache_write_long if kinds.cache_write_1h or kinds.cache_write_12h else 0,
+                self.cache_write_1h if kinds.cache_write_1h else 0,
+                self.cache_write_12h if kinds.cache_write_12h else 0,
                 self.input_audio if kinds.input_audio else 0,
             ),
             max(self.output, self.output_image, self.output_audio if kinds.output_audio else 0),

@@ -47,6 +47,7 @@ def _parse(turn: Turn, body: bytes) -> None:
     if pinned and prompt.model.removeprefix("models/") != pinned.removeprefix("models/"):
         raise ProxyError(400, "invalid_path", "the model cannot be pinned in a path that is spelt this way")
     turn.model, turn.prompt_estimate = printable(prompt.model), prompt.size
+    turn.tier = api.tier_asked(turn.document, upstream.headers)
     turn.client = turn.summary.client or turn.hints.client
     # A known agent program puts the id of a device or a session there.
     if not (turn.payer.user or turn.client) and turn.config.has_budget_per_user(turn.team):

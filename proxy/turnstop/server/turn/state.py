@@ -12,6 +12,7 @@ from turnstop.limits.loops.replies import ReplyWatch
 from turnstop.limits.loops.rules import judge_calls
 from turnstop.limits.request import ClientHints, ExplicitIds, RequestSummary
 from turnstop.limits.state.records import Stop
+from turnstop.prices import price_url
 from turnstop.server.config import Config
 from turnstop.server.runtime.in_flight import Cutoff
 from turnstop.server.turn.cap import OutputCap
@@ -40,6 +41,7 @@ class Turn:
     summary: RequestSummary | None = None
     client: str = ""
     model: str = ""
+    tier: str = ""
     prompt_estimate: int = 0
     warmed_up: int = 0  # the most tokens that a socket's warm-up has put ahead of this request's own prompt
     # admit. None if the store is out of reach in observe mode, which forwards all the same.
@@ -83,7 +85,8 @@ class Turn:
 
     @property
     def price_url(self) -> str:
-        return self.api.priced_at or self.upstream.provider.base
+        provider = self.upstream.provider
+        return price_url(self.api.priced_at, provider.name, provider.base, self.upstream.path, self.model, self.tier)
 
     @property
     def hard(self) -> bool:
