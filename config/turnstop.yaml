@@ -77,6 +77,8 @@
 ## The proxy itself. Tokens are better given as variables than kept here.
 # listen: 127.0.0.1:8787
 # admin_listen: 127.0.0.1:9787
+# public_url: https://turnstop.example.com
+# allow_origins: [https://app.example.com]
 # store: ~/.local/state/turnstop/store.db
 # retention: 7d
 # admin_token: change-me

@@ -6,6 +6,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    SerializerFunctionWrapHandler,
     field_serializer,
     field_validator,
     model_validator,
@@ -45,6 +46,7 @@ read_preset = optional(choice("coding", "interactive"))
 
 PUBLIC_URLS = {
     "openai": "https://api.openai.com/v1",
+    "chatgpt": "https://chatgpt.com/backend-api/codex",
     "anthropic": "https://api.anthropic.com",
     "gemini": "https://generativelanguage.googleapis.com",
     "bedrock": "https://bedrock-runtime.AWS_REGION.amazonaws.com",  # the variable's value takes the place of its name
@@ -79,6 +81,11 @@ class ProviderSettings(Strict):
         if self.sign and (self.api_key_env or self.api_key_file):
             raise ValueError("give `sign` or a key, not both")
         return self
+
+    @property
+    def named(self) -> bool:
+        """False for a default provider that the settings do not mention."""
+        return bool(self.model_fields_set)
 
 
 class Price(Strict):
@@ -187,6 +194,12 @@ class Settings(TeamLimits):
     timezone: Annotated[str, BeforeValidator(time_zone)] = _setting("UTC", "Where a day, a week and a month begin.")
     listen: Listener = _setting("127.0.0.1:8787", "Where agents connect.")
     admin_listen: Listener = _setting("127.0.0.1:9787", "Where health, metrics and control are served.")
+    public_url: Annotated[str | None, BeforeValidator(optional(values.page_url))] = _setting(
+        None, "Where people reach the page, for links to it."
+    )
+    allow_origins: Annotated[Names, AfterValidator(values.origins)] = _setting(
+        (), "Origins of web pages that may call the proxy."
+    )
     upstream: Annotated[str | None, BeforeValidator(optional(values.url)), masked_url] = _setting(
         None, "One provider URL for all traffic."
     )
@@ -227,11 +240,20 @@ class Settings(TeamLimits):
         given = cls._empty_is_no_entries(given)
         if not isinstance(given, dict):
             return given
-        merged: dict[str, object] = {name: {"url": url} for name, url in PUBLIC_URLS.items()}
+        merged: dict[str, object] = {
+            name: ProviderSettings.model_construct(set(), url=url) for name, url in PUBLIC_URLS.items()
+        }
         for name, entry in given.items():
             public = {"url": PUBLIC_URLS[name]} if name in PUBLIC_URLS else {}
-            merged[values.identifier(name)] = public | entry if isinstance(entry, dict) else entry
+            if public and str(entry).strip().lower() in ("off", "false"):
+                del merged[name]
+            else:
+                merged[values.identifier(name)] = public | entry if isinstance(entry, dict) else entry
         return merged
+
+    @field_serializer("providers", mode="wrap", when_used="json")
+    def _with_those_turned_off(self, providers: object, usual: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return dict.fromkeys(PUBLIC_URLS, "off") | dict(usual(providers))
 
     @model_validator(mode="after")
     def _teams_fit_together(self) -> Self:

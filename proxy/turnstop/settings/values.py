@@ -1,5 +1,6 @@
 """Parsers for counts, durations and other values, shared by flags, variables, files and the control API."""
 
+import ipaddress
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -27,6 +28,7 @@ _MAY_MEAN_MONTHS = re.compile(r"[^hHsS]*M[^sS]*")
 _PLACEHOLDER = re.compile(r"\$(?:\{.*\}|\(\w+\)|[A-Z_]+)")
 _MEANT_AS_SERVER = re.compile(r"://|^\s*(?:redis|valkey)s?:|^[^/]*:[0-9]+(?:/[0-9]*)?\s*$", re.IGNORECASE)
 _STORE_URL = re.compile(r"(?:redis|valkey)s?://[^/?]+(?:/[0-9]*)?(?:\?.*)?")
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 _SECS_AND_NANOS = re.compile(r'\{\s*(?:"?(?:secs|nanos)"?\s*:\s*[0-9]+\s*,?\s*){1,2}\}')
 
 
@@ -36,6 +38,17 @@ class ListenAddress(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        return is_loopback(self.host)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
 
 
 def _word(value: object) -> str:
@@ -198,6 +211,24 @@ def exact_url(value: object) -> str:
     if not valid or not re.fullmatch(r"[!-~]+", text) or parts.fragment or parts.username is not None:
         raise ValueError("expected an http:// or https:// URL, with no user name or password")
     return text
+
+
+def page_url(value: object) -> str:
+    if "?" in (text := url(value)) or "#" in text:
+        raise ValueError("expected the page's address with no `?` or `#`, such as https://turnstop.example.com")
+    return text
+
+
+def origin(text: str) -> str:
+    """As a browser writes it: in lower case, with no slash at the end and no default port."""
+    found = re.fullmatch(r"([a-z][a-z0-9+.-]*)://([^/?#@\s]*)/?", word := _word(text))
+    if not found and word not in ("null", "*"):
+        raise ValueError("expected origins with a scheme and no path, such as https://app.example.com")
+    return f"{found[1]}://{found[2].removesuffix(_DEFAULT_PORTS.get(found[1], ''))}" if found else word
+
+
+def origins(listed: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(origin, listed))
 
 
 def store(value: object) -> str:

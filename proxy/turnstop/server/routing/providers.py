@@ -8,17 +8,18 @@ from urllib.parse import urlsplit
 from multidict import CIMultiDict
 from yarl import URL
 
-from turnstop.apis.routes import Purpose, Route, find_route
+from turnstop.apis.routes import Purpose, Route, find_route, plain_path
 from turnstop.digest import printable
 from turnstop.errors import SetupError
 from turnstop.network import proxy_for
 from turnstop.server.http.errors import ProxyError
+from turnstop.server.routing.logins import CHATGPT, issuer_of, keys_in
 from turnstop.server.routing.signing import SIGNATURE_HEADERS, AwsSigner, access_key_id, aws_region
 from turnstop.server.routing.url_prefix import UrlPrefix
 from turnstop.settings.schema import PUBLIC_URLS, Settings
 
 UPSTREAM = "upstream"
-_BEDROCK = "bedrock"
+_BEDROCK, _OLLAMA = "bedrock", "ollama"
 _ANY_REGION = ".AWS_REGION."  # in a URL, it stands for that variable
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _VERSION = re.compile(r"/v\d[^/]*$")
@@ -26,12 +27,14 @@ _KEY_MARKS = {"anthropic-version": "anthropic", "x-api-key": "anthropic", "x-goo
 _KEY_PREFIXES = {
     "sk-ant-": "anthropic",
     "AIza": "gemini",
+    "ya29.": "gemini",
     "sk-proj-": "openai",
+    "sk-svcacct-": "openai",
     "ABSK": _BEDROCK,
     "bedrock-api-key-": _BEDROCK,
 }
-# Keys of hosts that speak the same formats on the same paths: OpenRouter, Groq, xAI, Perplexity, Hugging Face, NVIDIA.
-_OTHER_HOSTS_KEYS = ("sk-or-", "gsk_", "xai-", "pplx-", "hf_", "nvapi-")
+# Ollama's routes that change its models or its account.
+_MANAGES = re.compile(r"/api/(pull|push|create|copy|delete|blobs|signout|user)\b")
 
 
 class Provider(NamedTuple):
@@ -81,6 +84,8 @@ class Provider(NamedTuple):
         """The base URL's path joined with a request's. A version that both have stands once."""
         version = _VERSION.search(self.base_path)
         repeated = version[0] if version and (path + "/").startswith(version[0] + "/") else ""
+        if self.name == CHATGPT.provider and path.startswith("/v1/"):  # one base URL serves a key and a login alike
+            repeated = "/v1" if not version else repeated
         return self.base_path + path.removeprefix(repeated)
 
     def url(self, path: str, query: str) -> URL:
@@ -92,6 +97,10 @@ class Provider(NamedTuple):
 class Providers:
     def __init__(self, settings: Settings) -> None:
         self._named = {name: Provider.at(name, entry.url, entry.sign) for name, entry in settings.providers.items()}
+        # An Ollama that nobody named is this machine's own: not for other machines, and not for agents to manage.
+        self._own_ollama = _OLLAMA in settings.providers and not settings.providers[_OLLAMA].named
+        if self._own_ollama and not settings.listen.is_loopback:
+            del self._named[_OLLAMA]
         self._upstream = Provider.at(UPSTREAM, settings.upstream) if settings.upstream else None
         self._public = {name: Provider.at(name, url).base for name, url in PUBLIC_URLS.items()}
         self.names = [*self._named, *([UPSTREAM] if self._upstream else [])]
@@ -100,59 +109,64 @@ class Providers:
         name = url.prefix.get("p")
         if name is None and self._upstream:
             return self._upstream
-        if name is not None and name not in self._named:
-            known = ", ".join(self._named)
-            raise ProxyError(404, "unknown_provider", f"/p/{printable(name, 40)} is no provider; there are: {known}")
-        name = name or self._by_marks(url, route, headers)
-        if name is None:
-            raise ProxyError(
-                404,
-                "unknown_provider",
-                "the route and headers do not say which provider this is for. "
-                f"Put /p/NAME in the base URL, with one of: {', '.join(self._named)}",
-            )
+        name = self._by_marks(url, route, headers) if name is None else name
+        if name not in self._named:
+            missing = f"; `providers: {{{name}: {{}}}}` in the settings adds it" if name in PUBLIC_URLS else ""
+            raise _unknown(f"/p/{printable(name, 40)} is no provider{missing}; there are: {', '.join(self._named)}")
         if _ANY_REGION in self._named[name].base:
             raise ProxyError(
                 402, "unknown_provider", f"the provider '{name}' needs AWS_REGION in the proxy's environment"
             )
+        if name == _OLLAMA and self._own_ollama and _MANAGES.search(plain_path(url.path).lower()):
+            message = "this route changes Ollama's models. `providers: {ollama: {}}` in the settings lets it through"
+            raise ProxyError(403, "model_management", message)
         return self._named[name]
 
-    def _by_marks(self, url: UrlPrefix, route: Route, headers: Mapping[str, str]) -> str | None:
-        marked = marked_providers(url, headers)
-        if (
-            route.provider == _BEDROCK
-            and "x-api-key" not in headers
-            and not any(key.startswith("sk-") for key in _keys(url, headers))
-        ):
-            marked.discard("anthropic")  # its SDK sends Anthropic's version header there too
-        if route.provider:
-            marked.add(route.provider)
-        elif not marked and not route.api and _from_openai_client(headers):
-            marked.add("openai")
-        name = marked.pop() if len(marked) == 1 else None
-        if name not in self._named:
-            return None
-        if self._named[name].base == self._public[name]:
-            if "api-key" in headers or any(key.startswith(_OTHER_HOSTS_KEYS) for key in _keys(url, headers)):
-                return None
-            if name == "openai":
-                return name
+    def _by_marks(self, url: UrlPrefix, route: Route, headers: Mapping[str, str]) -> str:
+        issuer = issuer_of(url.query, headers)
+        if issuer is CHATGPT and route.provider in (None, "openai"):
+            return CHATGPT.provider
+        name = _marked_provider(url, route, headers)
+        provider = self._named.get(name or "")
+        public = bool(provider and provider.base == self._public[provider.name])
+        # Whoever gave a default provider another URL may have API keys for it, but hardly a person's login.
+        own = issuer and provider and issuer.is_served_by(provider.name, provider.base)
+        if issuer and not own and (public or issuer.subscription or not provider):
+            raise _unknown(f"the request has {issuer.credential}, which must go to its own host. {issuer.advice()}")
         # A turn on a path that the provider does not have is meant for a gateway or a cloud.
-        return None if route.api and not route.provider else name
+        if name and (route.provider or not route.api or (public and name == "openai")):
+            return name
+        raise _unknown(
+            "the route and headers do not say which provider this is for. Put /p/NAME in the base URL, with one of: "
+            f"{', '.join(self._named)}; or with a name that you add under `providers`"
+        )
 
 
-def _keys(url: UrlPrefix, headers: Mapping[str, str]) -> list[str]:
-    """Wherever a request may carry one."""
-    in_query = ("&" + url.query).partition("&key=")[2]
-    bearer = headers.get("authorization", "").rpartition(" ")[2]
-    return [key for key in (bearer, headers.get("x-api-key"), headers.get("x-goog-api-key"), in_query) if key]
+def _unknown(message: str) -> ProxyError:
+    return ProxyError(404, "unknown_provider", message)
+
+
+def _marked_provider(url: UrlPrefix, route: Route, headers: Mapping[str, str]) -> str | None:
+    """The default provider on which the route, the headers and the key agree."""
+    marked = marked_providers(url, headers)
+    if (
+        route.provider == _BEDROCK
+        and "x-api-key" not in headers
+        and not any(key.startswith("sk-") for key in keys_in(url.query, headers))
+    ):
+        marked.discard("anthropic")  # its SDK sends Anthropic's version header there too
+    if route.provider:
+        marked.add(route.provider)
+    elif not marked and not route.api and _from_openai_client(headers):
+        marked.add("openai")
+    return marked.pop() if len(marked) == 1 else None
 
 
 def marked_providers(url: UrlPrefix, headers: Mapping[str, str]) -> set[str]:
     if access_key_id(headers.get("authorization", "")) is not None:
         return {_BEDROCK}
     marked = {name for header, name in _KEY_MARKS.items() if header in headers}
-    for key in _keys(url, headers):
+    for key in keys_in(url.query, headers):
         marked |= {name for prefix, name in _KEY_PREFIXES.items() if key.startswith(prefix)}
     return marked | ({"gemini"} if "&key=" in "&" + url.query else set())
 
