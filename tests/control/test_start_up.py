@@ -8,13 +8,15 @@ from click.testing import CliRunner
 from turnstop.cli.main import COMMANDS, main
 
 
-def imported_by(home, *words):
+def imported_by(home, *words, **variables):
     """The top-level packages that the command imports."""
     script = (
         "import atexit, sys; before = set(sys.modules); from turnstop.cli.main import main;"
         "atexit.register(lambda: print(*set(sys.modules) - before, file=sys.stderr)); main()"
     )
-    done = subprocess.run([sys.executable, "-c", script, *words], env={"HOME": home}, input=b"", capture_output=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script, *words], env={"HOME": home, **variables}, input=b"", capture_output=True
+    )
     assert done.returncode == 0, done.stderr
     return {name.partition(".")[0] for name in done.stderr.decode().split()}
 

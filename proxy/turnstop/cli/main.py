@@ -13,6 +13,7 @@ from turnstop.errors import SetupError, StoreError
 
 # Each command's place in this package, and its line in the help, which therefore imports none of them.
 COMMANDS = {
+    "setup": ("setup:setup", "Keep the proxy always on, and put your agents behind it."),
     "status": ("status:status", "Show whether the proxy runs, which agents use it, and what today has cost."),
     "serve": ("serve:serve", "Run the proxy."),
     "demo": ("demo:demo", "Watch each limit stop a scripted agent."),

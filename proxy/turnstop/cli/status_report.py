@@ -72,6 +72,8 @@ def _of_the_proxy(view: View) -> Iterator[Row]:
     for plan in view["plans"]:
         if shares := [_share(window) for window in plan["windows"]]:
             yield f"{plan['name']} plan", "; ".join(shares)
+    if held := view["held"]:
+        yield "Stopped", f"everything, by {held['reason']}. {held['remedy']}"
     yield from _labelled("Waiting", [each.removeprefix("turnstop: ") for each in view["waiting"]] or ["nothing"])
 
 

@@ -172,6 +172,7 @@ class App:
         self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
         stack.push_async_callback(self._runner.cleanup)
         self.url = await _listen(self._runner, "listen", settings.listen)
+        runtime.listen = self.url.removeprefix("http://")
         if self._has_admin:
             apis = [api.name for api in (*APIS, Other)]
             self._metrics = metrics = Metrics(

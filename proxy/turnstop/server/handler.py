@@ -69,7 +69,7 @@ class RequestHandler:
             return await serve_socket(runtime, http, partial(self._socket_turn, request, url))
         hints = _hints(request, url, team, request.headers)
         if url.path == "/turnstop/status" and request.method == "GET":
-            return await self._send_status(http, ids if ids.session or ids.run else ExplicitIds(hints.session), team)
+            return await self._send_status(http, ids if ids.session or ids.run else ExplicitIds(hints.session))
         if checked := route.purpose is Purpose.UNMETERED:  # it may be a route of no provider that is set up
             self._check_unmetered(config, team, ids, hints.client, _error_format(request, url, route))
         provider = config.providers.choose(url, route, request.headers)
@@ -94,12 +94,12 @@ class RequestHandler:
         http.take_head(await runtime.client.send(upstream, config.settings.upstream_retries, stream=stream, raw=True))
         return await http.relay_rest()
 
-    async def _send_status(self, http: Exchange, ids: ExplicitIds, team: str) -> None:
+    async def _send_status(self, http: Exchange, ids: ExplicitIds) -> None:
         """Only a proxy that is one person's tells an agent what all have spent."""
         settings = self._runtime.config.settings
         personal = settings.listen.host in ("127.0.0.1", "::1", "localhost") and not settings.teams
         try:
-            view = await status(self._runtime, ids, team, of_everyone=personal and "://" not in (settings.store or ""))
+            view = await status(self._runtime, ids, of_everyone=personal and "://" not in (settings.store or ""))
         except StoreError:
             raise ProxyError(503, "unavailable", "the store is out of reach") from None
         http.response = web.Response(body=dumps(view), content_type="application/json")
