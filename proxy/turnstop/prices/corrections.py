@@ -9,13 +9,13 @@ from turnstop.prices.tariff import Tariff
 
 _PINNED_REGION = 1.1  # Anthropic's pricing page: on all tokens, from Claude 4.5 on
 _BEDROCK_TIERS = {"priority": 1.75, "flex": 0.5}  # Bedrock's pricing page
+_ONE_SEARCH_FEE = re.compile(r"(?:google/)?gemini-(?:live-)?[12]\.")  # Gemini's guide to grounding
 _VERTEX_REGION = re.compile(r"https://(?:[a-z0-9-]+-aiplatform|aiplatform\.[a-z]+\.rep)\.googleapis\.com")
 
 
 def corrected(tariff: Tariff, entry: Entry | None, hosts: Collection[str], tier: str, region: str) -> Tariff:
     """These hold for an entry of `prices` too. `hosts` are ids in the list."""
-    family, version = parse_name(entry.model.id if entry else "")
-    if "gemini" in family and (0,) < version < (3,):  # Gemini's guide to grounding: a fee for each prompt
+    if entry and _ONE_SEARCH_FEE.match(entry.model.id):
         tariff = tariff._replace(search=0, searched=tariff.search)
     if "aws" in hosts and tier in _BEDROCK_TIERS:
         tariff = tariff.with_tokens_times(_BEDROCK_TIERS[tier])
