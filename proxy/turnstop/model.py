@@ -60,6 +60,11 @@ class Usage(NamedTuple):
     reported_cost: float | None = None  # dollars for the whole reply, on one part only
 
 
+class Intent(NamedTuple):
+    forces_tool: bool = False  # the reply can only be a call of one tool, as for a structured answer
+    sample: bytes = b""  # the fields that tell one sample of a task from the next, such as `user` and `seed`
+
+
 class ModelRequest(Struct, kw_only=True):
     model: str
     entries: Sequence[HistoryItem]
@@ -71,6 +76,7 @@ class ModelRequest(Struct, kw_only=True):
     min_output: int = 1  # the lowest cap that the API takes for this request
     advisor: str = ""  # a second model that the request lets the first consult
     find_dearest: Callable[[], Usage] = lambda: Usage(0, 0)
+    find_intent: Callable[[], Intent] = Intent  # only a conversation's first request needs it
     continues: str = ""  # the response or conversation under which the provider keeps the history
     inherits_setup: bool = False  # the provider also keeps the tools and system prompt, so neither is sent again
     conversation: str = ""  # the provider's conversation that the reply is added to

@@ -107,13 +107,13 @@ async def test_a_loop_stops_at_once(start, provider):
     assert "identical" in (await rig.agent().until_stopped()).error
 
 
-async def test_paused_time_counts_towards_neither_max_duration_nor_prompt_gap(start, clock):
+async def test_paused_time_does_not_count_towards_max_duration(start, clock):
     rig = await start(max_turns=1, max_duration="10m", pause_for="1h")
     agent = rig.agent()
     [first] = await agent.turns(1)
     await give_up(rig, await pause(rig, agent))
     clock.skip(3000)
-    turn = await pause(rig, agent.say("Is anyone there?"))
+    turn = await pause(rig, agent)
     await rig.control("POST", f"/runs/{first.run}/resume", json={"turns": 1})
     assert ((await turn).run, (await rig.run(first.run))["used"]["max_duration"] < 60) == (first.run, True)
 

@@ -103,7 +103,7 @@ async def test_a_named_session_gathers_gemini_clis_sub_agent(start, provider):
     assert labelled(rig.logged("turn")) == "A1a A2b A2c A2d A2d A2d A2b"
 
 
-@pytest.mark.parametrize(("pause", "status"), [(5, 402), (61, 200)])
-async def test_claude_resumed_after_a_stop_is_admitted_only_after_the_prompt_gap(start, provider, clock, pause, status):
+@pytest.mark.parametrize(("pause", "status"), [(0, 402), (5, 200)])
+async def test_claude_resumed_after_a_stop_is_admitted_only_at_a_persons_pace(start, provider, clock, pause, status):
     answer = await replay(await start(max_turns=1), provider, "claude-resume-after-402", lambda: clock.skip(pause))
     assert answer.status == status

@@ -184,7 +184,7 @@ async def test_two_agents_that_answer_each_other_at_once_are_stopped(start, prov
     await listener.turns(1)
     while (answer := await speaker.turn()).ok and len(provider.turns) < 30:
         speaker, listener = listener.say(text_of(speaker)), speaker
-    assert (answer.reason, len(provider.turns)) == ("max_turns", 8)
+    assert (answer.reason, len(provider.turns)) == ("max_turns", 9)  # four each, after the listener's own prompt
 
 
 async def test_a_prompt_that_the_client_marks_as_its_own_starts_no_run(start, provider):

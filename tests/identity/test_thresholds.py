@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.provider import Say
 from tests.support.world import World, agent
-from turnstop.limits.identity.quotations import RecentReplies, Source
+from turnstop.limits.identity.quotations import Quotable, RecentReplies, Source
 from turnstop.limits.settle import expect_retry
 from turnstop.limits.state.repository import Repository
 
@@ -181,7 +181,9 @@ def test_a_quotation_is_not_sought_in_the_middle_of_a_long_request(filler):
 def test_the_memory_of_replies_is_bounded():
     recent = RecentReplies()
     for number in range(9000):
-        recent.add("me", Source("run", str(number), 0, True), [[b"reply", b"%d" % number], [b"canned"]], 60)
+        recent.add(
+            "me", Source("run", str(number), "", 0, True), Quotable([[b"reply", b"%d" % number], [b"canned"]]), 60
+        )
     assert [len(recent.quoted("me", text, 0)) for text in (b"reply 0", b"reply 8999")] == [0, 1]
     assert len(recent.quoted("me", b"canned", 0)[0]) <= 128
 
@@ -189,7 +191,7 @@ def test_the_memory_of_replies_is_bounded():
 def test_a_text_is_probed_for_a_bounded_number_of_quotations():
     recent = RecentReplies()
     for text in (b"first", b"again"):
-        recent.add("me", Source("run", "one", 0, True), [[text]], 60)
+        recent.add("me", Source("run", "one", "", 0, True), Quotable([[text]]), 60)
     assert [len(recent.quoted("me", b"first " + b"again " * times, 0)) for times in (10, 3000)] == [2, 1]
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tests.support.agent import _READERS, Agent, Answer, path_of
 from tests.support.wire import reply_events, reply_json
 from turnstop.apis.document import Document
+from turnstop.apis.intent import intent_of
 from turnstop.apis.meter import Meter
 from turnstop.apis.routes import APIS
 from turnstop.limits import control
@@ -32,6 +33,7 @@ def agent(api="chat", **options):
 @dataclass
 class Turn:
     agent: Agent
+    api: object
     decision: Admitted | Refused
     text: str = ""
     calls: tuple = ()
@@ -69,17 +71,21 @@ class World:
         self.apply(lambda repo: control.stop("run", repo, run))
 
     def ask(self, agent):
-        api = FORMATS[agent.api]
-        document = Document(json.dumps(agent.body()).encode(), api.layout)
-        prompt = api.prompt(document, path_of(agent.api, agent.stream, agent.model).partition("?")[0])
+        body, path = json.dumps(agent.body()).encode(), path_of(agent.api, agent.stream, agent.model).partition("?")[0]
+        api = FORMATS[agent.api].for_body(body, path)
+        document = Document(body, api.layout)
+        prompt = api.prompt(document, path)
+        prompt.find_intent = lambda: intent_of(document)
         summary = RequestSummary(prompt, tuple(document.items), document.short_fields())
         turn, hints = f"{next(self._numbers):021x}", read_hints(agent.headers)
-        request = AdmissionRequest(turn, "p", ExplicitIds(), hints, summary, agent.model, lambda _: 0, self._recent)
-        return Turn(agent, self.apply(admit, request))
+        request = AdmissionRequest(
+            turn, "p", getattr(agent, "ids", ExplicitIds()), hints, summary, agent.model, lambda _: 0, self._recent
+        )
+        return Turn(agent, api, self.apply(admit, request))
 
     def answer(self, turn, say, call_id=None):
         """Settles the turn, and adds the reply to the agent's history. `call_id` replaces the host's unique ones."""
-        agent, meter = turn.agent, Meter(FORMATS[turn.agent.api])
+        agent, meter = turn.agent, Meter(turn.api)
         body = (
             b"".join(reply_events(agent.api, say)) if agent.stream else json.dumps(reply_json(agent.api, say)).encode()
         )

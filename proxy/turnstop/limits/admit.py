@@ -64,11 +64,11 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     edits += [ForbidTools()] if turn.last and summary.prompt.has_tools else []
     edits += [CapOutput(size.cap)] if isinstance(size, Bound) and size.cap else []
 
-    begin_turn(scopes.run, conversation)
+    begin_turn(identity, summary)
     scopes.touch(conversation)
     conversation.in_flight, conversation.last_request_hash = turn.id, summary.last_request_hash
     save_request(identity, summary)
-    unlinked = identity.unlinked and note_unlinked(scopes, request.hints, summary)
+    unlinked = identity.unlinked and note_unlinked(scopes, request.hints, summary, forks=identity.rule.name == "fork")
     cut, version = deadline(scopes, usages), scopes.control.version
     return Admitted(turn, limits, conversation.loops, guards, edits, usages, cut, version, identity.trace, unlinked)
 

@@ -14,7 +14,7 @@ from turnstop.limits.budgets.budget import Mode
 from turnstop.limits.budgets.sizing import MustWait, NeedsCount, Sizing, TooLarge, Unpriced
 from turnstop.limits.budgets.usage import LimitUsage, blocked_by_reservations, tightest
 from turnstop.limits.decisions import AdmissionRequest, CountPrompt, Deadline, Guard, Paused, Refused, Throttled, Wait
-from turnstop.limits.identity.apply import Identity, record_request
+from turnstop.limits.identity.apply import Identity, record_refusal, record_request
 from turnstop.limits.request import RequestSummary
 from turnstop.limits.scopes import Scopes, alert_turns_in_flight
 from turnstop.limits.state.records import OPERATOR, STALE, Stop
@@ -183,6 +183,7 @@ def _refuse(identity: Identity, request: AdmissionRequest, breach: Breach) -> Re
             conversation.last_request_hash = request.summary.last_request_hash
     if stops_now and (stop.reason == STALE or scopes.limits.pause_for):
         alert_turns_in_flight(repo)
+    record_refusal(identity, request.summary)
     # A new run is stored only if it can be resumed or was named. Otherwise each retry would leave one behind.
     if run.named or run.stop or repo.run(run.id):
         if stops_now:

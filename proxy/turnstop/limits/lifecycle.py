@@ -103,6 +103,11 @@ def excuse(run: Run, lifted: Lifted) -> None:
         counters.clock_held = min(counters.clock_held, since)
 
 
+def excuse_silence(run: Run) -> None:
+    """Leave the time since its last turn off its clock. Its next turn lets the clock run again."""
+    _hold_clock(run.counters, run.last_at)
+
+
 def start_clock(owner: Run | Session, now: float) -> None:
     if owner.counters.clock_started is None:
         owner.counters.clock_started = now

@@ -72,6 +72,8 @@ def cause(stop: Stop) -> str:
     if stop.reason == IDENTICAL:
         calls = f"identical calls of `{stop.tool}`" if stop.tool else "identical calls"
         ids = ", whose results had fresh ids" if stop.loop == "fresh_ids" else ""
+        if stop.unwarned:
+            return f"{IDENTICAL} reached twice over ({2 * used:.0f} {calls}{ids}, {allowed:.0f} in a row allowed)"
         return f"{IDENTICAL} reached again after a warning ({used:.0f} of {allowed:.0f} {calls} in a row{ids})"
     if stop.reason == STALE:
         return f"{STALE} " + _STALE_CAUSES[stop.loop or "stale"].format(used=int(used), allowed=int(allowed))

@@ -1,6 +1,8 @@
 """Summarize a request for identification. Only the start and the end of its history are read."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from zlib import crc32
 
 import msgspec
 from msgspec import Raw, Struct
@@ -9,12 +11,17 @@ from msgspec.structs import replace
 from turnstop import clients
 from turnstop.digest import digest
 from turnstop.limits.signatures import is_error, signature
+from turnstop.limits.wording import holds_action
 from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult
 
 _REPLIES_TRIED = 3  # the newest may be a prefill, a filler, or a reply that was cut short
 _SAMPLE = 512
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _DISTINCTIVE_TEXT = 32
+_LONGEST_GREETING = 200
+_MARK_WITHIN = 128
+# A part of a call's id that no host would give twice: not a word, a counter or a row of zeros.
+_RANDOM = re.compile(r"\b(?![a-z]{1,12}+\b|[A-Z]{1,12}+\b|[A-Z][a-z]{1,12}+\b|0000)[A-Za-z0-9]{6,}+")
 
 
 class ExplicitIds(Struct, frozen=True):
@@ -34,18 +41,21 @@ class ClientHints(Struct, frozen=True):
     session: str = ""
     parent: str = ""  # the parent agent, which may itself be a sub-agent of the real session
     sub_agent: str = ""
+    thread: str = ""  # empty for a session's first
     prompt: str = ""
     compaction: bool = False
     automatic: bool = False  # the client wrote this prompt by itself
+    helper: bool = False
+    key: str = ""  # too short a digest to stand for the key; it only tells two apart
     caller: str = ""  # its address, key and user agent
     client: str = ""  # the program's name, if it is a known one
 
 
 def read_hints(headers: Mapping[str, str], address: str = "", query: str = "") -> ClientHints:
     user_agent = headers.get("user-agent", "")
-    keys = [headers.get(name, "") for name in _KEY_HEADERS]
     # A signature (AWS) differs with each request, and follows the key's id after a slash.
-    caller = digest(address, user_agent, *(key.partition("/")[0] for key in keys), query.partition("key=")[2])
+    keys = [*(headers.get(name, "").partition("/")[0] for name in _KEY_HEADERS), query.partition("key=")[2]]
+    key, caller = digest(*keys)[:6], digest(address, user_agent, *keys)
     name = next(
         (each.name for each in clients.CLIENTS if each.user_agent and user_agent.startswith(each.user_agent)), ""
     )
@@ -53,9 +63,9 @@ def read_hints(headers: Mapping[str, str], address: str = "", query: str = "") -
         if client.session_header and (session := headers.get(client.session_header)):
             break
     else:
-        return ClientHints(caller=caller, client=name)
+        return ClientHints(key=key, caller=caller, client=name)
     parent = headers.get(client.parent_header or "", "")
-    agent = ""
+    agent, thread = "", headers.get(client.thread_header or "", session)
     if headers.get(client.sub_agent_header or ""):
         agent = headers.get(client.agent_header or "", "")
         agent = digest(client.name, agent if parent else f"{session} {agent}")
@@ -68,9 +78,12 @@ def read_hints(headers: Mapping[str, str], address: str = "", query: str = "") -
         session=f"{client.name}-{digest(parent or session)}",
         parent=digest(client.name, parent) if parent else "",
         sub_agent=agent,
+        thread="" if agent or thread == session else digest(thread),
         prompt=digest(prompt) if prompt and isinstance(prompt, str) else "",
         compaction=client.compaction_field in marks,
+        helper=client.helper_field in marks,
         automatic=client.automatic_field in marks,
+        key=key,
         caller=caller,
         client=name or (client.name if metadata else ""),  # other programs use the same session headers
     )
@@ -85,7 +98,17 @@ class ReplyFingerprint(Struct, frozen=True):
     context: str = ""  # a digest of the message or result that the reply answered
     depth: int = 0
     has_call: bool = False
-    long_id: bool = False  # the call's id may be unique
+    unique_id: str = ""  # the call's id, if it looks like one that no other call has
+    plain: bool = False  # a short text with no action in it
+
+    @property
+    def greets(self) -> bool:
+        """Whether it may be a greeting that an application opens each of its chats with."""
+        return self.plain and not self.context
+
+
+def looks_unique(call_id: str) -> bool:
+    return len(call_id) >= 12 and _RANDOM.search(call_id[:128].replace("_", " ")) is not None
 
 
 def fingerprint_of(text: str, calls: Sequence[ToolCall]) -> ReplyFingerprint | None:
@@ -96,10 +119,11 @@ def fingerprint_of(text: str, calls: Sequence[ToolCall]) -> ReplyFingerprint | N
             digest(last.id, last.name) if last.id else "",
             True,
             has_call=True,
-            long_id=len(last.id) >= 12,
+            unique_id=last.id if looks_unique(last.id) else "",
         )
     compact = "".join(text[: 8 * _SAMPLE].split())[:_SAMPLE]
-    return ReplyFingerprint(digest(compact), "", len(compact) >= _DISTINCTIVE_TEXT) if compact else None
+    plain = len(compact) <= _LONGEST_GREETING and not holds_action(text[: 8 * _SAMPLE])
+    return ReplyFingerprint(digest(compact), "", len(compact) >= _DISTINCTIVE_TEXT, plain=plain) if compact else None
 
 
 def typed_text(entry: HistoryItem) -> list[str]:
@@ -144,6 +168,9 @@ class RequestSummary:
         if not typed and not self.results and not self.compaction:  # an image or a file may be all of a prompt
             self.has_new_text = any(entry.role == "user" and not any(entry.texts) for entry in tail)
         self.typed = typed
+        self.helper = any(mark in system for mark in clients.HELPER_INSTRUCTIONS) or any(
+            text.startswith(clients.HELPER_PROMPTS) for entry in tail[last_results:] for text in entry.texts
+        )
         reply = (self.newest_reply.content, self.newest_reply.call_id) if self.newest_reply else ()
         # A retry has the same digest, even if the client has removed its system messages.
         self.last_request_hash = digest(*reply, prompt.continues, str(len(self.results)), *typed)
@@ -152,6 +179,26 @@ class RequestSummary:
         """Newest first. Few turns need them, since most are found by their newest reply."""
         self._older += self._replies
         return self._older
+
+    def replies(self) -> list[ReplyFingerprint]:
+        return [self.newest_reply, *self.older_replies()] if self.newest_reply else []
+
+    def context_at(self, depth: int) -> str:
+        """The context that a request had which ended at this depth."""
+        return _context(self.prompt.entries, depth)
+
+    def words(self) -> str:
+        """A digest of the newest thing that was typed."""
+        return digest(self.typed[-1].strip())[:12] if self.typed else ""
+
+    def follows_an_ended_prompt(self) -> bool:
+        """Whether the client says that a person ended the prompt before, and has gone on."""
+        *before, newest = map(_ends_a_prompt, self.typed or [""])
+        return any(before) and not newest and (self.has_new_text or self.compaction)
+
+    def system_checksum(self) -> int:
+        system_field, among_entries = self._instructions
+        return crc32("".join(among_entries).encode(errors="ignore"), crc32(system_field))
 
     def previous_request(self) -> tuple[str, str, int]:
         """The first prompt, context and depth that the request before this one had, if its reply left no trace."""
@@ -171,6 +218,10 @@ class RequestSummary:
         """A digest of the first prompt and the system prompt."""
         system_field, among_entries = self._instructions
         return digest(self.first_prompt_hash, system_field.decode("latin-1"), *among_entries)
+
+
+def _ends_a_prompt(text: str) -> bool:
+    return any(line.lstrip().startswith(clients.PROMPT_ENDS) for line in text[:_MARK_WITHIN].splitlines())
 
 
 def _start_of(entries: Sequence[HistoryItem], end: int, *, model: bool) -> int:

@@ -135,6 +135,7 @@ class TeamLimits(RunLimits):
     mode: Annotated[Literal["enforce", "observe"], BeforeValidator(choice("enforce", "observe"))] = _setting(
         "enforce", "enforce, or observe to only report what would stop."
     )
+    prompt_gap: TimeLimit = _setting("1m", "Quiet time after which new user text is a new prompt.")
     session_deadline: TimeLimit = _setting(None, "Time per session, from its first turn.")
     session_max_turns: CountLimit = _setting(None, "Turns per session.")
     session_max_total_tokens: CountLimit = _setting(None, "Tokens per session.")
@@ -190,7 +191,6 @@ class Settings(TeamLimits):
     team: Id = _setting(None, "The team of requests that name none.")
     force_session: ForcedId = _setting(None, "Put all traffic in this session.")
     force_run: ForcedId = _setting(None, "Put all traffic in this run.")
-    prompt_gap: TimeLimit = _setting("1m", "Quiet time after which new user text is a new prompt.")
     timezone: Annotated[str, BeforeValidator(time_zone)] = _setting("UTC", "Where a day, a week and a month begin.")
     listen: Listener = _setting("127.0.0.1:8787", "Where agents connect.")
     admin_listen: Listener = _setting("127.0.0.1:9787", "Where health, metrics and control are served.")

@@ -1,30 +1,22 @@
 """What a request and the store show of where the request belongs. It only reads, and searches only when asked."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 from turnstop.digest import digest
-from turnstop.limits import status
+from turnstop.limits import status, wording
 from turnstop.limits.identity import opaque_index, quotations, restarts
+from turnstop.limits.identity.found import Found, Sender
 from turnstop.limits.identity.quotations import RecentReplies, Source
-from turnstop.limits.identity.reply_index import Found, ReplySearch, keys_to_look_up
+from turnstop.limits.identity.reply_index import ReplySearch, keys_to_look_up
 from turnstop.limits.identity.sample import ends, message_ends
+from turnstop.limits.pauses import pause_of
 from turnstop.limits.request import ClientHints, ExplicitIds, RequestSummary
 from turnstop.limits.scopes import Scopes, open_session
+from turnstop.limits.state.conversations import Conversation
 from turnstop.limits.state.repository import Repository
-from turnstop.limits.state.runs import Run
+from turnstop.limits.state.runs import Refusal, Run
 
 QUICK_SECONDS = 2  # no person answers sooner
-
-
-def _within(scope: str, *, by_run: bool) -> Callable[[Found], bool]:
-    """No link leaves the run or the session that the request names."""
-
-    def fits(found: Found) -> bool:
-        other = found.conversation
-        return other.role != "marked" and scope in ("", other.run if by_run else other.session)
-
-    return fits
 
 
 class Evidence:
@@ -40,22 +32,21 @@ class Evidence:
     ) -> None:
         """`retry_of` is the conversation that this very request was given before, if the proxy knows of one."""
         self.repo, self.ids, self.hints, self.summary, self.turn, self.recent = repo, ids, hints, summary, turn, recent
+        self.gap = repo.team_settings(repo.team).prompt_gap
         repo.prefetch(
             runs=[ids.run_id],
             session=ids.session or hints.session or f"s-{turn}",
             replies=keys_to_look_up(summary),
             caller=hints.caller * summary.has_history,
         )
-        named = repo.run(ids.run_id)
-        self.named_session = (named and named.session) or ids.session or self._hinted_session()
+        self.named_session, self.thread = self._names()
         self.scope = ids.run_id or self.named_session
         self.caller = hints.caller + self.named_session  # so that no quotation crosses a session that the client names
-        self.first_prompt_key = self.scope and digest(
-            self.scope, summary.first_prompt_hash, str(summary.prompt.has_tools)
-        )
+        opens_with = summary.first_prompt_hash, str(summary.prompt.has_tools)
+        self.first_prompt_key = self.scope and digest(self.thread or self.scope, *opens_with)
 
-        self._fits = _within(self.scope, by_run=bool(ids.run))
-        self.replies = ReplySearch(repo, summary, self._fits)
+        self._sender = Sender(hints, ids.run_id, self.named_session, self.thread)
+        self.replies = ReplySearch(repo, summary, self._sender)
         self.retried = repo.conversation(retry_of)
         found = self._continued()
         self.has_tools = summary.prompt.has_tools
@@ -70,53 +61,60 @@ class Evidence:
         self.known = known = self.found.conversation if self.found else None
 
         self.compacts = hints.compaction or summary.compaction
-        toolless = not (self.has_tools or hints.sub_agent or self.compacts)
-        self.lone = toolless and not known and not hints.prompt
-        self.aside = toolless and not self.retried and bool(known and known.has_tools)
         self.retries = bool(self.retried) or self._repeats_last_request()
+        self.lone = not (known or hints.prompt or hints.sub_agent or self.compacts) and self._is_one_call()
+        self.aside = not (self.has_tools or hints.sub_agent or self.compacts or self.retried) and self._is_aside()
+        self.helper = (hints.helper or summary.helper) and not (hints.sub_agent or ids.run)
         self.quoted: Source | None = None  # once `quoted_run` has looked
+
+    def _names(self) -> tuple[str, str]:
+        """The session that the request names, and its thread there. A session's own first thread has no name."""
+        ids, hints, named = self.ids, self.hints, self.repo.run(self.ids.run_id)
+        parent = self.repo.conversation(hints.parent)  # a nested sub-agent names only that
+        own = parent.session if parent else hints.session
+        session = (named and named.session) or ids.session or own
+        if ids.run or not hints.session:
+            return session, ""
+        if parent:
+            return session, parent.thread
+        return session, digest(session, hints.session, hints.thread) if hints.thread or session != own else ""
 
     # Which conversation it continues.
 
     def _continued(self) -> Found | None:
         """From the strongest evidence to the weakest."""
         if self.retried:
-            return Found(self.retried, True)
+            return Found(self.retried)
         if self.hints.sub_agent:
-            return Found(known, True) if (known := self.repo.conversation(self.hints.sub_agent)) else None
+            return Found(known) if (known := self.repo.conversation(self.hints.sub_agent)) else None
         return (
             self.replies.by_reply()
-            or (None if self.ids.run else opaque_index.find(self.repo, self.summary, self._fits))
+            or (None if self.ids.run else opaque_index.find(self.repo, self.summary, self._sender))
             or self.replies.by_request()
             or self._by_first_prompt()
         )
 
-    def _hinted_session(self) -> str:
-        """A nested sub-agent names only its parent, so look that up."""
-        parent = self.repo.conversation(self.hints.parent)
-        return parent.session if parent else self.hints.session
-
     def _by_first_prompt(self) -> Found | None:
-        """The idle conversation of this session or run with the same first prompt, if the request can continue it."""
+        """The idle conversation of this thread or run with the same first prompt, if the request can continue it."""
         summary, named = self.summary, bool(self.ids.run)
         links = self.repo.links("reply", self.first_prompt_key) if self.first_prompt_key else []
         conversation = self.repo.conversation(links[0].target) if links else None
         if not conversation or conversation.in_flight:
             return None
         if summary.has_history:
-            # With no tools, a history that does not grow is a set of few-shot examples.
+            # For a lone call, a history that does not grow is a set of few-shot examples.
             retries = conversation.continued and conversation.last_request_hash == summary.last_request_hash
-            follows = named or summary.prompt.has_tools or summary.depth > conversation.depth or retries
+            follows = named or summary.depth > conversation.depth or retries or not self._is_one_call()
         else:
             follows = (named or not conversation.head) and not conversation.had_history
             follows = follows and links[0].content == summary.setup()
-        return Found(conversation, True) if follows else None
+        return Found(conversation) if follows else None
 
     def _after_compaction(self) -> Found | None:
         if not self.current or self.hints.sub_agent or not self.has_tools:
             return None
         main = self.repo.conversation(self.current.run.main)
-        return Found(main, True) if main and main.reply == "summary" and not main.in_flight else None
+        return Found(main) if main and main.reply == "summary" and not main.in_flight else None
 
     def _repeats_last_request(self) -> bool:
         """A repeated user message is no retry if the history has grown by two or more items."""
@@ -126,18 +124,45 @@ class Evidence:
         has_grown = not known.continued and summary.depth >= known.depth + 2
         return not has_grown and (summary.has_history or not known.had_history)
 
+    @cached_property
+    def forks(self) -> bool:
+        """Whether it brings new words to an answer that other words have continued."""
+        found, summary = self.found, self.summary
+        if not (found and found.taken_up and summary.has_new_text) or self.retries or summary.results:
+            return False
+        if summary.newest_reply and summary.newest_reply.has_call:
+            return False
+        return not self.adds_to(found.conversation)
+
+    def adds_to(self, other: Conversation) -> bool:
+        """Whether it holds that conversation's last request whole, and adds to it."""
+        summary = self.summary
+        return other.depth < summary.depth and summary.context_at(other.depth) == other.context
+
     # Which runs it may belong to.
 
     def _current_run(self, found: Found | None) -> Scopes | None:
+        """A conversation that leads a run stays in it, so that no other can reset it. The rest follow their thread."""
         repo, session = self.repo, self.session
         if self.ids.run:
             run = repo.run(self.ids.run_id)
         else:
             own = repo.run(found.conversation.run) if found else None
             own = own if own and own.session == session.id and not own.named else None
-            stays = own and found and (own.one_shot or found.conversation.role == "quoting")
-            run = own if stays else repo.run(session.run) or own
+            run = own if own and own.one_shot else self._threads_run() or own
+            # A run with no main conversation was opened by a side call, such as one that routes the coming prompt.
+            if own and run and run.main and found and found.conversation.role in ("main", "quoting"):
+                run = run if self.hints.prompt else own
         return Scopes.around(repo, run, session) if run else None
+
+    def _threads_run(self) -> Run | None:
+        if self.thread and (links := self.repo.links("thread", self.thread)):
+            return self.repo.run(links[0].target)
+        newest = self.repo.run(self.session.run)
+        if not self.thread or self.hints.sub_agent:
+            return newest
+        # A new thread starts a run of its own, unless it may be the stopped one, started again.
+        return newest if newest and newest.stop and not self.summary.has_history else None
 
     @property
     def is_open(self) -> bool:
@@ -158,28 +183,66 @@ class Evidence:
 
     def quoted_run(self) -> Run | None:
         """The run of the fresh reply that it quotes. A grader or a summariser has none, but passes the link on."""
-        summary, since = self.summary, self.repo.now - quotations.lifetime(self.repo.settings.prompt_gap)
+        summary, since = self.summary, self.repo.now - quotations.lifetime(self.gap)
         if not self.recent.has_any(self.caller, since):
             return None
-        # The calls in a history are the agent's own, and two agents may well make the same.
-        pieces = [piece for at, piece in self.message_ends if not summary.prompt.entries[at].calls]
+        if len(summary.typed) == 1 and not summary.has_history:
+            briefs = filter(self._may_delegate, self.recent.briefs(self.caller, summary.typed[0], since))
+            if source := self._choose([list(briefs)]):
+                return self.repo.run(source.run)
+        # The calls in a history are the agent's own, and two agents may well make the same, or greet alike.
+        entries, greeting = summary.prompt.entries, summary.newest_reply
+        skipped = range(greeting.depth, summary.tail_start) if greeting and greeting.greets else ()
+        pieces = [piece for at, piece in self.message_ends if not entries[at].calls and at not in skipped]
         text = b" ".join([ends(summary.prompt.system), *pieces]) if pieces else summary.raw_fields
-        quoted = self.recent.quoted(self.caller, text, since)
-        self.quoted = source = quotations.choose(quoted, summary.last_request_hash, self.turn)
+        source = self._choose(self.recent.quoted(self.caller, text, since))
         if not source or (self.lone and not source.one_shot):
             return None
         return self.repo.run(source.run if self.lone else source.linked_run or source.run)
 
-    def quotes_another_at_once(self) -> bool:
-        """Whether the newest text quotes a reply that another conversation has only just been given."""
+    def _choose(self, quoted: list[list[Source]]) -> Source | None:
+        self.quoted = quotations.choose(quoted, self.summary.last_request_hash, self.turn, self._is_pending)
+        return self.quoted
+
+    def _is_pending(self, source: Source) -> bool:
+        conversation = self.repo.conversation(source.conversation)
+        return source.hands_off or not conversation or conversation.head <= source.turn
+
+    def _may_delegate(self, source: Source) -> bool:
+        """Samples of one task may each pass it to a tool. One that has been answered shows that they are samples."""
+        run = self.repo.run(source.run)
+        if not (run and run.answered and not source.hands_off) or run.one_shot:
+            return True
+        return all(link.target != run.id for link in self.repo.links("opening", self.opening))
+
+    @cached_property
+    def just_quoted(self) -> list[Source]:
+        """The replies that its newest text quotes, and that other conversations have only just been given."""
         known, since = self.known, self.repo.now - QUICK_SECONDS
         if not (known and self.recent.has_any(self.caller, since)):
-            return False
+            return []
         text = b" ".join([piece for _, piece in message_ends(self.summary, self.summary.tail_start)])
         quoted = self.recent.quoted(self.caller, text, since)
-        return any(source.conversation != known.id for sources in quoted for source in sources)
+        return [source for sources in quoted for source in sources if source.conversation != known.id]
 
     # What kind of request it is.
+
+    def _is_one_call(self) -> bool:
+        prompt = self.summary.prompt
+        return not prompt.has_tools or (not self.summary.results and prompt.find_intent().forces_tool)
+
+    def _is_aside(self) -> bool:
+        """Whether, with no tools, it only reads the history of a conversation that has them, and answers no call."""
+        found = self.found
+        if not (found and found.conversation.has_tools):
+            return False
+        pending = self.retries or (found.at_head and found.conversation.reply == "calls")
+        return not (pending and self.summary.results)
+
+    @property
+    def in_text(self) -> bool:
+        """Whether its conversation has never offered tools. That is a chat, or an agent that acts in text."""
+        return not (self.has_tools or (self.known and self.known.has_tools))
 
     @property
     def sub_agent(self) -> bool:
@@ -193,21 +256,34 @@ class Evidence:
         summary = self.summary
         return self.compacts or (summary.has_new_text and bool(summary.results) and not self.hints.prompt)
 
-    def idle(self, run: Run) -> float:
-        return 0 if run.counters.in_flight else self.repo.now - run.last_worked(self.repo.now)
-
-    def gap_has_passed(self, run: Run) -> bool:
-        gap = self.repo.settings.prompt_gap
-        return gap is not None and self.idle(run) >= gap
+    @property
+    def reads_as_a_result(self) -> bool:
+        return wording.reads_as_a_result(self.summary.typed, self.known.label if self.known else "")
 
     @property
     def may_be_automatic(self) -> bool:
         """Whether a prompt may be a program's, though it looks like a person's."""
-        return bool(self.known and not self.hints.prompt and self.repo.settings.prompt_gap != 0)
+        return bool(self.known and not self.hints.prompt and self.gap != 0)
 
     def quick_prompt(self, run: Run) -> tuple[str, int]:
         """Its words, and how often in a row they have come at once."""
-        if not self.known or self.repo.now - run.last_worked(self.repo.now) > QUICK_SECONDS:
+        if not self.known or self.idle(run) > QUICK_SECONDS:
             return "", 0
         words, (last_words, repeats) = digest(*self.summary.typed), self.known.quick_prompt
         return words, repeats + 1 if words == last_words else 1
+
+    # When it comes.
+
+    def idle(self, run: Run) -> float:
+        return 0 if run.counters.in_flight else self.repo.now - run.last_worked(self.repo.now)
+
+    def gap_has_passed(self, seconds: float) -> bool:
+        return self.gap is not None and seconds >= self.gap
+
+    @cached_property
+    def refusal(self) -> Refusal | None:
+        """The current run's last refusal or abandoned pause, for as long as that run is kept out."""
+        if not (self.current and (self.current.stop or pause_of(self.current))):
+            return None
+        run = self.current.run
+        return run.refusal or (Refusal(run.stopped_at, run.stopped_at) if run.stopped_at else None)

@@ -1,13 +1,13 @@
 """A request that hands back an opaque value from a reply continues that reply's conversation."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from turnstop.digest import digest
-from turnstop.limits.identity.reply_index import Found
+from turnstop.limits.identity.found import Found, Sender
 from turnstop.limits.identity.sample import ends
-from turnstop.limits.request import RequestSummary
+from turnstop.limits.request import RequestSummary, looks_unique
 from turnstop.limits.state.conversations import Link
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.turns import AdmittedTurn
@@ -51,15 +51,25 @@ def changes(
             yield key, [Link(turn.conversation, turn.id)]
 
 
-def find(repo: Repository, summary: RequestSummary, fits: Callable[[Found], bool]) -> Found | None:
-    if not (keys := list(map(digest, islice(dict.fromkeys(_tokens_in(summary)), _MAX_SOUGHT)))):
+def is_shared(repo: Repository, value: str) -> bool:
+    return any(not link.target for link in repo.links("value", digest(token_of(value))))
+
+
+def find(repo: Repository, summary: RequestSummary, sender: Sender) -> Found | None:
+    """Some hosts give every call one id. So a call's id counts only if it looks unique, and under the same key."""
+    calls = [
+        call.id for item in summary.prompt.entries[summary.reply_start : summary.tail_start] for call in item.calls
+    ]
+    common = {token_of(call) for call in calls if not looks_unique(call)}
+    tokens = (token for token in dict.fromkeys(_tokens_in(summary)) if token not in common)
+    if not (keys := list(map(digest, islice(tokens, _MAX_SOUGHT)))):
         return None
     repo.prefetch(values=keys)
     links = [link for key in keys for link in repo.links("value", key) if link.target]
     for link in sorted(links, key=lambda link: link.turn, reverse=True):  # newest first
-        conversation = repo.conversation(link.target)
-        if conversation and fits(found := Found(conversation, conversation.head == link.turn, by_value=True)):
-            return found
+        other = repo.conversation(link.target)
+        if other and sender.may_continue(other) and (not calls or sender.has_key_of(other)):
+            return Found(other, link.turn, by_value=True)
     return None
 
 

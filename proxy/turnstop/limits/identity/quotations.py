@@ -5,12 +5,13 @@ rules are given, and not in the store. Each change to that memory can be made tw
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import compress, count, islice
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from turnstop.limits.identity.sample import words
+from turnstop.limits.identity.sample import Held, words
 from turnstop.model import Reply
 
 MAX_QUOTERS = 4  # after these a reply is a template, such as a rubric for a batch
@@ -39,9 +40,12 @@ class Source(Struct, eq=False, gc=False):
 
     run: str
     conversation: str
+    turn: str
     at: float
     one_shot: bool
     linked_run: str = ""  # the run that a one-shot call quoted without joining it
+    quoted_runs: Sequence[str] = ()  # as its conversation's
+    hands_off: bool = False  # its arguments reach another agent only after its calls have been answered
     quoters: list[tuple[str, str]] = field(default_factory=list)  # a request's digest, and its turn unless that failed
 
     def was_quoted_by(self, request: str, turn: str) -> bool:
@@ -58,6 +62,14 @@ class Source(Struct, eq=False, gc=False):
         self.quoters = [(request, "" if own == turn else own) for request, own in self.quoters]
 
 
+class Quotable(NamedTuple):
+    """What of a reply may be quoted."""
+
+    new: Sequence[Words]
+    repeated: Sequence[Words] = ()  # its request held these, so they count only if its conversation said them first
+    arguments: Sequence[str] = ()  # each counts as the whole of a first message
+
+
 class _Generation(Struct):
     started: float
     replies: int = 0
@@ -72,23 +84,36 @@ class RecentReplies:
     def __init__(self) -> None:
         self._generations = [_Generation(0)]
 
-    def add(self, caller: str, source: Source, quotations: Sequence[Words], lifetime: float) -> None:
+    def add(self, caller: str, source: Source, quotable: Quotable, lifetime: float) -> None:
+        own = [each for each in quotable.repeated if self._has_said(source, hash((caller, *each)))]
         newest = self._generations[0]
         if source.at - newest.started > lifetime or newest.replies >= _MAX_REPLIES:
             self._generations = [_Generation(source.at), newest]
             newest = self._generations[0]
         newest.replies += 1
-        if quotations:
+        if quotable.new or own or quotable.arguments:
             newest.last_at[caller] = source.at
-        for quotation in quotations:
+        keys = [hash((caller, argument.strip())) for argument in quotable.arguments]
+        for quotation in (*quotable.new, *own):
             at = quotation.index(max(quotation, key=len))
             newest.longest.add(hash(quotation[at]))
             pair = hash(tuple(quotation[at : at + 2]))
             if (at, len(quotation)) not in (places := newest.places.get(pair, ())):
                 newest.places[pair] = (*places, (at, len(quotation)))
-            key = hash((caller, *quotation))
+            keys.append(hash((caller, *quotation)))
+        for key in keys:
             others = [each for each in newest.sources.get(key, ()) if each.conversation != source.conversation]
             newest.sources[key] = (*others[1 - _MAX_SAME_TEXT :], source)
+
+    def _sources(self, key: int, since: float) -> list[Source]:
+        return [each for kept in self._generations[::-1] for each in kept.sources.get(key, ()) if each.at >= since]
+
+    def _has_said(self, source: Source, key: int) -> bool:
+        return any(other.conversation == source.conversation for other in self._sources(key, 0))
+
+    def briefs(self, caller: str, message: str, since: float) -> list[Source]:
+        """The replies that had this whole message as an argument, oldest first."""
+        return self._sources(hash((caller, message.strip())), since)
 
     def has_any(self, caller: str, since: float) -> bool:
         return any(generation.last_at.get(caller, -1) >= since for generation in self._generations)
@@ -96,8 +121,7 @@ class RecentReplies:
     def quoted(self, caller: str, text: bytes, since: float) -> list[list[Source]]:
         """For each quotation in the text, the replies that it may be from, oldest first."""
         keys = set(islice(self._candidates(caller, words(text)), _MAX_PROBES))
-        found = ([each for kept in self._generations[::-1] for each in kept.sources.get(key, ())] for key in keys)
-        return [fresh for sources in found if (fresh := [source for source in sources if source.at >= since])]
+        return [sources for key in keys if (sources := self._sources(key, since))]
 
     def _candidates(self, caller: str, text: Words) -> Iterator[int]:
         for generation in self._generations:
@@ -109,25 +133,30 @@ class RecentReplies:
                         yield hash((caller, *text[at - before : at - before + length]))
 
 
-def choose(quoted: Sequence[Sequence[Source]], request: str, turn: str) -> Source | None:
-    """The newest reply that is quoted and is no template. Of equal replies in several runs, one not yet quoted."""
+def choose(
+    quoted: Sequence[Sequence[Source]], request: str, turn: str, is_pending: Callable[[Source], bool]
+) -> Source | None:
+    """The newest quoted reply that is pending and no template. Of equal replies in several runs, one not yet quoted."""
     chosen: list[tuple[bool, Source]] = []
     for sources in quoted:
         if common := len({source.run for source in sources}) > 1:
             own = [each for each in sources if each.was_quoted_by(request, turn)]
-            sources = (own or [source for source in sources if not source.quoters])[:1]
-        chosen += [(common, source) for source in sources[-1:]]
-    chosen.sort(key=lambda each: (each[0], -each[1].at))  # a reply that only one run was given comes first
+            candidates = own or [source for source in sources if not source.quoters]
+        else:
+            candidates = list(sources[-1:])
+        chosen += [(common, source) for source in candidates]
+    # A reply that only one run was given comes first. Equal ones are taken in the order of their coming.
+    chosen.sort(key=lambda each: (each[0], each[1].at if each[0] else -each[1].at))
     has_room = (each for _, each in chosen if len(each.quoters) < MAX_QUOTERS or each.was_quoted_by(request, turn))
-    return next(has_room, None)
+    return next(filter(is_pending, islice(has_room, _MAX_SAME_TEXT)), None)
 
 
-def quotations_of(reply: Reply, tokens: Sequence[str], request_sample: bytes) -> list[Words]:
+def quotations_of(reply: Reply, tokens: Sequence[str], held: Held) -> Quotable:
     """What counts as a quotation of this reply. `tokens` stand for its opaque values."""
-    texts = [(reply.text, reply.text_end or reply.text)]
     # A model that calls no tool writes its arguments as text: the fields of a structured answer, or strings in code.
-    arguments = _strings([call.arguments for call in reply.calls]) if reply.calls else _string_literals(reply.text)
-    texts += [(text, text) for text in islice(arguments, _MAX_ARGUMENTS)]
+    strings = _strings([call.arguments for call in reply.calls]) if reply.calls else _string_literals(reply.text)
+    arguments = list(islice(strings, _MAX_ARGUMENTS))
+    texts = [(reply.text, reply.text_end or reply.text), *zip(arguments, arguments, strict=True)]
     found: list[Words] = []
     for start, end in texts:
         start, end = start.strip(), end.strip()
@@ -136,12 +165,9 @@ def quotations_of(reply: Reply, tokens: Sequence[str], request_sample: bytes) ->
         elif len(start) >= _MIN_CHARACTERS:
             found.append(_words(start))
     found = [each for each in found if sum(map(len, each)) >= _MIN_CHARACTERS // 2]
-    # Reading the request's words takes a while, and is needless unless it has a quotation's longest ones.
-    longest = (sorted(filter(bytes.isascii, each), key=len, reverse=True)[:6] for each in found)
-    if any(all(word in request_sample for word in each) for each in longest):
-        held = b" ".join(words(request_sample))
-        found = [each for each in found if b" ".join(each) not in held]
-    return [*found, *filter(None, map(_words, tokens))]
+    repeated = [each for each in found if each in held]
+    new = [*(each for each in found if each not in repeated), *filter(None, map(_words, tokens))]
+    return Quotable(new, repeated, arguments if reply.calls else ())
 
 
 def _words(text: str) -> Words:

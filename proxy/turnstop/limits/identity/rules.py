@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from turnstop import clients
 from turnstop.limits.identity import restarts
 from turnstop.limits.identity.evidence import QUICK_SECONDS, Evidence
 from turnstop.limits.messages import NAME_RUNS
 from turnstop.limits.scopes import Scopes
+from turnstop.limits.state.conversations import Conversation
 from turnstop.limits.state.records import OPERATOR
 from turnstop.limits.state.runs import Run
 
@@ -52,28 +54,18 @@ def named_run(seen: Evidence) -> Placement | None:
     return (seen.current or START) if seen.ids.run else None
 
 
+def helper(seen: Evidence) -> Placement | None:
+    return START if seen.helper else None
+
+
 def restart(seen: Evidence) -> Placement | None:
     if not seen.may_guess or seen.named_session or not seen.summary.depth:
         return None
-    return Scopes.around(seen.repo, run) if (run := restarts.find(seen.repo, seen.opening)) else None
+    return Scopes.around(seen.repo, run) if (run := restarts.find(seen.repo, seen.opening, seen.gap)) else None
 
 
 def quotation(seen: Evidence) -> Placement | None:
     return Scopes.around(seen.repo, run) if seen.may_guess and (run := seen.quoted_run()) else None
-
-
-def stopped_sub_agent(seen: Evidence) -> Placement | None:
-    known, summary = seen.known, seen.summary
-    if not (known and seen.sub_agent):
-        return None
-    if seen.hints.prompt:
-        new_task = bool(seen.current and seen.current.run.prompt_mark == seen.hints.prompt)
-    else:
-        new_task = summary.has_new_text and not summary.results and not seen.retries
-    own = None if new_task else seen.repo.run(known.run)
-    if not own or own.session != seen.session.id:
-        return None
-    return earlier if (earlier := Scopes.around(seen.repo, own, seen.session)).run.stop else None
 
 
 @_stays_if
@@ -92,58 +84,118 @@ def first_prompt(seen: Evidence) -> Placement | None:
     return None if seen.current else START
 
 
-@_stays_if
-def sub_agent(seen: Evidence, run: Run) -> object:
-    return seen.sub_agent
-
-
-@_stays_if
-def automatic(seen: Evidence, run: Run) -> object:
-    return seen.hints.automatic or seen.compacts
-
-
-@_stays_if
-def same_prompt(seen: Evidence, run: Run) -> object:
-    if seen.hints.prompt and run.prompt_mark:
-        return seen.retried or seen.hints.prompt == run.prompt_mark
-    return seen.retries or not seen.summary.has_new_text
+def sub_agent(seen: Evidence) -> Placement | None:
+    """One of a stopped run stays there until it is given a new task, or the next prompt would renew its budget."""
+    known, summary, current = seen.known, seen.summary, seen.current
+    if not (seen.sub_agent and current):
+        return None
+    if seen.hints.prompt:
+        new_task = current.run.prompt_mark == seen.hints.prompt
+    else:
+        new_task = summary.has_new_text and not summary.results and not seen.retries
+    own = seen.repo.run(known.run) if known and not new_task else None
+    if own and own.session == seen.session.id and (earlier := Scopes.around(seen.repo, own, seen.session)).run.stop:
+        return earlier
+    return current
 
 
 @_stays_if
 def operator_stop(seen: Evidence, run: Run) -> object:
-    return run.stop and run.stop.reason == OPERATOR
+    # Where no session is named, a fork may be anyone's who shares that history.
+    return run.stop and run.stop.reason == OPERATOR and (seen.named_session or not seen.forks)
+
+
+@_stays_if
+def automatic(seen: Evidence, run: Run) -> object:
+    return seen.hints.automatic or seen.retried
 
 
 def marked_prompt(seen: Evidence) -> Placement | None:
-    return START if seen.hints.prompt and seen.current and seen.current.run.prompt_mark else None
+    if seen.hints.prompt and seen.current and (mark := seen.current.run.prompt_mark):
+        return None if mark == seen.hints.prompt else START
+    return START if seen.summary.typed and not seen.retries and seen.summary.follows_an_ended_prompt() else None
+
+
+def regeneration(seen: Evidence) -> Placement | None:
+    current, known = seen.current, seen.known
+    if not (current and (seen.retries or seen.compacts)) or seen.hints.prompt:
+        return None
+    if seen.refusal:
+        return START if seen.compacts and not seen.retries and not _is_too_soon(seen, current.run) else None
+    if seen.retries and (not known or known.continued):  # the request has had no reply yet
+        return None
+    if seen.in_text and known:
+        return None if _is_machine_made(seen, current.run) else START
+    return START if current.run.closed and seen.idle(current.run) > QUICK_SECONDS else None
+
+
+@_stays_if
+def same_prompt(seen: Evidence, run: Run) -> object:
+    return seen.retries or seen.compacts or not seen.summary.has_new_text or (seen.hints.prompt and run.prompt_mark)
+
+
+def fork(seen: Evidence) -> Placement | None:
+    return START if seen.forks and not seen.aside else None
+
+
+@_stays_if
+def too_soon(seen: Evidence, run: Run) -> object:
+    return seen.refusal and _is_too_soon(seen, run)
+
+
+def _is_too_soon(seen: Evidence, run: Run) -> bool:
+    summary, now, refusal = seen.summary, seen.repo.now, seen.refusal
+    assert refusal
+    if not seen.found and summary.first_prompt_hash == run.first_prompt_hash and run.stop:
+        return True  # the same agent, started again
+    if seen.gap_has_passed(now - refusal.first_at):
+        return False
+    return (
+        now - refusal.last_at <= QUICK_SECONDS
+        or summary.last_request_hash == refusal.request
+        or summary.words() == run.opening_words
+        or any(run.id in text or "turnstop:" in text for text in summary.typed)
+        or not (summary.has_history or seen.compacts)
+        or (seen.in_text and seen.reads_as_a_result)
+    )
 
 
 @_stays_if
 def text_agent(seen: Evidence, run: Run) -> object:
-    return _acts_in_text(seen) and not (seen.gap_has_passed(run) and (seen.repo.settings.prompt_gap == 0 or run.stop))
+    return seen.in_text and not seen.refusal and _is_machine_made(seen, run)
 
 
-def _acts_in_text(seen: Evidence) -> bool:
-    return not seen.has_tools and not seen.aside
+def _is_machine_made(seen: Evidence, run: Run) -> bool:
+    idle, acted = seen.idle(run), bool(seen.known and seen.known.reply == "action")
+    if seen.gap == 0:
+        return False
+    return idle <= QUICK_SECONDS or (acted and not seen.gap_has_passed(idle)) or seen.reads_as_a_result
 
 
 @_stays_if
 def unfinished(seen: Evidence, run: Run) -> object:
-    known, summary, late = seen.known, seen.summary, seen.gap_has_passed(run)
-    if _acts_in_text(seen):
+    known, summary, late = seen.known, seen.summary, seen.gap_has_passed(seen.idle(run))
+    if seen.in_text or seen.refusal:
         return False
     if run.closed and known and known.id == run.main and known.reply == "calls":
         return not late and summary.reports_error()  # the framework rejects the answer that a finishing tool gave
     if (run.closed or (seen.idle(run) > QUICK_SECONDS and _had_answered(seen, run))) and not summary.results:
         return False
+    main = seen.repo.conversation(run.main)
+    if main and _takes_back(seen, run, main):
+        return False
     if seen.aside or not late:
         return True
     if seen.found:  # unless the client writes calls and their results as text
         return seen.found.by_value and seen.found.conversation.reply == "calls" and not summary.results
-    if run.stop and summary.first_prompt_hash == run.first_prompt_hash:
-        return True  # the same agent, started again
-    main = seen.repo.conversation(run.main)
     return seen.idle(run) < _SPAWN_SECONDS and main and main.reply == "calls" and not main.continued
+
+
+def _takes_back(seen: Evidence, run: Run, main: Conversation) -> bool:
+    """Whether a person's words take the place of a prompt that was cancelled before its first reply."""
+    if main.reply != "answer" or not main.continued or main.in_flight or seen.summary.results or seen.adds_to(main):
+        return False
+    return seen.idle(run) > QUICK_SECONDS or seen.hints.client in clients.PROGRAMS
 
 
 def _had_answered(seen: Evidence, run: Run) -> bool:
@@ -161,32 +213,38 @@ def nudge(seen: Evidence, run: Run) -> object:
 
 @_stays_if
 def relay(seen: Evidence, run: Run) -> object:
-    return seen.may_be_automatic and seen.quotes_another_at_once()
+    return seen.may_be_automatic and any(run.id in (each.run, *each.quoted_runs) for each in seen.just_quoted)
 
 
 def new_prompt(seen: Evidence) -> Placement:
     return START
 
 
-_WAIT = "To start a new run, wait for prompt_gap and send other words."
+_WAIT = "To start a new run, wait a few seconds and send other words."
+_WAIT_LONGER = "To start a new run, wait a few seconds and send other words, or wait for prompt_gap."
 
 RULES = (
     Rule(named_run, "The URL, a header or `force_run` names its run."),
+    Rule(helper, "A known program marks it as a title, a suggestion or a side question, so it is a run of its own."),
     Rule(restart, "It opens as a run did that has just been stopped, so it is taken for a restart.", NAME_RUNS),
-    Rule(quotation, "It quotes a reply that the same caller has just been given, so it joins that run.", NAME_RUNS),
-    Rule(stopped_sub_agent, "It is from a sub-agent of a stopped run, and brings no new task."),
-    Rule(side_call, "It has no tools and no history, and its session has an open run."),
-    Rule(lone_call, "It has no tools and no history, so it is a run of its own."),
-    Rule(first_prompt, "Its session has no run yet, so it starts one."),
-    Rule(sub_agent, "It is from a sub-agent, which shares its session's run."),
-    Rule(automatic, "The client wrote it by itself, as for a compaction or a goal."),
-    Rule(same_prompt, "It goes on with the same prompt: it brings results or a notice, or is a retry."),
+    Rule(quotation, "It quotes a reply that the same caller has just got and not yet followed up.", NAME_RUNS),
+    Rule(side_call, "It is a lone call, and its session has an open run."),
+    Rule(lone_call, "It has no history, and offers no tool or forces one, so it is a run of its own."),
+    Rule(first_prompt, "Its session or thread has no run yet, so it starts one."),
+    Rule(sub_agent, "It is from a sub-agent, which shares the run of its session or thread."),
     Rule(operator_stop, "An operator has stopped the run, and no prompt lifts that."),
-    Rule(marked_prompt, "The client marks it as a new prompt, so it starts a run."),
-    Rule(text_agent, "It offers no tools, so its words are taken for the result of an action.", NAME_RUNS),
+    Rule(automatic, "The client marks it as its own, or sends it again after a pause or a cap."),
+    Rule(marked_prompt, "The client marks a new prompt, or the end of the last one, so it starts a run."),
+    Rule(regeneration, "It asks again or for a summary more than 2 s after the answer, so it starts a run."),
+    Rule(same_prompt, "It brings results or a notice, or is a retry or a compaction."),
+    Rule(fork, "It brings new words to an answer that was already continued, so it starts a run."),
+    Rule(
+        too_soon, "It came within 2 s of a refusal, or repeats the task or the refusal, as programs do.", _WAIT_LONGER
+    ),
+    Rule(text_agent, "It offers no tools, and its words look like the result of an action.", _WAIT),
     Rule(unfinished, "Its words came while the run was at work, or within `prompt_gap` of its last turn.", _WAIT),
     Rule(nudge, "The same words came within 2 s of the answer for the third time, as a hook's do.", _WAIT),
-    Rule(relay, "Its words quote a reply that another conversation got within the last 2 s.", _WAIT),
+    Rule(relay, "Its words quote a reply that came within 2 s, and that itself answered this run.", _WAIT),
     Rule(new_prompt, "It brings a person's new words, so it starts a run."),
 )
 

@@ -10,6 +10,7 @@ from msgspec import Raw
 from turnstop.limits.request import RequestSummary
 
 END_BYTES = 8192
+_WHOLE_BYTES = 128 * 1024  # at each end
 _MAX_ITEMS = 64  # at each end
 
 # ASCII punctuation parts words. So does the first byte of a CJK character, since such text has no spaces.
@@ -40,17 +41,16 @@ def ends(raw: bytes | memoryview, size: int = END_BYTES // 2) -> bytes:
     return bytes(raw) if len(raw) <= 2 * size else b" ".join([raw[:size], raw[-size:]])
 
 
-def message_ends(summary: RequestSummary, start: int = 0) -> list[tuple[int, bytes]]:
+def message_ends(summary: RequestSummary, start: int = 0, size: int = END_BYTES) -> list[tuple[int, bytes]]:
     """The first and last 8 KB of the messages from this position on, each piece with its message's position."""
     items = summary.raw_items
-    head = _take(items, range(start, len(items)), from_end=False)
+    head = _take(items, range(start, len(items)), size, from_end=False)
     whole = len(head) - bool(head and len(head[-1][1]) < len(items[head[-1][0]]))  # only the last may be cut
-    return head + _take(items, range(len(items) - 1, start + whole - 1, -1), from_end=True)[::-1]
+    return head + _take(items, range(len(items) - 1, start + whole - 1, -1), size, from_end=True)[::-1]
 
 
-def _take(items: Sequence[Raw], order: Iterable[int], *, from_end: bool) -> list[tuple[int, bytes]]:
+def _take(items: Sequence[Raw], order: Iterable[int], room: int, *, from_end: bool) -> list[tuple[int, bytes]]:
     pieces: list[tuple[int, bytes]] = []
-    room = END_BYTES
     for at in order:
         if room <= 0 or len(pieces) == _MAX_ITEMS:
             break
@@ -63,3 +63,28 @@ def _take(items: Sequence[Raw], order: Iterable[int], *, from_end: bool) -> list
 def sample_of(summary: RequestSummary, messages: Iterable[tuple[int, bytes]]) -> bytes:
     """What a request held, to tell later whether its reply only repeated that."""
     return b" ".join([summary.raw_fields, ends(summary.prompt.system), *[piece for _, piece in messages]])
+
+
+def whole_of(summary: RequestSummary) -> bytes:
+    """The same for a first request, whose reply may repeat any of its passages, examples or tools."""
+    prompt, items = summary.prompt, summary.raw_items
+    if sum(map(len, items)) > 2 * _WHOLE_BYTES:
+        return sample_of(summary, message_ends(summary, size=_WHOLE_BYTES))
+    return b" ".join([summary.raw_fields, ends(prompt.system, _WHOLE_BYTES), ends(prompt.tools, _WHOLE_BYTES), *items])
+
+
+class Held:
+    """Whether a request held a run of words."""
+
+    def __init__(self, sample: bytes) -> None:
+        self.sample = sample
+        self._words: bytes | None = None
+
+    def __contains__(self, quotation: Sequence[bytes]) -> bool:
+        if self._words is None:
+            # Reading the request's words takes a while, and is needless unless it has the quotation's longest ones.
+            longest = sorted(filter(bytes.isascii, quotation), key=len, reverse=True)[:6]
+            if not all(word in self.sample for word in longest):
+                return False
+            self._words = b" ".join(words(self.sample))
+        return b" ".join(quotation) in self._words

@@ -31,7 +31,7 @@ def judge_request(identity: Identity, summary: RequestSummary) -> LoopDecision:
         found.append(stale.count_compaction(state))
     state.action, state.depth = "", depth
     state.compacting |= identity.compacts
-    state.in_text = not (prompt.has_tools or identity.compacts or identity.conversation.role == "side")
+    state.in_text = not (identity.conversation.has_tools or identity.compacts or identity.conversation.role == "side")
     steers = [*decision.steers, *(each for each in found if isinstance(each, Steer))]
     return LoopDecision(state, steers, next((each for each in found if isinstance(each, Stop)), decision.stop))
 

@@ -58,9 +58,9 @@ def judge_calls(state: LoopState, calls: Sequence[ToolCall], limits: RunLimits) 
         if not limit or state.streak < limit:
             continue
         if signature in state.steered:
-            return LoopDecision(
-                state, stop=Stop(IDENTICAL, "run", limit, limit, printable(call.name), loop=_kind(state))
-            )
+            stop = Stop(IDENTICAL, "run", limit, limit, printable(call.name), loop=_kind(state))
+            stop.unwarned = not limits.notes or bool(state.steer and state.steer.signature == signature)
+            return LoopDecision(state, stop=stop)
         state.streak = 0
         state.steered = [*state.steered, signature][-MAX_STEERED:]
         state.steer = Steer(IDENTICAL, limit, printable(call.name), signature)

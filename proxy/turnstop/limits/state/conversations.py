@@ -8,10 +8,11 @@ from turnstop.limits.state.records import LoopKind, Record
 
 # A conversation's part in its run. Three are sub-agents: by its session, by its client's mark, or by a quotation.
 Role = Literal["main", "sub_agent", "marked", "quoting", "side"]
-ReplyKind = Literal["answer", "calls", "summary"]  # after a summary the history may start anew
+# An action is written as text, for the client to carry out. After a summary the history may start anew.
+ReplyKind = Literal["answer", "action", "calls", "summary"]
 # What the index finds, by a digest: a conversation by its reply, by an opaque value or by a request that is expected
-# again, and a run by how it opened.
-IndexKind = Literal["reply", "value", "retry", "opening"]
+# again, and a run by how it opened or by its thread.
+IndexKind = Literal["reply", "value", "retry", "opening", "thread"]
 
 
 class Steer(Record):
@@ -47,16 +48,23 @@ class Conversation(Record):
     id: str
     session: str = ""
     run: str = ""
+    thread: str = ""
+    key: str = ""  # a short digest of its client's API key
+    system: int = 0  # a checksum of its system prompt
     has_tools: bool = False
     role: Role = "main"
     quick_prompt: tuple[str, int] = ("", 0)  # the newest prompt, and how often in a row it came at once
     joined_midway: bool = False  # it came with a history that was not seen being made
+    examples: list[str] = []  # the last replies of that history
+    quoted_runs: list[str] = []  # the runs whose replies have reached it, also through others
+    label: str = ""  # a digest of the one that its newest message began with
     head: str = ""  # the turn that gave its newest reply
     continued: bool = False  # a request has continued that reply
     reply: ReplyKind = "answer"
     in_flight: str = ""
     last_request_hash: str = ""  # its newest request, to know a retry
     depth: int = 0
+    context: str = ""
     had_history: bool = False
     size: int = 0  # that request's estimate from its bytes, and the tokens that it really took
     prompt_tokens: int = 0
@@ -77,7 +85,7 @@ class Conversation(Record):
 class Link(Record, array_like=True):
     """One entry of the index. Only the link to a reply fills every field."""
 
-    target: str  # a conversation, or for an opening a run. It is empty for a value that several replies gave
+    target: str  # a conversation, or a run. It is empty for a value that several replies gave
     turn: str = ""
     at: float = 0
     content: str = ""

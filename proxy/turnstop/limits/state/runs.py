@@ -63,6 +63,15 @@ class Lifted(Record, array_like=True):
     until: float
 
 
+class Refusal(Record, array_like=True):
+    """How a run's requests have been turned away since its last turn. A request that gives up in a pause counts."""
+
+    first_at: float
+    last_at: float
+    request: str = ""  # the digest of the last one
+    restarts: int = 0  # how many were taken for the task, started again
+
+
 class Run(Record):
     id: str
     created_at: float
@@ -93,6 +102,8 @@ class Run(Record):
     helper: bool = False  # a known agent program's title, probe or routing call
     one_shot: bool = False  # only continuations of its first call join it
     first_prompt_hash: str = ""
+    opening_words: str = ""  # a digest of what was typed for its first turn
+    refusal: Refusal | None = None
     prompt_mark: str = ""
     main: str = ""
     sub_agents: list[str] = []  # those still at work

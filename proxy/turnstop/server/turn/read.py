@@ -1,8 +1,10 @@
 """Phase 1: read, decompress and parse the body, and pin the model."""
 
 import time
+from functools import partial
 
 from turnstop.apis.document import Document
+from turnstop.apis.intent import intent_of
 from turnstop.apis.other import Other
 from turnstop.digest import printable
 from turnstop.events import TOO_LARGE, RefusalEvent
@@ -41,6 +43,7 @@ def _parse(turn: Turn, body: bytes) -> None:
         if pinned:
             upstream.path = api.pin_model(turn.document, upstream.path, pinned)
         prompt = api.prompt(turn.document, upstream.path)
+        prompt.find_intent = partial(intent_of, turn.document)
         turn.summary = RequestSummary(prompt, tuple(turn.document.items), turn.document.short_fields())
     except (ValueError, RecursionError) as error:
         raise unreadable(error) from None
