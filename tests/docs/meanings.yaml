@@ -17,7 +17,7 @@ settings:
   token_file: The file that holds it. A relative path is read from the proxy's working folder.
   teams: See [Teams](#teams).
   team: It must be one of `teams`.
-  prompt_gap: 0 suits chat applications.
+  prompt_gap: With 0, every message of a chat is one.
   upstream: A request with `/p/NAME` still goes to that provider.
   providers: >-
     They are merged over [the defaults](#default-providers). Each has a `url`, and optionally `api_key_env` or
