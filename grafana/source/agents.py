@@ -23,6 +23,7 @@ def build() -> Dashboard:
         {
             "Near a limit": _near_a_limit(),
             "Teams": _teams(),
+            "Budgets": _budgets(),
             "Steers and stops": _steers_and_stops(),
             "Spending": _spending(),
             "How large runs get": _run_sizes(),
@@ -78,6 +79,25 @@ def _near_a_limit() -> list[Panel]:
             "`unlinked` line in the log says which program it is.",
             "short",
             {"unlinked turns": per_minute("turnstop_unlinked_turns_total")},
+        ).axis_soft_max(1),
+    ]
+
+
+def _budgets() -> list[Panel]:
+    used = f"max by (budget, limit) ({select('turnstop_budget_used_ratio')})"
+    return [
+        bars(
+            "Budgets used",
+            "Each budget under `budgets`, by its fullest allowance. `turnstop budgets` says whose that is.",
+            "percentunit",
+            {"{{budget}} · {{limit}}": f"sort_desc(topk(20, {used}))"},
+            NEAR_A_LIMIT,
+        ).max(1),
+        graph(
+            "Budgets over time",
+            "The ten fullest at each moment. A rate at 100% delays requests, and any other budget refuses them.",
+            "percentunit",
+            {"{{budget}} · {{limit}}": f"topk(10, {used})"},
         ).axis_soft_max(1),
     ]
 

@@ -27,6 +27,7 @@ AT_ZERO = "turnstop_store_errors_total"
 AGENTS = len(SCRIPTS) + len(MISHAPS)
 SHARED = {
     "teams": {"search": {"window": "month", "window_max_cost_usd": 500}},
+    "budgets": {"daily": {"per": "user", "period": "day", "cost_usd": 20}},
     "max_turns": 2,
     "pause_for": "1h",
     "webhook_url": "http://127.0.0.1:8081/nothing-listens",

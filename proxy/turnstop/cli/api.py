@@ -22,6 +22,11 @@ class Api(ABC):
         query = {key: value for key, value in filters.items() if value}
         return self._items("runs", "/runs", "", query | {"limit": str(page_size)})
 
+    def budgets(self, page_size: int, filters: Mapping[str, str | None]) -> Iterator[View]:
+        """Fullest first."""
+        query = {key: value for key, value in filters.items() if value}
+        return self._items("budgets", "/budgets", "", query | {"limit": str(page_size)})
+
     def turns(self, run: str) -> Iterator[View]:
         return self._items("turns", "/runs/{id}/turns", run, {"limit": str(LARGEST_PAGE)})
 

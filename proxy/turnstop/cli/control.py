@@ -7,13 +7,14 @@ from typing import NamedTuple
 import click
 
 from turnstop.apis.lenient_json import dumps
-from turnstop.cli import lookup
+from turnstop.cli import budgets, lookup
 from turnstop.cli.api import Api, Rejected
 from turnstop.cli.local import Local
 from turnstop.cli.options import Command, refuse_when_unattended, typed_flags, with_control_settings
 from turnstop.cli.output import Failure, warn
 from turnstop.limits import messages
 from turnstop.limits.budgets.budget import LIMITS
+from turnstop.limits.state.records import BUDGET
 from turnstop.limits.views import View
 from turnstop.server.control.calls import AMOUNTS, amount
 from turnstop.settings.schema import Settings
@@ -74,13 +75,24 @@ def stop(settings: Settings, run: str | None, session: str | None, team: str | N
 
 
 @_on_a_scope("Resume")
+@click.option("--budget", metavar="NAME", help="Grant more of this budget. That of a team is TEAM~NAME.")
+@click.option(
+    "--for", "value", metavar="VALUE", help="The user, or the labels' values, whose allowance of it is meant."
+)
 @click.option("--turns", metavar="N", help="Allow this many more turns.")
 @click.option("--tokens", metavar="N", help="Allow this many more tokens, such as 500k.")
 @click.option("--cost-usd", metavar="X", help="Allow this many more US dollars.")
 @click.option("--duration", metavar="D", help="Allow this much more time, such as 10m.")
 @with_control_settings
 def resume(
-    settings: Settings, run: str | None, session: str | None, team: str | None, everything: bool, **typed: str | None
+    settings: Settings,
+    run: str | None,
+    session: str | None,
+    team: str | None,
+    everything: bool,
+    budget: str | None,
+    value: str | None,
+    **typed: str | None,
 ) -> None:
     """Lift a stop or a pause, and allow more.
 
@@ -88,7 +100,12 @@ def resume(
     With none, a run or session gets its allowance and clock afresh. ID may be a unique prefix, or `last`.
     """
     refuse_when_unattended()
-    amounts = {key: amount(key, value) for key, value in typed.items() if value is not None}
+    amounts = {key: amount(key, given) for key, given in typed.items() if given is not None}
+    if budget or value is not None:
+        if not (budget and amounts) or run or session or team or everything:
+            raise click.UsageError("give --budget NAME with an amount, such as --cost-usd 5, and no other target")
+        budgets.grant(settings, budget, value, amounts)
+        return
     target = _target(settings, run, session, team, everything)
     view = target.post("resume", dumps(amounts))
     click.echo(f"Resumed {target}.")
@@ -114,7 +131,9 @@ def _obstacles(target: Target, view: View) -> Iterator[str]:
         with contextlib.suppress(Rejected):  # the run may have expired
             if own := target.api.call("GET", "/runs/{id}", view["run"])["stop_message"]:
                 yield own
-    for key in dict.fromkeys(view["spent"]):
+    if BUDGET in view["spent"] and not blocked:
+        yield "a budget is still spent, and `turnstop budgets` shows which"
+    for key in filter(LIMITS.__contains__, dict.fromkeys(view["spent"])):
         grant = f"{_flag(key, target, view)} {_FLAGS[LIMITS[key][1]]} AMOUNT"
         yield f"{key} is still spent. To allow more: turnstop resume {grant}"
 

@@ -49,12 +49,15 @@ class Subject(Protocol):
 
     def view(self) -> View: ...
     def account(self) -> Account: ...
-    def stop(self, stop: Stop) -> None: ...
 
     def resume(self, *, granted: bool) -> bool:
         """Lift its stop or its pause. Returns whether that gave it a fresh allowance."""
 
     def save(self, history: History) -> None: ...
+
+
+class Stoppable(Subject, Protocol):
+    def stop(self, stop: Stop) -> None: ...
 
 
 def _with_lifted(earlier: list[Lifted], stop: Stop, now: float) -> list[Lifted]:
@@ -170,7 +173,7 @@ class _Wide:
             save_account(self._repo, self._granted)
 
 
-def _find(repo: Repository, target: Target, name: str) -> Subject | None:
+def _find(repo: Repository, target: Target, name: str) -> Stoppable | None:
     if target == "run":
         return _Run(repo, Scopes.around(repo, run).run) if (run := repo.run(name)) else None
     if target == "session":

@@ -44,7 +44,7 @@ def run_view(scopes: Scopes) -> View:
     at = repo.now if shown in ("open", "paused") else run.counters.clock_held or run.last_at
     left = round(run.phase.until - repo.now, 3) if isinstance(run.phase, Paused) and shown == "paused" else None
     budget = _budget(scopes.accounts[0], scopes.limits, RunLimits.model_fields, at)
-    budget["spent"] += [usage.key for usage in measure(scopes.accounts[1:], repo.now) if not usage.left]
+    budget["spent"] += [usage.key for usage in scopes.usages() if usage.scope != "run" and not usage.left]
     return {
         "id": run.id,
         **summary(scopes),

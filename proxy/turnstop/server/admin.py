@@ -17,6 +17,7 @@ from turnstop.limits import views
 from turnstop.limits.audit import ADMIN
 from turnstop.limits.request import ExplicitIds, read_hints
 from turnstop.limits.views import View
+from turnstop.server.control.budgets import Fullest
 from turnstop.server.control.calls import Call, ConflictError, NotFoundError
 from turnstop.server.control.calls import dated as dated
 from turnstop.server.control.routes import ROUTES, Route
@@ -36,6 +37,7 @@ class Admin:
         self._runtime = runtime
         self._transactions = runtime.transactions
         self._metrics = metrics
+        self._fullest = Fullest(runtime.transactions)
         self._token = token
         self._reload = reload
 
@@ -94,7 +96,8 @@ class Admin:
         with contextlib.suppress(StoreError, TimeoutError):  # the other metrics matter most when the store is down
             async with asyncio.timeout(0.5):
                 window = await self._transactions.run(views.window_usages, writes=False)
-        return web.Response(body=self._metrics.render(window), headers={"Content-Type": CONTENT_TYPE_LATEST})
+        budgets = await self._fullest.usages()
+        return web.Response(body=self._metrics.render(window, budgets), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _serve(self, route: Route, request: web.Request) -> web.Response:
         view = await route(

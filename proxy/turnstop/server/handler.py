@@ -14,6 +14,7 @@ from turnstop.apis.routes import Purpose, Route
 from turnstop.digest import printable
 from turnstop.errors import StoreError
 from turnstop.events import UNMETERED, RefusalEvent, StopEvent
+from turnstop.limits import budget_views
 from turnstop.limits.budgets.payer import NOBODY, Payer
 from turnstop.limits.request import ClientHints, ExplicitIds, read_hints
 from turnstop.server.config import Config
@@ -70,6 +71,8 @@ class RequestHandler:
         hints = _hints(request, url, team, request.headers)
         if url.path == "/turnstop/status" and request.method == "GET":
             return await self._send_status(http, ids if ids.session or ids.run else ExplicitIds(hints.session))
+        if url.path == "/turnstop/budgets" and request.method == "GET":
+            return await self._send_budgets(http, team)
         if checked := route.purpose is Purpose.UNMETERED:  # it may be a route of no provider that is set up
             self._check_unmetered(config, team, ids, hints.client, _error_format(request, url, route))
         provider = config.providers.choose(url, route, request.headers)
@@ -103,6 +106,14 @@ class RequestHandler:
         except StoreError:
             raise ProxyError(503, "unavailable", "the store is out of reach") from None
         http.response = web.Response(body=dumps(view), content_type="application/json")
+
+    async def _send_budgets(self, http: Exchange, team: str) -> None:
+        read = partial(budget_views.binding, team=team, payer=self._payer(http.request))
+        try:
+            view = await self._runtime.transactions.run(read, writes=False)
+        except StoreError:
+            raise ProxyError(503, "unavailable", "the store is out of reach") from None
+        http.response = web.Response(body=dumps(view | {"next": None}), content_type="application/json")
 
     def _socket_turn(self, request: web.BaseRequest, url: UrlPrefix, added: Mapping[str, str]) -> Turn:
         """A turn as a POST to this URL would give. `added` is the headers that one message brings."""

@@ -10,9 +10,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.exposition import generate_latest
 
 from turnstop import __version__, events
-from turnstop.limits.budgets.budget import LIMITS
+from turnstop.limits.budgets.budget import LIMITS, NAMED_KEYS
 from turnstop.limits.budgets.usage import LimitUsage
-from turnstop.limits.state.records import IDENTICAL, OPERATOR, REPETITION, STALE, LoopKind
+from turnstop.limits.state.records import BUDGET, IDENTICAL, OPERATOR, REPETITION, STALE, LoopKind
 from turnstop.prices import prices_age
 from turnstop.telemetry.live import LiveRuns
 
@@ -22,7 +22,7 @@ OTHER_MODEL = "other"
 NO_TEAM = ""  # Prometheus takes an empty label for none, so such series are the same as without the label
 TOKEN_KINDS = ("input", "cache_read", "cache_write", "output")
 OUTCOMES = (*get_args(events.Outcome), "estimated")
-STOP_REASONS = (*LIMITS, IDENTICAL, STALE, REPETITION, OPERATOR, *events.ONE_REQUEST)
+STOP_REASONS = (*LIMITS, BUDGET, IDENTICAL, STALE, REPETITION, OPERATOR, *events.ONE_REQUEST)
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 3600)
 _OVERHEAD = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -82,6 +82,9 @@ class Metrics:
         self._run_seconds = histogram("run_duration_seconds", "Length of each run, as it ends.", _RUN_SECONDS)
         self._window_used = gauge("window_budget_used_ratio", "Share of the window's budget that is spent.", "limit")
         self._team_used = gauge("team_budget_used_ratio", "Share of a team's window that is spent.", "team", "limit")
+        self._budget_used = gauge(
+            "budget_used_ratio", "Share that is spent of a budget's fullest allowance.", "budget", "limit"
+        )
         self._run_used = gauge("run_budget_used_ratio", "Share used, for the runs nearest a limit.", "run", "limit")
         gauge("active_runs", "Runs seen here that have not ended.").set_function(live.__len__)
         gauge("turns_in_flight", "Turns admitted here and not yet settled.").set_function(in_flight)
@@ -194,10 +197,13 @@ class Metrics:
             else:
                 self._window_used.labels(usage.key).set(usage.ratio)
 
-    def render(self, windows: Sequence[LimitUsage] | None) -> bytes:
+    def render(self, windows: Sequence[LimitUsage] | None, budgets: Sequence[LimitUsage] = ()) -> bytes:
         """With None, for a store that did not answer, the windows keep their last shares."""
         if windows is not None:
             self._set_windows(windows)
+        self._budget_used.clear()
+        for usage in budgets:
+            self._budget_used.labels(usage.of.budget.scope.name, NAMED_KEYS[usage.unit]).set(usage.ratio)
         self._run_used.clear()
         for run, shares in self._live.nearest():
             for limit, share in shares.items():

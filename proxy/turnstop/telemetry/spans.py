@@ -26,7 +26,7 @@ _NANO = 10**9
 # Where the conventions have another word than ours.
 _OPERATIONS = {"gemini": "generate_content"}
 _PROVIDERS = {"gemini": "gcp.gemini", "bedrock": "aws.bedrock"}
-_TURN_FIELDS = ("run", "session", "team", "api", "outcome", "estimated", "cost_usd", "tool_calls", "note")
+_TURN_FIELDS = ("run", "session", "team", "user", "api", "outcome", "estimated", "cost_usd", "tool_calls", "note")
 
 
 class _RunTraceIds(RandomIdGenerator):
@@ -65,7 +65,7 @@ class Spans:
         self._remember_parent(turn)
         end = time.time_ns()
         start = end - round(turn.seconds * _NANO)
-        attributes = _turn_attributes(turn)
+        attributes = _turn_attributes(turn) | _labels(turn)
         name = f"{attributes['gen_ai.operation.name']} {turn.requested_model}".strip()
         span = self._start(name, SpanKind.CLIENT, turn.run, turn.traceparent, start, attributes)
         if turn.paused_seconds:
@@ -80,7 +80,8 @@ class Spans:
         """A span of no length, since a request that is paused or refused may never become a turn."""
         fields, now = msgspec.to_builtins(event), time.time_ns()
         kind = fields.pop("event")
-        attributes = {f"turnstop.{key}": value for key, value in fields.items() if key != "message"}
+        attributes = {f"turnstop.{key}": value for key, value in fields.items() if key not in ("message", "labels")}
+        attributes |= _labels(event)
         parent = self._parents.get(event.run or "")
         span = self._start(f"turnstop {kind}", SpanKind.INTERNAL, event.run, parent, now, attributes)
         span.end(now)
@@ -103,6 +104,10 @@ class Spans:
         closing = threading.Thread(target=self._provider.shutdown, name="traces", daemon=True)
         closing.start()
         await asyncio.to_thread(closing.join, CLOSE_SECONDS)
+
+
+def _labels(event: Event) -> dict[str, str]:
+    return {f"turnstop.labels.{name}": value for name, value in event.labels.items()}
 
 
 def _turn_attributes(turn: TurnEvent) -> dict[str, Any]:

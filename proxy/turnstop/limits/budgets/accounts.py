@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from turnstop.digest import digest
 from turnstop.limits.budgets import crowding
-from turnstop.limits.budgets.budget import RATE_SECONDS, Budget, Scope, budget_of, scope_of, settings_for
+from turnstop.limits.budgets.budget import RATE_SECONDS, Budget, Scope, budget_of, named_budget, scope_of, settings_for
 from turnstop.limits.budgets.periods import span
 from turnstop.limits.budgets.reservations import expire
 from turnstop.limits.state.records import Counters
@@ -35,11 +35,6 @@ class Place(NamedTuple):
     budget: Budget
     key: str
     ends: float | None
-
-
-def key_prefix(repo: Repository, budget: Budget) -> str:
-    """What the keys of all allowances of a named budget start with, in the period that is running."""
-    return _place(repo, budget, repo.now).key.rpartition("@")[0] + "@"
 
 
 def _place(repo: Repository, budget: Budget, at: float) -> Place:
@@ -74,6 +69,16 @@ def reopen_accounts(repo: Repository, budgets: Sequence[Budget], keys: Sequence[
         shared = [crowding.shared_allowance(repo, budget) for budget in budgets if budget.scope.value]
         known |= {(place := _place(repo, budget, at)).key: place for budget in shared}
     return [_open(repo, *(known.get(key) or Place(_WITHDRAWN, key, None))) for key in keys]
+
+
+def allowances(repo: Repository, name: str, after: str | None, most: int) -> tuple[list[Account], str | None]:
+    """Some of the allowances that a named budget has in the running period, and the key to go on after, if any."""
+    _, prefix, ends = _place(repo, named_budget(repo, name, ""), repo.now)
+    rows = repo.listed_counters(prefix, after or prefix + "~", most)
+    found = [Account(named_budget(repo, name, each.value), key, each, ends) for key, each in rows if each]
+    for account in found:
+        expire(repo, account.counters)
+    return found, rows[-1][0] if len(rows) == most or len(rows) > len(found) else None
 
 
 def _open(repo: Repository, budget: Budget, key: str, ends: float | None) -> Account:

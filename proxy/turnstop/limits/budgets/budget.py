@@ -30,6 +30,7 @@ SETTINGS: dict[ScopeKind, dict[Unit, str]] = {
     "budget": {},
 }
 NAMED_LIMITS: dict[str, Unit] = {"turns": "turns", "tokens": "tokens", "cost_usd": "cost"}
+NAMED_KEYS = {unit: key for key, unit in NAMED_LIMITS.items()}
 RATE_SECONDS = 60
 LIMITS = {setting: (kind, unit) for kind, named in SETTINGS.items() for unit, setting in named.items()}
 

@@ -168,7 +168,7 @@ class Repository:
 
     def runs(self, before: str | None, most: int, holding: Sequence[bytes] = ()) -> RunPage:
         """Newest first. Only records that hold each of these pieces, in any case, are decoded."""
-        rows = self._transaction.scan(before, most)
+        rows = [row for row in self._transaction.scan(before, most) if not row[0].startswith(_ACCOUNT_RANK)]
         has_more = len(rows) == most or bool(rows and not rows[-1][1])
         for piece in holding:
             rows = [(rank, stored if piece in stored.lower() else b"") for rank, stored in rows]

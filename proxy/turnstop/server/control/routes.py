@@ -8,7 +8,7 @@ from typing import Annotated
 from turnstop.limits import control, timeline, views
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.views import View
-from turnstop.server.control import lists
+from turnstop.server.control import budgets, lists
 from turnstop.server.control.calls import (
     AMOUNTS,
     Call,
@@ -95,6 +95,8 @@ ROUTES: dict[tuple[str, str], Route] = {
     ("GET", "/sessions/{id}"): partial(_read, "session", views.show_session),
     ("GET", "/teams"): _list_teams,
     ("GET", "/teams/{id}"): partial(_read, "team", views.show_window),
+    ("GET", "/budgets"): budgets.list_budgets,
+    ("POST", "/budgets/{id}/resume"): budgets.grant_more,
     ("GET", "/decisions"): lists.list_decisions,
     ("GET", "/report"): report,
     **{("POST", f"{path}/stop"): partial(_stop, kind) for kind, path in _PATHS.items()},
