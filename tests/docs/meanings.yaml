@@ -12,6 +12,8 @@ settings:
   webhook_url: >-
     It is treated as a secret, since for Slack it is one. A kind of job with a URL of its own posts there in place of its
     team's.
+  budgets: See [Budgets](#budgets).
+  timezone: A name such as Europe/Berlin. It holds for windows, budgets and the report.
   model: Side calls are pinned too.
   token_env: The variable that holds the team's token.
   token_file: The file that holds it. A relative path is read from the proxy's working folder.
@@ -52,6 +54,10 @@ flags:
   exec --fallback: Quotes work as in a shell, but no shell runs.
 
 routes:
+  GET /budgets: >-
+    [Each allowance](#a-budget), fullest first. Takes `name`, `for`, `team`, `limit` and `cursor`.
+  POST /budgets/{id}/resume: >-
+    Grants more of a budget for its running period. The body has an amount, and may have `for` and `version`.
   GET /healthz: 200 while the process lives.
   GET /readyz: 503 while it shuts down, or while the store is out of reach under `enforce`.
   GET /metrics: "[Prometheus metrics](#metrics)."
@@ -87,6 +93,9 @@ routes:
 
 headers:
   x-turnstop-run: On a request, it names the run. On a turn's reply or a refusal, it gives the run's id.
+  x-turnstop-user: On a request, it names [the user](#users-and-labels).
+  x-turnstop-labels: On a request, it gives [labels](#users-and-labels).
+  x-turnstop-budget: On a refusal with the reason `budget`, it names the budget.
   x-turnstop-session: The same for the session.
   x-turnstop-team: On a request, it names the team.
   x-turnstop-turns-left: On a turn's reply, the turns that are left after this one.
@@ -151,6 +160,8 @@ events:
 
 # Unlike the others, a text here takes the place of the comment beside the field. `EVENT.FIELD` beats `FIELD`.
 fields:
+  budget: The budget's name, if the reason is `budget`.
+  for: Whose allowance of that budget it is.
   api: As the [label](#labels).
   provider: As the [label](#labels).
   reason: As the [label](#labels).
