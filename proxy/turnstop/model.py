@@ -80,6 +80,7 @@ class ModelRequest(Struct, kw_only=True):
     continues: str = ""  # the response or conversation under which the provider keeps the history
     inherits_setup: bool = False  # the provider also keeps the tools and system prompt, so neither is sent again
     conversation: str = ""  # the provider's conversation that the reply is added to
+    stored_days: int = 0  # for how long the provider keeps the reply, so that its id can read or continue it
     compaction: bool = False
     background: bool = False
 

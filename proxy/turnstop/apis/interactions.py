@@ -14,6 +14,7 @@ from turnstop.apis.lenient_json import Object, Raw, arguments, number, obj, obje
 from turnstop.apis.usage import UNKNOWN, count, dearest, is_unbelievable, label, merged, searches, share
 from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult, Usage
 
+_STORED_DAYS = 55
 _CONFIG, _CAP = "generation_config", "max_output_tokens"
 _CONTENTS = ("text", "image", "audio", "video", "document")  # `input` may be a list of these in place of steps
 
@@ -33,7 +34,7 @@ class Interactions(Api):
     provider_paths = r"^/v1/interactions(/|$)"
     key_header = "x-goog-api-key"
     is_unmetered = staticmethod(_works_out_of_sight)
-    layout = Layout("input", f"model system_instruction tools {_CONFIG} previous_interaction_id background agent")
+    layout = Layout("input", f"model system_instruction tools {_CONFIG} previous_interaction_id background agent store")
     refusal_status = 400
 
     def prompt(self, document: Document, path: str) -> ModelRequest:
@@ -47,6 +48,7 @@ class Interactions(Api):
             output_cap=number(obj(document.get(_CONFIG)).get(_CAP)) or None,
             find_dearest=lambda: _dearest(document),
             continues=text(document.get("previous_interaction_id")),
+            stored_days=_STORED_DAYS if document.get("store") is not False else 0,
             background=document.has("background") or document.has("agent"),  # in a body too large to look into first
         )
 

@@ -15,6 +15,7 @@ from turnstop.apis.text_fast_path import TextEvents
 from turnstop.apis.usage import UNKNOWN, count, dearest, is_unbelievable, label, merged, reported_cost, searches, share
 from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult, Usage
 
+_STORED_DAYS = 30  # of a thread
 _ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",
@@ -55,6 +56,7 @@ class Messages(Api):
             min_output=max(map(_min_output, attempts)),
             find_dearest=lambda: _dearest(document)._replace(model=advisor),
             continues=continues,
+            stored_days=_STORED_DAYS if document.has("thread") else 0,
             inherits_setup=bool(continues),
             compaction=document.has("compaction"),
         )

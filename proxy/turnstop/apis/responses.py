@@ -16,6 +16,7 @@ from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult, Usag
 
 _NAMELESS_CALLS = ("local_shell_call", "shell_call", "computer_call", "apply_patch_call", "tool_search_call")
 # xAI runs these tools on its server, though it streams them as custom tool calls.
+_STORED_DAYS = 30
 _X_SEARCHES = ("x_keyword_search", "x_semantic_search", "x_user_search", "x_thread_fetch")
 _TERMINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
@@ -30,7 +31,7 @@ class Responses(OpenAiApi):
     name = "responses"
     turn_paths = r"/responses(/compact)?$"
     layout = Layout(
-        "input", "model instructions prompt tools max_output_tokens conversation previous_response_id background"
+        "input", "model instructions prompt tools max_output_tokens conversation previous_response_id background store"
     )
     refusal_status = 400
     keep_alive = sse_event({"type": "keepalive"}, "keepalive")
@@ -53,6 +54,7 @@ class Responses(OpenAiApi):
             find_dearest=lambda: dearest(document.body, document.get("service_tier")),
             continues=text(document.get("previous_response_id")) or conversation,
             conversation=conversation,
+            stored_days=_STORED_DAYS if conversation or document.get("store") is not False else 0,
             compaction=path.rstrip("/").endswith("/compact"),
             background=document.get("background") is True,
         )

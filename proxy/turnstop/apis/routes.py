@@ -101,6 +101,7 @@ _STORED_DATA = re.compile(
     r"/(files|uploads?|fine[_-]tuning|tunedmodels|vector_stores|containers|batches|organizations?)(/|$)"
 )
 _FETCH = re.compile(r"/responses/([^/]+)(/cancel)?$", re.IGNORECASE)
+_STORED_ID = re.compile(r"/(?:responses|conversations|interactions)/([\w.=+-]+)", re.IGNORECASE)
 _PATH_END = re.compile(r";|%(?:00|23|3b|3f)", re.IGNORECASE)
 
 
@@ -148,6 +149,11 @@ def _classify(method: str, cased: str) -> Route:
     if _SESSION_EVENTS.search(plain):
         return Route(Purpose.SESSION_EVENTS, None, provider)
     return Route(Purpose.UNKNOWN if method == "POST" and not _PASSES.search(plain) else Purpose.PASS, None, provider)
+
+
+def stored_id_in(path: str) -> str:
+    """The response, conversation or interaction that the path names, if it names one."""
+    return found[1] if (found := _STORED_ID.search(plain_path(path))) else ""
 
 
 def only_interrupts(body: bytes) -> bool:

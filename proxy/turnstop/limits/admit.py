@@ -35,10 +35,16 @@ from turnstop.limits.state.turns import AdmittedTurn
 def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     repo.team, repo.proxy, summary = request.team, request.proxy, request.summary
     repo.payer = request.payer.user, request.payer.labels
+    claim, stored_ids = request.claim, (summary.prompt.continues, summary.prompt.conversation)
+    if claim:
+        claim.expect(repo, stored_ids)
     places = locate(repo, budgets_for(repo, request.team, request.payer))
     awaited = [] if request.conversation else _awaiting_retry(repo, request, places)
     retry_of = awaited[0].target if awaited else request.conversation
-    identity = identify(Evidence(repo, request.ids, request.hints, summary, request.turn, request.recent, retry_of))
+    evidence = Evidence(repo, request.ids, request.hints, summary, request.turn, request.recent, retry_of)
+    if claim and (denied := claim.check(repo, stored_ids)):  # what it reads came with the evidence's first query
+        return denied
+    identity = identify(evidence)
     scopes, conversation = identity.scopes, identity.conversation
     scopes.take_request(request.payer, places, pinned=request.private)
     limits, usages = scopes.limits, scopes.usages()
@@ -129,6 +135,7 @@ def _reserve(identity: Identity, request: AdmissionRequest, size: Estimate | Bou
         output_bounded=hard and bool(cap or summary.prompt.output_cap),
         provider_conversation=summary.prompt.conversation,
         background=summary.prompt.background,
+        owned_days=summary.prompt.stored_days if request.claim and request.claim.has_owners(scopes.repo) else 0,
         may_compact=identity.may_compact,
         placed_by=identity.rule.name,
         counted=(summary.prompt.model[:128], summary.depth, request.bounds.body_bytes)

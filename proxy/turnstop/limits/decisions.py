@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from turnstop.digest import digest
+from turnstop.limits.access.claims import Claim, Denied
 from turnstop.limits.budgets.payer import NOBODY, Payer
 from turnstop.limits.budgets.sizing import Bounds, Price
 from turnstop.limits.budgets.usage import LimitUsage
@@ -35,6 +36,7 @@ class AdmissionRequest(Struct, frozen=True):
     is_behind: Callable[[str], bool] = lambda queue: False  # an earlier request waits for this rate
     bounds: Bounds | None = None  # under `hard_limits`
     conversation: str = ""  # that an earlier decision put this very request in
+    claim: Claim | None = None
     may_pause: bool = True
     private: bool = False  # no other proxy has this one's settings
 
@@ -115,4 +117,4 @@ class CountPrompt(Struct, frozen=True):
     """Ask the provider how many tokens the prompt has, and then ask for admission again."""
 
 
-Decision = Admitted | Refused | Wait | Paused | Throttled | CountPrompt
+Decision = Admitted | Refused | Denied | Wait | Paused | Throttled | CountPrompt

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from turnstop.digest import digest, printable
 from turnstop.events import Outcome
 from turnstop.limits import enforce, lifecycle, status, timeline, totals
+from turnstop.limits.access import owners
 from turnstop.limits.announce import report_warnings
 from turnstop.limits.budgets import reservations, sizing
 from turnstop.limits.budgets.usage import usage_behind
@@ -106,6 +107,7 @@ def _release(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> tuple[
     for account in scopes.accounts:
         reservations.release(account.counters, turn.id, turn.reservation, record.charge)
     if record.charge:
+        owners.record(repo, turn, record.reply)
         _add_to_totals(scopes, record.reply.model, record.charge, 1)
     else:
         lifecycle.withdraw_clock(run)

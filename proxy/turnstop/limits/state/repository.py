@@ -7,6 +7,7 @@ import msgspec
 
 from turnstop.errors import DamageError
 from turnstop.events import Event
+from turnstop.limits.state.access import Access, Key
 from turnstop.limits.state.audit import Decided, History, Ledger
 from turnstop.limits.state.conversations import Caller, Conversation, IndexKind, Link
 from turnstop.limits.state.records import Counters, Totals
@@ -21,6 +22,7 @@ DAY = 86400
 FOR_EVER = 100 * 365 * DAY
 NOTE_LIFETIME = 90 * DAY
 _RETRY_SECONDS = 600
+_EXPIRED_KEY_SECONDS = 30 * DAY  # for which it is still listed
 _ACCOUNT_RANK = "!"  # below the digits with which the rank of a run begins
 CONTROL_KEY = "control:all"
 
@@ -33,6 +35,9 @@ _COUNTERS = msgspec.json.Decoder(Counters)
 _CONTROL = msgspec.json.Decoder(Control)
 _BACKGROUND = msgspec.json.Decoder(Background)
 _NUMBER = msgspec.json.Decoder(int)
+_ACCESS = msgspec.json.Decoder(Access)
+_KEY = msgspec.json.Decoder(Key)
+_ISSUED = msgspec.json.Decoder(int)
 _TEXT = msgspec.json.Decoder(str)
 _POSITIONS = msgspec.json.Decoder(list[int])
 _CALLER = msgspec.json.Decoder(Caller)
@@ -127,6 +132,9 @@ class Repository:
         self._expected += map("account:".__add__, accounts)
         if totals:
             self._expected.append(f"totals:{totals}")
+
+    def expect_access(self, *, key: str = "", owners: Iterable[str] = ()) -> None:
+        self._expected += [f"key:{key}"] if key else map("owner:".__add__, owners)
 
     def prefetch(
         self,
@@ -268,6 +276,47 @@ class Repository:
 
     def save_decision(self, number: int, decided: Decided, seconds: float, *, pinned: bool) -> None:
         self._put(f"decision:{number}", decided, seconds, pinned=pinned)
+
+    def access(self) -> Access:
+        return self._get("access", _ACCESS) or Access()
+
+    def save_access(self, access: Access) -> None:
+        self._put("access", access, FOR_EVER, pinned=True)
+        (control := self.control()).access_version += 1
+        self.save_control(control)
+
+    def key(self, key_id: str) -> Key | None:
+        return self._get(f"key:{key_id}", _KEY)
+
+    def keys(self, ids: Sequence[str]) -> list[Key]:
+        self._transaction.prefetch([f"key:{key_id}" for key_id in ids])
+        return [key for key in map(self.key, ids) if key]
+
+    def save_key(self, key: Key) -> None:
+        seconds = FOR_EVER if key.expires_at is None else key.expires_at - self.now + _EXPIRED_KEY_SECONDS
+        self._put(f"key:{key.id}", key, min(seconds, FOR_EVER), pinned=True)
+
+    def delete_key(self, key: Key) -> None:
+        self._put(f"key:{key.id}", Key(key.id, "", 0, 0), 0)
+
+    def keys_issued(self) -> int:
+        return self._get("keys", _ISSUED) or 0
+
+    def save_keys_issued(self, count: int) -> None:
+        self._put("keys", count, FOR_EVER, pinned=True)
+
+    def key_page(self, page: int) -> list[str]:
+        """The ids of keys that were issued one after another."""
+        return self._get(f"keys:{page}", _IDS) or []
+
+    def save_key_page(self, page: int, ids: list[str]) -> None:
+        self._put(f"keys:{page}", ids, FOR_EVER if ids else 0, pinned=True)
+
+    def owner(self, key: str) -> str | None:
+        return self._get(f"owner:{key}", _TEXT)
+
+    def save_owner(self, key: str, team: str, seconds: float) -> None:
+        self._put(f"owner:{key}", team, seconds)
 
     def notes(self, anchors: Sequence[str]) -> dict[str, str]:
         self._transaction.prefetch(f"note:{anchor}" for anchor in anchors)

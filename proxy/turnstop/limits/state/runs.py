@@ -161,5 +161,6 @@ class Control(Record):
     resumes: int = 0  # of everything, by release 0.1, where each gave every run a fresh allowance
     crowded: dict[str, float] = {}  # the budgets that have all the values that they may have, and until when
     version: int = 0  # goes up whenever turns in flight must be looked at again
+    access_version: int = 0  # goes up whenever the record `Access` changes
     has_unindexed_notes: bool = False  # these two are for `format1.py`
     unindexed_notes_expire: float | None = None

@@ -24,6 +24,7 @@ class AdmittedTurn(Record, kw_only=True):
     output_bounded: bool = False  # the reply must not pass that
     provider_conversation: str = ""
     background: bool = False
+    owned_days: int = 0  # for how long its team is remembered as the owner of what the provider stores
     placed_by: str | None = None
     may_compact: bool = False  # an answer in text is a summary, and not the end of the run
     last: Stop | None = None  # the limit that makes this the turn of a final answer

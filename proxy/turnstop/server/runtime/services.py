@@ -11,6 +11,7 @@ from turnstop.limits import control
 from turnstop.limits.identity.quotations import RecentReplies
 from turnstop.model import Reply
 from turnstop.server.config import Config
+from turnstop.server.runtime.access import Doorkeeper
 from turnstop.server.runtime.in_flight import InFlightTurns
 from turnstop.server.runtime.paused import PausedRequests
 from turnstop.server.runtime.rates import RateQueues
@@ -42,6 +43,7 @@ class Runtime:
         self.live = LiveRuns(clock)
         emit.sinks.append(self.live)
         self.transactions = Transactions(store, config.settings, clock, emit)
+        self.doorkeeper = Doorkeeper(self.transactions, clock)
         self.waiting = WaitQueues()
         self.rates = RateQueues()
         self.progress = progress  # set whenever a request ends or a turn is settled
@@ -66,6 +68,7 @@ class Runtime:
 
     async def _tidy(self) -> None:
         await asyncio.sleep(TIDY_SECONDS)
+        await self.doorkeeper.remember()
         await self.report_ended_runs(self.live.idle()[:_ENDED_AT_ONCE], only_idle=True)
         while await self.transactions.sweep():
             await asyncio.sleep(_SWEEP_REST_SECONDS)

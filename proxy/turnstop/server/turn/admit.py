@@ -12,6 +12,7 @@ from turnstop.apis.estimate import upper_bound
 from turnstop.digest import digest
 from turnstop.errors import StoreError
 from turnstop.events import RefusalEvent
+from turnstop.limits.access.claims import Denied
 from turnstop.limits.budgets.sizing import Bounds
 from turnstop.limits.decisions import (
     AdmissionRequest,
@@ -41,6 +42,7 @@ async def admit(runtime: Runtime, turn: Turn, client: Transport) -> bool:
     """False for a request that asks the model nothing. Raises ProxyError for one that is refused, or Reloaded."""
     assert turn.document
     if not turn.api.is_turn(turn.document):
+        await runtime.doorkeeper.confirm(turn.claim)
         turn.upstream.body = turn.document.to_bytes()
         return False
     if not (runtime.transactions.healthy or turn.config.needs_store(turn.team)):
@@ -77,6 +79,8 @@ async def _decide(runtime: Runtime, turn: Turn, client: Transport) -> Admitted |
         since = time.monotonic()
         try:
             match decision:
+                case Denied():
+                    raise runtime.doorkeeper.refusal(turn.claim, decision)
                 case Wait():
                     decision = await _wait_for_capacity(runtime, decision, ask)
                 case Throttled():
@@ -125,6 +129,7 @@ def _request(runtime: Runtime, turn: Turn) -> AdmissionRequest:
         is_behind=partial(runtime.rates.is_behind, turn.started_at),
         bounds=_bounds(runtime, turn) if turn.config.has_hard_limits(turn.team) else None,
         private=runtime.private,
+        claim=turn.claim,
         conversation=turn.paused_conversation,
     )
 

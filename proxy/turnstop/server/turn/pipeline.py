@@ -48,6 +48,8 @@ async def serve_turn(
     await kind.read(runtime, turn, transport)
     try:
         while True:
+            if kind.admit is not admit:  # which does this in its own transaction
+                await runtime.doorkeeper.confirm(turn.claim, turn.stored_ids)
             with contextlib.suppress(Reloaded):
                 counted = await kind.admit(runtime, turn, transport)
                 break

@@ -6,6 +6,8 @@ from typing import Any
 from turnstop.apis.base import Api
 from turnstop.apis.document import Document
 from turnstop.apis.meter import Meter
+from turnstop.apis.routes import stored_id_in
+from turnstop.limits.access.claims import Claim
 from turnstop.limits.budgets.payer import NOBODY, Payer
 from turnstop.limits.decisions import Admitted, Guard
 from turnstop.limits.loops.replies import ReplyWatch
@@ -34,6 +36,7 @@ class Turn:
     team: str = ""
     traceparent: str | None = None
     payer: Payer = NOBODY  # read may add the user whom the body names
+    claim: Claim | None = None  # None under `exec`, which takes no tokens
 
     # read. The document and the summary are dropped by rewrite, so that the body is not kept while a reply streams.
     started_at: float = 0
@@ -73,6 +76,12 @@ class Turn:
         self.rerouted = True
         if (self.team, self.ids) == (earlier.team, earlier.ids):
             self.paused_conversation = earlier.paused_conversation
+
+    @property
+    def stored_ids(self) -> tuple[str, ...]:
+        """What it asks of the provider's storage."""
+        prompt = self.summary and self.summary.prompt
+        return (prompt.continues, prompt.conversation) if prompt else (stored_id_in(self.upstream.path),)
 
     @property
     def limits(self) -> Settings:

@@ -1,0 +1,1 @@
+"""Who may use the proxy: issued keys, withdrawn tokens, and the owners of what providers store."""
