@@ -32,7 +32,7 @@ async def measure(options: argparse.Namespace) -> None:
 
 async def _measure_part(part: str, client: Client, programs: Programs, options: argparse.Namespace) -> str:
     if part == "targets":
-        return report.targets(await targets.measure(client, programs))
+        return report.targets(await targets.measure(client, programs, options.case))
     if part == "baseline":
         with baseline.checked_out(options.baseline) as checkout:
             return report.baseline(await baseline.compare(client, programs, checkout, options.case))

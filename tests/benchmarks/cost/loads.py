@@ -59,7 +59,7 @@ class Client:
         if request.path == SOCKET_PATH:
             return await self._send_on_socket(program, request)
         began, call_id, manner = time.perf_counter(), request.call_id, request.manner
-        headers = {"authorization": f"Bearer {request.key}"}
+        headers = {"authorization": f"Bearer {request.key}"} | (request.headers or {})
         async with self.session.post(program.url + request.path, data=request.body, headers=headers) as reply:
             del request
             body = await reply.content.readany()

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from tests.benchmarks.cost import scenarios, teams
+from tests.benchmarks.cost import scenarios, teams, users
 from tests.benchmarks.cost.loads import HELD_STREAMS, Client
 from tests.benchmarks.cost.programs import Programs
 from tests.benchmarks.cost.scenarios import NO_RUN_LIMITS, Scenario
@@ -37,6 +37,19 @@ RATIOS = (
     Ratio("Small under a window with 1,000 in flight, over none", BUSY_WINDOW, replace(BUSY_WINDOW, in_flight=0), 1.4),
     Ratio("Small with 1,000 teams, over none", TEAMS, Scenario(SMALL), 1.15),
     Ratio("Agent with 1,000 teams, over none", replace(TEAMS, shape=AGENT), Scenario(AGENT), 1.15),
+    Ratio("Small under three budgets with 10 users, over none", users.under_budgets(SMALL, 10), Scenario(SMALL), 1.15),
+    Ratio(
+        "Small under three budgets with 100,000 users, over none",
+        users.under_budgets(SMALL, 100_000),
+        Scenario(SMALL),
+        1.15,
+    ),
+    Ratio(
+        "Agent under three budgets with 100,000 users, over none",
+        users.under_budgets(AGENT, 100_000),
+        Scenario(AGENT),
+        1.15,
+    ),
     Ratio(
         "Agent under the coding preset, over none", Scenario(AGENT, flags=("--preset", "coding")), Scenario(AGENT), 1.15
     ),
@@ -55,11 +68,16 @@ class Result(NamedTuple):
     cpu_ms: tuple[float, float] | None = None  # the two sides of a ratio
 
 
-async def measure(client: Client, programs: Programs) -> list[Result]:
+async def measure(client: Client, programs: Programs, cases: list[str]) -> list[Result]:
+    """With `cases`, only the ratios whose titles have these words."""
     results = []
     for ratio in RATIOS:
+        if cases and not any(words.lower() in ratio.title.lower() for words in cases):
+            continue
         measured, over = await scenarios.side_by_side(client, programs, [ratio.measured, ratio.over])
         results.append(Result(ratio.title, measured.cpu_ms / over.cpu_ms, ratio.most, (measured.cpu_ms, over.cpu_ms)))
+    if cases:
+        return results
     seconds = await teams.report_seconds(client, programs)
     results.append(Result("A report of 1,000 teams over 400 days (s)", seconds, MOST_REPORT_SECONDS))
     return results + await _memory(client, programs)

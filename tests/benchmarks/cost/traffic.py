@@ -40,6 +40,7 @@ class Request(NamedTuple):
     manner: Manner
     key: str = "sk-dummy"
     path: str = "/v1/chat/completions"
+    headers: dict[str, str] | None = None
 
 
 def compact(value: object) -> bytes:
