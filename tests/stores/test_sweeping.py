@@ -1,5 +1,6 @@
 """What has expired is freed, and not merely hidden."""
 
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from turnstop.stores.base import MAX_PASSED
 from turnstop.stores.memory import MemoryStore
 from turnstop.stores.opening import open_store
+from turnstop.stores.overflow import Overflow
 
 
 def put(store, names, expires, **options):
@@ -40,6 +42,36 @@ def test_a_full_memory_store_keeps_its_stops():
     put(store, ["stop"], 100, pinned=True)
     put(store, [f"run-{number:02}" for number in range(50)], 100)
     assert [rank for rank, _ in store.scan("~", 99, 0)] == ["stop", *(f"run-{n}" for n in range(49, 39, -1))]
+
+
+def test_pinned_rows_that_memory_has_no_room_for_are_still_read_listed_changed_and_freed():
+    names = [f"budget:{number:03}" for number in range(300)]
+    with closing(MemoryStore(capacity=10, most_pinned=20)) as store:
+        for name in names:
+            put(store, [name], 100, pinned=True)
+        put(store, names[5:7], 999, pinned=True)
+        put(store, names[7:8], 0)
+        assert list(store.read(names, 50)) == (live := names[:7] + names[8:])
+        assert [rank for rank, _ in store.scan("~", 999, 50)] == live[::-1]
+        assert list(store.read(names, 500)) == names[5:7]
+        while store.sweep(500):
+            pass
+        assert [rank for rank, _ in store.scan("~", 999, 50)] == names[6:4:-1]
+
+
+def test_pinned_rows_stay_in_memory_while_no_temporary_file_can_be_written(monkeypatch):
+    def fail(*_):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    with closing(MemoryStore(capacity=1, most_pinned=3)) as store:
+        with monkeypatch.context() as full:
+            full.setattr(Overflow, "add", fail)
+            put(store, ["a", "b", "c"], 100, pinned=True)
+            with pytest.raises(OverflowError):
+                put(store, ["d"], 100, pinned=True)
+        store.sweep(0)
+        put(store, ["d"], 100, pinned=True)
+        assert list(store.read(list("abcd"), 0)) == list("abcd")
 
 
 def test_a_memory_store_that_is_full_of_stops_takes_no_more_until_some_expire():
