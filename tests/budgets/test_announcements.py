@@ -37,6 +37,7 @@ async def test_a_grant_of_another_unit_does_not_repeat_a_warning(start, provider
     await rig.control("POST", "/runs/job/resume", json={"tokens": "2M"})
     await agent.turns(1)
     assert len(rig.logged("warn")) == 1
+    await agent.until_stopped()
     await rig.control("POST", "/runs/job/resume")
     await agent.turns(8)
     assert len(rig.logged("warn")) == 2

@@ -41,6 +41,7 @@ async def test_runs_can_be_printed_as_json(rig):
 
 @pytest.mark.parametrize("scope", [["night:job"], ["--session", "night"], ["--all"]])
 async def test_resume_and_stop_reach_a_run_a_session_or_everything(rig, scope):
+    await turnstop(rig, "resume", "night:job")
     for verb, reason in (("resume", None), ("stop", "operator"), ("resume", None)):
         assert (await turnstop(rig, verb, *scope)).exit_code == 0
         assert (await rig.agent(at="/s/night/r/job").turn()).reason == reason

@@ -204,6 +204,7 @@ async def test_a_run_that_the_proxy_does_not_know_is_sought_in_the_store(rig, pr
         said = await turnstop(rig, "resume", "night", "--turns", 1)
         assert ("Resumed run night." in said.stdout, default_store in said.stderr) == (True, True)
         await agent.turns(1)
+        await agent.until_stopped()
         assert (await turnstop(rig, "resume", "night", TURNSTOP_ADMIN_TOKEN="wrong")).exit_code == 1
         assert (await turnstop(rig, "resume", "night", TURNSTOP_ADMIN_TOKEN=None, TURNSTOP_EXEC="1")).exit_code == 0
         await agent.turns(1)

@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from msgspec.structs import asdict
 
+from turnstop.limits import presence
 from turnstop.limits.scopes import Scopes
-from turnstop.limits.state.runs import Run
+from turnstop.limits.state.runs import Paused, Run
 
 Activity = Literal["working", "quiet", "failing", "waiting", "gone", "finished", "stopped", "unstarted"]
 
@@ -22,8 +23,8 @@ def activity(scopes: Scopes, state: str) -> Activity:
     run, now = scopes.run, scopes.repo.now
     if state == "stopped":
         return "stopped"
-    if state == "paused":
-        return "waiting"
+    if state == "paused" and isinstance(run.phase, Paused):
+        return "waiting" if presence.has_client(scopes.repo, run.id, run.phase) else "gone"
     if run.errors and not run.closed:
         return "failing"
     if run.counters.in_flight:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from turnstop.limits import lifecycle
+from turnstop.limits import lifecycle, presence, timeline
 from turnstop.limits.budgets import reservations, sizing
 from turnstop.limits.budgets.accounts import Place, locate
 from turnstop.limits.budgets.budget import budgets_for
@@ -17,6 +17,7 @@ from turnstop.limits.decisions import (
     Decision,
     Edit,
     ForbidTools,
+    Paused,
     Wait,
 )
 from turnstop.limits.enforce import deadline, enforce, enforced, guards_for, save_request
@@ -41,6 +42,11 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     places = locate(repo, budgets_for(repo, request.team, request.payer))
     awaited = [] if request.conversation else _awaiting_retry(repo, request, places)
     retry_of = awaited[0].target if awaited else request.conversation
+    is_first = not (summary.has_history or request.ids.run)
+    if is_first and not retry_of and repo.team_settings(request.team).pause_for:
+        if (orphan := presence.orphan(repo, request.retry_key(), request.arrived_at)) == "unsure":
+            return Wait(f"retry:{request.retry_key()}")
+        retry_of = orphan.conversation if orphan else ""
     evidence = Evidence(repo, request.ids, request.hints, summary, request.turn, request.recent, retry_of)
     if claim and (denied := claim.check(repo, stored_ids)):  # what it reads came with the evidence's first query
         return denied
@@ -50,10 +56,16 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     limits, usages = scopes.limits, scopes.usages()
 
     loops = judge_request(identity, summary)
+    if loops.kind and not scopes.stop:
+        timeline.mark(repo, scopes.run, conversation.id, loops.stop or loops.steers[-1])
     size = _size(identity, request, usages, loops)
     decision = enforce(identity, request, usages, loops.stop, size)
     if awaited and not isinstance(decision, Wait | CountPrompt):  # after these two, the same request comes again
         repo.save_links("retry", request.retry_key(), awaited[1:])
+    if is_first and isinstance(decision, Paused):
+        presence.set_waiter(repo, request.retry_key(), conversation.id, decision.until)
+    elif is_first and retry_of and not isinstance(decision, Wait | CountPrompt):
+        presence.set_waiter(repo, request.retry_key(), retry_of, None)
     if decision:
         return decision
 
@@ -63,7 +75,7 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     )
     guards = guards_for(scopes)
     conversation.loops, turn.loop = loops.state, loops.kind
-    turn.opening_key = request.retry_key() if limits.max_reply_repetition and not summary.has_history else ""
+    turn.opening_key = request.retry_key() if not summary.has_history else ""
     report_steers(scopes, loops.steers, may_note="notes" in guards)
     notes = add_notes(identity, summary, turn, usages, loops.steers, request.price, may_note="notes" in guards)
     edits: list[Edit] = [AddNote(*note) for note in reversed(notes)]
@@ -80,9 +92,9 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
 
 
 def _awaiting_retry(repo: Repository, request: AdmissionRequest, places: Sequence[Place]) -> list[Link]:
-    """The conversations of paused, throttled, capped or repeating requests. This one takes the place of the first."""
+    """The conversations of paused, throttled, capped, failed or repeating requests. This one replaces the first."""
     limits, opens = repo.team_settings(request.team), not request.summary.has_history
-    may_be_awaited = request.bounds or limits.pause_for or (limits.max_reply_repetition and opens)
+    may_be_awaited = request.bounds or limits.pause_for or opens
     may_be_awaited = may_be_awaited or any(place.budget.is_rate for place in places)
     return repo.links("retry", request.retry_key()) if may_be_awaited else []
 

@@ -12,15 +12,28 @@ from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.runs import Run
 
 _USUAL_WARNING = 0.8
+_SPENT_BELOW = 0.1  # of the limit
 _STOPS_LISTED = 50
+
+
+def _mark(usage: LimitUsage, kind: str) -> str:
+    return f"{kind} {usage.unit if usage.scope == BUDGET else usage.key} {usage.allowed:.15g}"
+
+
+def is_nearly_spent(usage: LimitUsage) -> bool:
+    """With more left, a refusal tells of one oversize request, and not of the budget."""
+    return usage.left < _SPENT_BELOW * usage.allowed or not usage.left
+
+
+def is_spent(usage: LimitUsage) -> bool:
+    """Nothing is left, or so little that a request has been kept out."""
+    kept_out = any(_mark(usage, kind) in usage.of.counters.announced for kind in ("stop", "pause"))
+    return not usage.left or (kept_out and is_nearly_spent(usage))
 
 
 def is_first(usage: LimitUsage, kind: str) -> bool:
     """Whether this event is the first of its kind for this limit as it stands. The caller saves the scope."""
-    counters, mark = (
-        usage.of.counters,
-        f"{kind} {usage.unit if usage.scope == BUDGET else usage.key} {usage.allowed:.15g}",
-    )
+    counters, mark = usage.of.counters, _mark(usage, kind)
     if is_new := mark not in counters.announced:
         counters.announced = [*counters.announced[-15:], mark]
     return is_new

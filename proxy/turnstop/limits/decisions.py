@@ -37,6 +37,7 @@ class AdmissionRequest(Struct, frozen=True):
     bounds: Bounds | None = None  # under `hard_limits`
     conversation: str = ""  # that an earlier decision put this very request in
     claim: Claim | None = None
+    arrived_at: float = 0
     may_pause: bool = True
     private: bool = False  # no other proxy has this one's settings
 

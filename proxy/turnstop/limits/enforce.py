@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from turnstop.events import UNPRICED
 from turnstop.limits import lifecycle, messages, pauses, status
-from turnstop.limits.announce import is_first, report_stop
+from turnstop.limits.announce import is_first, is_nearly_spent, report_stop
 from turnstop.limits.budgets import rates
 from turnstop.limits.budgets.budget import Mode
 from turnstop.limits.budgets.sizing import MustWait, NeedsCount, Sizing, TooLarge, Unpriced
@@ -104,7 +104,9 @@ def enforce(
     scopes = identity.scopes
     for breach in _breaches(scopes, usages, loop, size):
         if binds(scopes, *breach):
-            return _pause(identity, request, breach) or _refuse(identity, request, breach)
+            too_large = [size.stop()] if isinstance(size, TooLarge) else []
+            whole = Breach(scopes.with_others(breach.stop, too_large), breach.usage)
+            return _pause(identity, request, whole) or _refuse(identity, request, whole)
         _record_would_stop(scopes, breach.stop)
     if throttled := _throttle(identity, request):
         return throttled
@@ -198,10 +200,10 @@ def _keep_out(scopes: Scopes, stop: Stop, usage: LimitUsage) -> str:
     """A shared budget stops no run, since the next period or a grant lets all of them in again."""
     repo, run = scopes.repo, scopes.run
     pauses.keep_out(scopes, stop, usage, 0)
-    if is_first(usage, "stop"):
+    if is_nearly_spent(usage) and is_first(usage, "stop"):
         report_stop(repo, stop, run, "enforce")
         scopes.save_shared()
-    return messages.refusal_message(stop, run.id, usage.of.ends and usage.of.ends - repo.now)
+    return messages.refusal_message(stop, run.id, run.session, usage.of.ends and usage.of.ends - repo.now)
 
 
 def save_request(identity: Identity, summary: RequestSummary) -> None:

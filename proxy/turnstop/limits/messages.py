@@ -12,6 +12,7 @@ from turnstop.limits.state.records import IDENTICAL, OPERATOR, REPETITION, STALE
 from turnstop.settings.values import show_duration
 
 _GRANT_FLAGS = {"turns": "--turns", "tokens": "--tokens", "cost": "--cost-usd", "time": "--duration"}
+_AND = " && turnstop resume "
 NAME_RUNS = "To name a run, add /r/NAME to the base URL or send the header x-turnstop-run."
 _STALE_CAUSES = {
     "stale": "reached twice over ({used} turns in a row with nothing new, {allowed} allowed)",
@@ -105,16 +106,33 @@ def _used(stop: Stop) -> str:
     return f"{amount(stop.used or 0, unit)} of {_with_unit(stop.allowed or 0, unit)} used"
 
 
-def _resume_command(stop: Stop, run: str, session: str, *, grant: bool) -> str:
-    """With `grant` it allows half the limit again. Nothing else refills a window."""
-    target = {"run": run, "session": f"--session {session}", "team": f"--team {stop.team}"}.get(stop.kind, "--all")
+def _target(stop: Stop, run: str, session: str) -> str:
     if stop.budget:
-        target = shlex.join(["--budget", stop.budget, *(["--for", stop.value] if stop.value else [])])
-    if not (unit := stop.unit) or not (grant or stop.scope not in ("run", "session")):
-        return f"turnstop resume {target}"
-    more = max((stop.allowed or 0) / 2, stop.needed or 0)
-    more = math.ceil(100 * more) / 100 or 1 if unit == "cost" else math.ceil(more) or 1
-    return f"turnstop resume {target} {_GRANT_FLAGS[unit]} {amount(more, unit).removeprefix('$')}"
+        return shlex.join(["--budget", stop.budget, *(["--for", stop.value] if stop.value else [])])
+    return {"run": run, "session": f"--session {session}", "team": f"--team {stop.team}"}.get(stop.kind, "--all")
+
+
+def _grant_flags(stops: Sequence[Stop]) -> str:
+    """Half of each limit again, and on top of that the prompt of a request that did not fit."""
+    more: dict[Unit, float] = {}
+    for stop in stops:
+        if unit := stop.unit:
+            wanted = (stop.allowed or 0) / 2 + (stop.needed or 0)
+            rounded = math.ceil(100 * wanted) / 100 if unit == "cost" else math.ceil(wanted)
+            more[unit] = max(more.get(unit, 0), rounded or 1)
+    return "".join(f" {_GRANT_FLAGS[unit]} {amount(value, unit).removeprefix('$')}" for unit, value in more.items())
+
+
+def _resume_command(stop: Stop, run: str, session: str, *, grant: bool) -> str:
+    """Enough for the request to pass: one command for each scope in its way. `grant` rules out a fresh allowance."""
+    by_target: dict[str, list[Stop]] = {}
+    for each in (stop, *stop.others):
+        by_target.setdefault(_target(each, run, session), []).append(each)
+    own = by_target[_target(stop, run, session)]
+    fits_afresh = all(each.unit and each.allowed and not each.needed for each in own)
+    if fits_afresh and not grant and stop.scope in ("run", "session"):
+        own.clear()
+    return " && ".join(f"turnstop resume {target}{_grant_flags(stops)}" for target, stops in by_target.items())
 
 
 def stop_message(stop: Stop, run: str, session: str, *, doubt: str = "") -> str:
@@ -123,13 +141,12 @@ def stop_message(stop: Stop, run: str, session: str, *, doubt: str = "") -> str:
     return f"turnstop: run {run} is stopped: {cause(stop)}.{why} To go on: {command}"
 
 
-def refusal_message(stop: Stop, run: str, seconds_left: float | None) -> str:
+def refusal_message(stop: Stop, run: str, session: str, seconds_left: float | None) -> str:
     """For a budget that many runs share."""
     refused = f"turnstop: run {run} is refused: {cause(stop)}."
-    if not stop.budget:
-        return f"{refused} The next window starts in {amount(seconds_left or 0, 'time')}."
-    refills = f" It refills in {amount(seconds_left, 'time')}." if seconds_left else ""
-    return f"{refused}{refills} To go on: {_resume_command(stop, run, '', grant=True)}"
+    refills = " It refills in" if stop.budget else " The next window starts in"
+    refills = f"{refills} {amount(seconds_left, 'time')}." if seconds_left else ""
+    return f"{refused}{refills} To go on: {_resume_command(stop, run, session, grant=True)}"
 
 
 def rate_message(stop: Stop, run: str) -> str:
@@ -155,7 +172,8 @@ def too_many_paused_message(stop: Stop, run: str, session: str) -> str:
 
 def warning_message(stop: Stop, run: str, session: str) -> str:
     command = _resume_command(stop, run, session, grant=True)
-    return f"turnstop: run {run} is near {limit_name(stop)} ({_used(stop)}). To allow more: {command}"
+    where = "is near" if (stop.used or 0) < (stop.allowed or 0) else "has reached"
+    return f"turnstop: run {run} {where} {limit_name(stop)} ({_used(stop)}). To allow more: {command}"
 
 
 def unpriced_message(run: str, model: str, limit: str) -> str:
@@ -173,8 +191,9 @@ def unlinked_message(client: str | None, requests: int, seconds: float) -> str:
 
 
 def with_flags(message: str, flags: str) -> str:
-    """Add flags to the command that ends a message, if one does."""
-    return message + flags if ": turnstop resume " in message else message
+    """Add flags to each command at the end of a message, if there are any."""
+    prose, lead, commands = message.partition(": turnstop resume ")
+    return prose + lead + commands.replace(_AND, flags + _AND) + flags if lead else message
 
 
 def without_numbers(message: str, numbers: Sequence[str]) -> str:

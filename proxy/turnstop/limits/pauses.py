@@ -1,7 +1,7 @@
 """A run that a budget keeps out without stopping it: paused for a person to decide, or refused by a shared budget."""
 
 from turnstop.limits import lifecycle
-from turnstop.limits.announce import is_first, report_pause
+from turnstop.limits.announce import is_first, is_nearly_spent, report_pause
 from turnstop.limits.budgets.usage import LimitUsage, usage_behind
 from turnstop.limits.scopes import Scopes
 from turnstop.limits.state.records import Stop
@@ -50,6 +50,6 @@ def keep_out(scopes: Scopes, stop: Stop, usage: LimitUsage, seconds: float) -> f
     if seconds:
         listed = [(other, end) for other, end in repo.paused_runs().items() if end > repo.now]
         repo.save_paused_runs(dict([*listed, (run.id, pause.until)][-_MAX_LISTED:]))
-        if is_first(usage, "pause"):
+        if is_first(usage, "pause" if is_nearly_spent(usage) else "oversize"):
             report_pause(repo, stop, run, seconds)
     return pause.until

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from turnstop.limits import lifecycle
 from turnstop.limits.budgets.accounts import (
     Account,
@@ -145,6 +147,14 @@ class Scopes:
     @property
     def stop(self) -> Stop | None:
         return self.run.stop or self.session.stop or wide_stop(self.control, self.run.team)
+
+    def with_others(self, stop: Stop, too_large: Sequence[Stop] | None = None) -> Stop:
+        """This stop, knowing all else that stands in the way. `too_large` are limits that the request does not fit."""
+        usages = [usage for usage in self.usages() if usage.of.budget.mode == "enforce"]
+        if too_large is None:
+            too_large = [each for each in stop.others if each.needed and usage_behind(each, usages)]
+        spent = [usage.stop() for usage in usages if not usage.left]
+        return replace(stop, others=[replace(each, others=[]) for each in (*self.stops, *spent, *too_large)])
 
     @property
     def idle(self) -> bool:

@@ -4,8 +4,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from turnstop.digest import digest, printable
-from turnstop.events import Outcome
-from turnstop.limits import enforce, lifecycle, status, timeline, totals
+from turnstop.events import NO_TURN, Outcome
+from turnstop.limits import enforce, lifecycle, presence, status, timeline, totals
 from turnstop.limits.access import owners
 from turnstop.limits.announce import report_warnings
 from turnstop.limits.budgets import reservations, sizing
@@ -20,7 +20,7 @@ from turnstop.limits.scopes import Scopes, alert_turns_in_flight
 from turnstop.limits.state.conversations import Conversation
 from turnstop.limits.state.records import Charge, Stop
 from turnstop.limits.state.repository import Repository
-from turnstop.limits.state.runs import Run
+from turnstop.limits.state.runs import Errors, Run
 from turnstop.limits.state.turns import AdmittedTurn, Background
 from turnstop.limits.status import RunStatus
 from turnstop.model import Reply
@@ -40,6 +40,7 @@ class TurnRecord(Struct, frozen=True):
     capped: bool = False  # the reply hit the cap that turnstop set
     repeats: bool = False  # it passed `max_reply_repetition`
     action: str = ""  # the digest of its text, if the agent acts in text
+    status: int | None = None  # of a provider's error
 
 
 class Settlement(Struct, frozen=True):
@@ -60,10 +61,12 @@ def settle(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Settleme
         record.trace.quoted.expect_retry(turn.id)
     stop = None
     if record.charge:
-        timeline.add(repo, run, turn, record.reply, record.charge, record.outcome)
+        timeline.add(repo, run, turn, record.reply, record.charge, record.outcome, conversation.role)
+        run.errors = None
         scopes.touch(conversation)
         if record.outcome == "queued":
-            repo.save_background(digest(record.reply.id), Background(turn, record.charge, record.reply.model))
+            n = run.last_turn.n if run.last_turn else 0
+            repo.save_background(digest(record.reply.id), Background(turn, record.charge, record.reply.model, n=n))
         conversation.capped = record.capped
         repo.short_lived = run.one_shot and run.counters.turns == 1 and not run.named
         if record.capped:
@@ -71,6 +74,11 @@ def settle(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Settleme
         else:
             evidence.index()
             stop = _take_reply(scopes, conversation, turn, record)
+    elif record.outcome in NO_TURN:
+        run.errors = Errors(run.errors.count + 1 if run.errors else 1, record.status, repo.now)
+        run.last_at = max(run.last_at, repo.now)
+        if turn.opening_key and not run.named:  # or each retry would be a run of its own
+            apply.expect_retry(repo, turn.opening_key, conversation.id)
     if record.cut and not scopes.stop and record.cut.unit:
         enforce.stop_run(scopes, record.cut)
     enforce.observe_time(scopes)
@@ -142,6 +150,7 @@ def collect(repo: Repository, response_id: str, record: TurnRecord) -> Settlemen
         for account in scopes.accounts:
             reservations.spend(account.counters, charge, sign)
     background.collected = True
+    timeline.correct(repo, run, background.n, record.reply, record.charge)
     repo.save_background(digest(response_id), background)
     ReplyEvidence(repo, turn, record.reply, None).index()
     return _save(scopes, conversation, _take_reply(scopes, conversation, turn, record))
@@ -156,7 +165,7 @@ def _save(scopes: Scopes, conversation: Conversation, stop: Stop | None) -> Sett
     report_warnings(scopes.repo, scopes.run, usages := scopes.usages())
     scopes.save()
     scopes.save_shared()
-    return Settlement(stop, status.run_status(scopes, usages))
+    return Settlement(stop and scopes.with_others(stop), status.run_status(scopes, usages))
 
 
 def _add_to_totals(scopes: Scopes, model: str, charge: Charge, sign: int) -> None:
@@ -182,6 +191,7 @@ def _hit_cap(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn) -> 
 def expect_retry(repo: Repository, retry_key: str, conversation: str) -> Settlement:
     """Let the retry of a request that was capped, or that gave up while paused, take its place."""
     apply.expect_retry(repo, retry_key, conversation)
+    presence.set_waiter(repo, retry_key, conversation, None)
     return Settlement()
 
 
@@ -201,6 +211,7 @@ def _take_reply(scopes: Scopes, conversation: Conversation, turn: AdmittedTurn, 
     loops = judge_reply(conversation, reply, record.action, limits)
     if run.last_turn and loops.kind:
         run.last_turn.loop = loops.kind
+        timeline.mark(scopes.repo, run, conversation.id, loops.stop or loops.steers[-1])
     if loops.stop and enforce.stop_run(scopes, loops.stop):
         alert_turns_in_flight(scopes.repo)
     if loops.stop and enforce.binds(scopes, loops.stop):
@@ -223,7 +234,7 @@ def _take_repetition(scopes: Scopes, turn: AdmittedTurn, *, cut: bool) -> Stop |
     run, limits = scopes.run, scopes.limits
     found = judge_repetition(run, scopes.loops_owner, limits)
     if run.last_turn:
-        run.last_turn.loop = found.loop
+        run.last_turn.loop = run.last_turn.judged = found.loop
     if turn.opening_key and cut:
         expect_retry(scopes.repo, turn.opening_key, turn.conversation)
     if not isinstance(found, Stop):

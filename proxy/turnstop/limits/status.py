@@ -18,6 +18,7 @@ class RunStatus(NamedTuple):
     run: str
     live: bool
     usages: list[LimitUsage]
+    answered: bool = False
 
 
 def stop_of(scopes: Scopes) -> Stop | None:
@@ -38,7 +39,8 @@ def shown_state(scopes: Scopes) -> tuple[str, Stop | None]:
 
 
 def run_status(scopes: Scopes, usages: list[LimitUsage]) -> RunStatus:
-    return RunStatus(scopes.run.id, state(scopes) == "open", usages)
+    run = scopes.run
+    return RunStatus(run.id, state(scopes) == "open", usages, run.answered and not run.sub_agents)
 
 
 def summary(scopes: Scopes) -> dict[str, Any]:

@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from turnstop.limits import activity, messages, versions, words
+from turnstop.limits import activity, messages, presence, versions, words
+from turnstop.limits.announce import is_spent
 from turnstop.limits.budgets.accounts import Account, open_accounts, own_account
 from turnstop.limits.budgets.budget import SETTINGS, Scope, settings_for, window_of
 from turnstop.limits.budgets.usage import LimitUsage, measure, used
@@ -19,7 +20,7 @@ from turnstop.settings.values import show_duration
 
 View = dict[str, Any]
 STATES = ("open", "paused", "closed", "stopped")
-_OVERVIEW_PAUSED, _OVERVIEW_OTHERS = 200, 50
+_OVERVIEW_PAUSED, _OVERVIEW_BUSY, _OVERVIEW_NEWEST = 200, 100, 50
 _TEAM_KEYS = [key for key in TeamLimits.model_fields if not key.startswith("webhook_")]
 
 
@@ -35,7 +36,7 @@ def _budget(account: Account, settings: Settings, keys: Iterable[str], at: float
         "limits": {key: getattr(settings, key) for key in keys}
         | {usage.key: usage.shown(usage.allowed) for usage in usages if usage.unit in account.counters.grants},
         "used": {named[unit]: each / NANO if unit == "cost" else round(each, 3) for unit, each in amounts.items()},
-        "spent": [usage.key for usage in usages if not usage.left],
+        "spent": [usage.key for usage in usages if is_spent(usage)],
     }
 
 
@@ -44,7 +45,7 @@ def run_view(scopes: Scopes) -> View:
     at = repo.now if shown in ("open", "paused") else run.counters.clock_held or run.last_at
     left = round(run.phase.until - repo.now, 3) if isinstance(run.phase, Paused) and shown == "paused" else None
     budget = _budget(scopes.accounts[0], scopes.limits, RunLimits.model_fields, at)
-    budget["spent"] += [usage.key for usage in scopes.usages() if usage.scope != "run" and not usage.left]
+    budget["spent"] += [usage.key for usage in scopes.usages() if usage.scope != "run" and is_spent(usage)]
     return {
         "id": run.id,
         **summary(scopes),
@@ -60,7 +61,7 @@ def run_view(scopes: Scopes) -> View:
         "one_shot": run.one_shot,
         "helper": run.helper,
         "started_at": run.started_at or run.created_at,
-        "stop_message": stop and _message(stop, run, left),
+        "stop_message": stop and _message(scopes.with_others(stop), run, left),
         "blocked": stop and _blocked(stop, run.session, left),
         **budget,
     }
@@ -92,18 +93,18 @@ def show_run(repo: Repository, run_id: str) -> View | None:
     return run_view(Scopes.around(repo, run)) if run else None
 
 
-def overview(repo: Repository, live: list[str]) -> View:
+def overview(repo: Repository, busy: list[str]) -> View:
     """What a person who must decide looks at first. Its cost does not depend on how many runs are stored."""
-    paused = [run for run, until in repo.paused_runs().items() if until > repo.now][-_OVERVIEW_PAUSED:]
-    named = [*paused, *live[-2 * _OVERVIEW_OTHERS :], *repo.stopped_runs()]
+    paused = [run for run, until in repo.paused_runs().items() if until > repo.now]
+    busy = list(dict.fromkeys([*presence.busy_runs(repo), *busy][::-1]))  # this proxy's own list is the freshest
+    named = [*paused[-_OVERVIEW_PAUSED:], *busy[:_OVERVIEW_BUSY], *repo.stopped_runs()]
     repo.prefetch(runs=named)
-    runs = {
-        run.id: run
-        for run in [*map(repo.run, named), *(run for _, run in repo.runs(None, _OVERVIEW_OTHERS).rows)]
-        if run
-    }
+    newest = [run for _, run in repo.runs(None, _OVERVIEW_NEWEST).rows]
+    runs = {run.id: run for run in [*newest, *map(repo.run, named)] if run}
+    more = {"paused": len(paused) > _OVERVIEW_PAUSED, "live": len(busy) > _OVERVIEW_BUSY}
     return {
         "runs": [run_view(Scopes.around(repo, run)) for run in sorted(runs.values(), key=lambda run: -run.created_at)],
+        "capped": [kind for kind, is_capped in more.items() if is_capped],
         "state": "stopped" if "" in repo.control().stops else "open",
         **versions.view(repo.history(history_key(Scope("all")))),
         "mode": repo.settings.mode,

@@ -108,7 +108,7 @@ class Admin:
         return _json(view)
 
     async def _overview(self, request: web.Request) -> web.Response:
-        view = await self._transactions.run(partial(views.overview, live=list(self._runtime.live)), writes=False)
+        view = await self._transactions.run(partial(views.overview, busy=self._runtime.busy_runs()), writes=False)
         return _json(dated(view) | {key: [dated(each) for each in view[key]] for key in ("runs", "teams")})
 
     async def _status(self, request: web.Request) -> web.Response:

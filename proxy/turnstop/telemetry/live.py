@@ -19,6 +19,7 @@ class LiveRuns:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._runs: OrderedDict[str, tuple[float, Amounts]] = OrderedDict()
+        self.busy: dict[str, None] = {}  # those among them that have not answered, the latest last
 
     def __len__(self) -> int:
         return len(self._runs)
@@ -29,14 +30,18 @@ class LiveRuns:
     def __call__(self, event: Event) -> None:
         if isinstance(event, RunEndEvent) and event.run:
             self._runs.pop(event.run, None)
+            self.busy.pop(event.run, None)
 
-    def update(self, run: str, live: bool, usages: Sequence[LimitUsage]) -> None:
+    def update(self, run: str, live: bool, usages: Sequence[LimitUsage], answered: bool = False) -> None:
         self._runs.pop(run, None)
+        self.busy.pop(run, None)
+        if live and not answered:
+            self.busy[run] = None
         if live:
             amounts = tuple([(usage.key, usage.used, usage.allowed) for usage in usages if not usage.shared])
             self._runs[run] = (self._clock(), amounts)
         if len(self._runs) > MAX_RUNS:
-            self._runs.popitem(last=False)
+            self.busy.pop(self._runs.popitem(last=False)[0], None)
 
     def idle(self) -> list[str]:
         found, since = [], self._clock() - IDLE_SECONDS

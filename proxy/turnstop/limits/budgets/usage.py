@@ -99,11 +99,10 @@ def measure(accounts: Sequence[Account], now: float) -> list[LimitUsage]:
 
 
 def grant(account: Account, amounts: Mapping[Unit, float], now: float) -> None:
-    """A unit that has no limit gains none. A shared budget keeps what it had left."""
+    """What was left is kept, and what was overspent is forgiven. A unit that has no limit gains none."""
     for usage in measure([account], now):
         if usage.unit in amounts:
-            base = max(usage.used, usage.allowed) if usage.shared else usage.used
-            allowed = base + in_units(amounts[usage.unit], usage.unit)
+            allowed = max(usage.used, usage.allowed) + in_units(amounts[usage.unit], usage.unit)
             account.counters.grants[usage.unit] = Grant(account.budget.limits[usage.unit], allowed)
 
 

@@ -29,7 +29,7 @@ def add_notes(
     due = compose.choose(identity, turn.prompt_estimate, usages, steers, price) if may_note else compose.NOTHING
     turn.last, writes, loops = due.last, may_note and scopes.limits.notes, conversation.loops
     if anchors.place(scopes.repo, conversation, summary, due.texts if writes else (), fresh=identity.fresh):
-        turn.note, loops.steer = due.kind, None
+        turn.note, turn.note_text, loops.steer = due.kind, " ".join(due.texts) or None, None
         scopes.run.warned |= due.warns
     else:
         loops.steer = _still_due(loops.steer, steers, polling=scopes.limits.allow_polling) if writes else None

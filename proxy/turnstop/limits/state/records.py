@@ -80,6 +80,7 @@ class Stop(Record):
     capped: bool = False  # a reply was cut at the limit
     loop: LoopKind | None = None
     at: float | None = None  # when an operator made it
+    others: list["Stop"] = []  # whatever else would refuse the same request, so that one command can lift it all
     unwarned: bool = False  # no note had told the model of that loop
 
     @property

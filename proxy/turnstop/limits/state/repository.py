@@ -10,6 +10,7 @@ from turnstop.events import Event
 from turnstop.limits.state.access import Access, Key
 from turnstop.limits.state.audit import Decided, History, Ledger
 from turnstop.limits.state.conversations import Caller, Conversation, IndexKind, Link
+from turnstop.limits.state.presence import Presence, Waiter
 from turnstop.limits.state.records import Counters, Totals
 from turnstop.limits.state.runs import Control, Run, Session
 from turnstop.limits.state.turns import Background, TurnEntry
@@ -49,6 +50,8 @@ _TURNS = msgspec.json.Decoder(set[str])
 _DECIDED = msgspec.json.Decoder(Decided)
 _HISTORY = msgspec.json.Decoder(History)
 _LEDGER = msgspec.json.Decoder(Ledger)
+_PRESENCE = msgspec.json.Decoder(Presence)
+_WAITERS = msgspec.json.Decoder(list[Waiter])
 
 
 def _decode(decoder: "msgspec.json.Decoder[T]", stored: bytes) -> T:
@@ -346,6 +349,26 @@ class Repository:
 
     def save_paused_runs(self, runs: dict[str, float]) -> None:
         self._put("paused", runs, FOR_EVER, pinned=True)
+
+    def proxies(self) -> dict[str, float]:
+        """Those that have lately reported, each with the time until which it is listed."""
+        return self._get("proxies", _TIMES) or {}
+
+    def save_proxies(self, proxies: dict[str, float], seconds: float) -> None:
+        self._put("proxies", proxies, seconds, pinned=True)
+
+    def presences(self, proxies: Sequence[str]) -> list[Presence]:
+        self._transaction.prefetch(keys := [f"presence:{proxy}" for proxy in proxies])
+        return [found for key in keys if (found := self._get(key, _PRESENCE))]
+
+    def save_presence(self, proxy: str, presence: Presence, seconds: float) -> None:
+        self._put(f"presence:{proxy}", presence, seconds)
+
+    def waiters(self, retry_key: str) -> list[Waiter]:
+        return self._get(f"waiters:{retry_key}", _WAITERS) or []
+
+    def save_waiters(self, retry_key: str, waiters: Sequence[Waiter], seconds: float) -> None:
+        self._put(f"waiters:{retry_key}", waiters, seconds)
 
     def stopped_runs(self) -> list[str]:
         return self._get("stopped", _IDS) or []

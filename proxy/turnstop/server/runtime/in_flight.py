@@ -38,6 +38,9 @@ class InFlightTurns:
     def __len__(self) -> int:
         return len(self._cutoffs)
 
+    def runs(self) -> set[str]:
+        return {cutoff.run for cutoff in self._cutoffs if cutoff.run}
+
     def add(self, cutoff: Cutoff, deadline: Deadline | None) -> None:
         self._cutoffs.add(cutoff)
         self._reschedule(cutoff, deadline)

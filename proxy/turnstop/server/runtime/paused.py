@@ -20,7 +20,10 @@ class PausedRequests:
         self._bytes = 0
 
     def runs(self) -> int:
-        return len({paused.run for paused in self._waiters.values()})
+        return len(self.run_ids())
+
+    def run_ids(self) -> set[str]:
+        return {paused.run for paused in self._waiters.values()}
 
     def has_room(self) -> bool:
         return len(self._waiters) < MAX_REQUESTS and self._bytes < MAX_BYTES

@@ -14,6 +14,7 @@ from turnstop.server.config import Config
 from turnstop.server.runtime.access import Doorkeeper
 from turnstop.server.runtime.in_flight import InFlightTurns
 from turnstop.server.runtime.paused import PausedRequests
+from turnstop.server.runtime.presence import PresenceReports
 from turnstop.server.runtime.rates import RateQueues
 from turnstop.server.runtime.reservations import Reservations
 from turnstop.server.runtime.transactions import Transactions
@@ -29,6 +30,7 @@ _TICKS_PER_LEASE = 8
 TIDY_SECONDS = 10.0
 _SWEEP_REST_SECONDS = 0.02  # between stretches of a backlog, for turns and other processes to get the store
 _ENDED_AT_ONCE = 500
+_BUSY_REPORTED = 101  # one more than the overview shows, so that it knows of more
 
 
 class Runtime:
@@ -50,6 +52,7 @@ class Runtime:
         self.reservations = Reservations(self.transactions, self.waiting, self.live, emit, self.progress)
         self.in_flight = InFlightTurns(self.transactions)
         self.paused = PausedRequests(self.transactions, clock)
+        self._presence = PresenceReports(self.transactions, self.reservations.proxy_id, clock)
         self.client = UpstreamClient(emit)
         self.recent_replies = RecentReplies()  # used on the store's thread alone
         self.usage_option = UsageOptionSupport(clock)
@@ -65,6 +68,12 @@ class Runtime:
             if not healthy or (self.reservations.unsettled and tick % _TICKS_PER_LEASE == 0):
                 self.reservations.catch_up()
             await self.apply_control_changes()
+            if healthy:
+                await self._presence.report(self.paused.run_ids(), self.busy_runs)
+
+    def busy_runs(self) -> list[str]:
+        """Those with a turn in flight come last, however long ago it began."""
+        return list(dict.fromkeys([*self.live.busy, *self.in_flight.runs()][::-1]))[:_BUSY_REPORTED][::-1]
 
     async def _tidy(self) -> None:
         await asyncio.sleep(TIDY_SECONDS)

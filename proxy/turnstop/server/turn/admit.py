@@ -129,6 +129,7 @@ def _request(runtime: Runtime, turn: Turn) -> AdmissionRequest:
         is_behind=partial(runtime.rates.is_behind, turn.started_at),
         bounds=_bounds(runtime, turn) if turn.config.has_hard_limits(turn.team) else None,
         private=runtime.private,
+        arrived_at=runtime.clock(),
         claim=turn.claim,
         conversation=turn.paused_conversation,
     )

@@ -32,7 +32,7 @@ def _record_of(turn: Turn, ending: Ending, now: float) -> TurnRecord:
     trace = turn.admitted.trace if turn.admitted else None
     if turn.provider_refused or not (turn.status or turn.upstream.sent):
         outcome: Outcome = "provider_error" if turn.status else "unreachable"
-        return TurnRecord(Reply(model=turn.model), None, outcome, trace=trace)
+        return TurnRecord(Reply(model=turn.model), None, outcome, trace=trace, status=turn.status)
     try:
         reply = _reply_of(turn, ending)
         limited = bool(turn.admitted and any(usage.unit == "cost" for usage in turn.admitted.usages))
@@ -41,7 +41,7 @@ def _record_of(turn: Turn, ending: Ending, now: float) -> TurnRecord:
         logging.getLogger("turnstop").exception("turnstop: a reply could not be read, and is charged as an estimate")
         reply, priced = Reply(model=turn.model, usage=[Usage(turn.prompt_estimate, 0)], estimated=True), None
     if not reply.usage:  # an error with the status 200, or a route that turned out to be no turn
-        return TurnRecord(reply, None, "provider_error" if reply.failed else "ok", trace=trace)
+        return TurnRecord(reply, None, "provider_error" if reply.failed else "ok", trace=trace, status=turn.status)
     estimated = reply.estimated or bool(priced and priced.guessed)
     cost, held = priced.cost if priced else None, turn.admitted.turn.reservation if turn.admitted else None
     if held and held.hard and cost is not None and not (reply.complete or (turn.meter and turn.meter.reader.usage())):
