@@ -74,6 +74,7 @@ class ModelRequest(Struct, kw_only=True):
     has_tools: bool
     output_cap: int | None  # for all choices together, as is the next
     min_output: int = 1  # the lowest cap that the API takes for this request
+    choices: int = 1
     advisor: str = ""  # a second model that the request lets the first consult
     find_dearest: Callable[[], Usage] = lambda: Usage(0, 0)
     find_intent: Callable[[], Intent] = Intent  # only a conversation's first request needs it

@@ -255,7 +255,7 @@ async def test_hard_limits_cap_other_vendors_bodies(start, provider, model, body
 async def test_a_vendor_that_rejects_an_added_cap_gets_the_request_as_it_came(start, provider, model, body):
     refusal = Say("Malformed input request: 2 schema violations found", status=400)
     provider.script = lambda seen: vendors_reply({"generation": "Lo"}, False) if seen.json == body else refusal
-    rig = await start(hard_limits=True, max_total_tokens=100_000)
+    rig = await start(hard_limits=True, max_total_tokens=4000)
     assert ((await rig.send(path_of("invoke", model=model), json=body)).ok, len(provider.turns)) == (True, 2)
 
 

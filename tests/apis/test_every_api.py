@@ -48,7 +48,7 @@ async def test_turns_that_bring_nothing_new_are_stopped_and_new_results_are_not(
 async def test_each_budget_refuses_the_next_turn(start, provider, clock, api):
     provider.script = busy()
     rig = await start(prices={"gpt-4o": {"input": 1000, "output": 1000}})
-    for limit, value in {"max_turns": 2, "max_total_tokens": 220, "max_cost_usd": 0.22, "max_duration": 60}.items():
+    for limit, value in {"max_turns": 2, "max_total_tokens": 220, "max_cost_usd": 0.32, "max_duration": 60}.items():
         agent = rig.agent(api, f"/r/{limit}")
         await agent.turns(1)
         await rig.control("PUT", f"/runs/{limit}", json={limit: value})

@@ -40,7 +40,7 @@ async def test_messages_pass_unchanged_and_are_counted_exactly(connect, host):
 
 
 @pytest.mark.parametrize(
-    "limit", [("max_turns", 3), ("max_total_tokens", 330), ("max_cost_usd", 0.001), ("session_max_turns", 3)]
+    "limit", [("max_turns", 3), ("max_total_tokens", 330), ("max_cost_usd", 0.0014), ("session_max_turns", 3)]
 )
 async def test_a_limit_stops_the_run_in_the_form_that_codex_shows(connect, host, limit):
     _, agent = await connect(**dict([limit]))

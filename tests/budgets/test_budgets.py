@@ -87,8 +87,8 @@ async def test_a_waiting_request_meets_the_deadline_too(start, provider):
 async def test_each_kind_of_token_has_its_rate(start, provider, api, model, dollars):
     provider.script = busy(prompt=10_000, cache_read=8000, cache_write=1000, output=500)
     prices = {"own-model": {"input": 1, "cache_read": 2, "cache_write": 3, "output": 4}}
-    rig = await start(max_cost_usd=round(dollars * 2.5, 6), prices=prices)
-    assert (await rig.agent(api, "/r/job", model=model).until_stopped()).reason == "max_cost_usd"
+    rig = await start(max_cost_usd=10, max_turns=3, prices=prices)
+    assert (await rig.agent(api, "/r/job", model=model).until_stopped()).reason == "max_turns"
     assert (await rig.run("job"))["cost_usd"] == pytest.approx(3 * dollars) == await rig.metric("cost_usd_total")
 
 

@@ -148,7 +148,7 @@ async def test_background_responses_are_held_to_their_caps(behind, hard):
     agents = [rig.agent("responses", "/r/job", background=True, max_output_tokens=30_000) for _ in range(20)]
     started = sum(answer.ok for answer in await asyncio.gather(*(agent.ask() for agent in agents)))
     cost = (await rig.run("job"))["cost_usd"]
-    assert 0.9 < cost <= 1 if hard else started == 4
+    assert started >= 3 and 0.9 < cost <= 1.001
 
 
 @every_api

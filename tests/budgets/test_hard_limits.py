@@ -65,9 +65,9 @@ async def test_a_reply_at_the_clients_own_cap_is_the_clients_affair(hard, provid
 
 @all_apis
 @pytest.mark.parametrize(
-    ("limit", "least", "most"), [(800_000, 99_000, 100_000), (20_000, 8192, 8192), (5000, 3000, 5000)]
+    ("limit", "least", "most"), [(200_000, 99_000, 100_000), (15_000, 8192, 8192), (5000, 3000, 5000)]
 )
-async def test_the_cap_is_an_eighth_of_what_is_free_or_8192_or_all_of_it(hard, provider, api, limit, least, most):
+async def test_the_cap_is_half_of_what_is_free_or_8192_or_all_of_it(hard, provider, api, limit, least, most):
     rig = await hard(max_total_tokens=limit)
     for asked in (None, 128_000, 2_147_483_647):
         await agent_of(rig, api, f"/r/asks-{asked}", cap=asked).turns(1)
@@ -78,25 +78,24 @@ async def test_the_cap_is_an_eighth_of_what_is_free_or_8192_or_all_of_it(hard, p
 @streamed_or_not
 @pytest.mark.parametrize("at", ["/r/job", ""], ids=["named", "unnamed"])
 async def test_a_reply_at_its_share_is_retried_and_the_retry_may_take_all(hard, provider, api, stream, at):
-    provider.wants = lambda seen: 20_000
+    provider.wants = lambda seen: 100_000
     rig = await hard(max_total_tokens=60_000)
     agent = agent_of(rig, api, at, cap=128_000, stream=stream)
     first = await agent.turn()
     assert "turnstop" in first.error and is_retried(first)
     assert b'"ls"' not in first.body and not rig.logged("stop")
-    await agent.turns(1)
     provider.wants = lambda seen: 10
-    await agent.turns(1)
+    await agent.turns(2)
     share, retry, after = map(cap_of, provider.turns)
-    assert share == after == 8192 and retry > 50_000
+    assert share == 30_000 and retry > 28_000 and 14_000 < after < 15_000
     [run] = await rig.runs()
     assert run["tokens"]["total"] == provider.billed("tokens")
 
 
 @pytest.mark.parametrize("api", COUNTING_APIS)
 async def test_a_retry_that_needs_a_count_is_still_a_retry(hard, provider, api):
-    provider.wants = lambda seen: 20_000
-    rig = await hard(max_total_tokens=60_000)
+    provider.wants = lambda seen: 10 if len(provider.turns) > 1 else 100_000
+    rig = await hard(max_total_tokens=100_000)
     agent = agent_of(rig, api, "", cap=128_000, prompt=LONG)
     assert is_retried(await agent.turn())
     await agent.turns(1)
@@ -104,7 +103,7 @@ async def test_a_retry_that_needs_a_count_is_still_a_retry(hard, provider, api):
 
 
 async def test_a_retry_that_has_to_wait_is_still_a_retry(hard, provider):
-    provider.wants = lambda seen: 9000 if b"Fix the bug" in seen.body else 10
+    provider.wants = lambda seen: 10 if len(provider.turns) > 1 else 20_000
     rig = await hard(window="365d", window_max_tokens=26_000)
     agent = agent_of(rig, at="")
     assert is_retried(await agent.turn())
@@ -172,7 +171,7 @@ async def test_a_prompt_that_does_not_fit_is_refused_with_what_it_needs(hard, pr
 async def test_a_prompt_whose_bound_does_not_fit_is_counted_by_the_provider(hard, provider, api, stream):
     rig = await hard(max_total_tokens=30_000)
     await agent_of(rig, api, stream=stream, prompt=LONG).turns(1)
-    assert (len(provider.counts), cap_of(provider.turns[0]), (await rig.run("job"))["turns"]) == (1, 8192, 1)
+    assert (len(provider.counts), cap_of(provider.turns[0]), (await rig.run("job"))["turns"]) == (1, 15_000, 1)
 
 
 async def test_a_count_that_is_a_little_low_does_not_pass_the_limit(hard, provider):
@@ -217,10 +216,8 @@ async def test_a_turn_is_priced_at_the_tier_that_it_asks_for(hard, provider):
 
 async def test_a_turn_that_reported_nothing_is_charged_at_the_tier_that_it_asked_for(hard, provider):
     provider.gate = asyncio.Event()
-    rig = await hard(max_cost_usd=5)
-    turn = asyncio.create_task(agent_of(rig, model="gpt-5.5", service_tier="priority", cap=4000).turn())
-    await eventually(lambda: provider.turns)
-    turn.cancel()
+    rig = await hard(max_cost_usd=5, max_duration=0.3)
+    assert (await agent_of(rig, model="gpt-5.5", service_tier="priority", cap=4000).turn()).reason == "max_duration"
     await eventually(lambda: rig.logged("turn"))
     assert (await rig.run("job"))["cost_usd"] >= 4000 * 75 / 1e6
 
@@ -229,7 +226,7 @@ async def test_the_cap_is_shared_among_choices(hard, provider):
     rig = await hard(max_total_tokens=20_000)
     await agent_of(rig, cap=8000, n=4).turns(1)
     await agent_of(rig, "gemini", "/r/other", generationConfig={"candidateCount": 4}).turns(1)
-    assert [cap_of(seen) for seen in provider.turns] == [2048, 2048]
+    assert [cap_of(seen) for seen in provider.turns] == [2500, 2500]
 
 
 async def test_a_thinking_budget_is_kept_whole_or_refused(hard, provider):
@@ -307,7 +304,7 @@ async def test_a_chat_host_that_rejects_one_cap_field_gets_the_other(behind, str
     rig = await behind(host, hard_limits=True, max_total_tokens=20_000)
     await agent_of(rig, model=model, stream=stream).turns(1)
     [other] = {"max_tokens", "max_completion_tokens"} - {unknown}
-    assert (host.bodies[-1][other], (await rig.run("job"))["turns"]) == (8192, 1)
+    assert (host.bodies[-1][other], (await rig.run("job"))["turns"]) == (10_000, 1)
 
 
 @all_apis
@@ -340,10 +337,10 @@ async def test_the_hold_of_a_dead_proxy_is_charged_in_full(hard, provider, share
 
 @all_apis
 @streamed_or_not
-async def test_six_agents_that_ask_for_128000_under_three_dollars_do_not_wait(hard, provider, api, stream):
+async def test_six_agents_that_ask_for_128000_under_five_dollars_do_not_wait(hard, provider, api, stream):
     """Where there is a count route, their prompts are as long as Claude Code's first."""
     provider.gate = asyncio.Event()
-    rig = await hard(max_cost_usd=3)
+    rig = await hard(max_cost_usd=5)
     prompts = [f"Task {number}. {LONG * (2 if api in COUNTING_APIS else 1)}" for number in range(6)]
     options = {"cap": 128_000, "stream": stream, "model": "claude-opus-5-5"}
     turns = asyncio.gather(*(agent_of(rig, api, prompt=prompt, **options).turn() for prompt in prompts))

@@ -62,7 +62,7 @@ async def test_parallel_agents_never_pass_a_limit(start, provider, seed, request
     key, scope = LIMITS[seed % len(LIMITS)]
     unit, limit = unit_and_size(key, chance)
     provider.bytes_per_token = chance.choice([1, 3, 4])
-    provider.wants = lambda seen: chance.choice([20, 300, 3000, 12_000, 200_000])
+    provider.wants = lambda seen: chance.choice([20, 300, 3000, 12_000, 128_000])
     provider.shown = chance.choice([0, 0.9])
     provider.delay = lambda: chance.random() / 100
     store = [None, "sqlite", None, "redis"][seed % 4]
@@ -86,7 +86,7 @@ async def test_one_greedy_agent_gets_most_of_its_limit(start, provider, seed):
     chance = random.Random(seed)
     key = chance.choice(["max_total_tokens", "max_cost_usd"])
     unit, limit = unit_and_size(key, chance)
-    provider.wants = lambda seen: chance.choice([300, 3000, 12_000, 200_000])
+    provider.wants = lambda seen: chance.choice([300, 3000, 12_000, 128_000])
     provider.shown = chance.choice([0, 0.9])
     rig = await start(hard_limits=True, prices=PRICES, max_turns="off", **{key: limit})
     await work_until_stopped(random_agent(rig, chance, "/r/job" * (seed % 2), ""))

@@ -61,7 +61,7 @@ async def test_tokens_count_the_whole_prompt_and_pass_the_limit_by_one_turn(star
 
 @pytest.mark.parametrize("first", range(4))
 async def test_limits_are_checked_in_order(start, provider, clock, first):
-    limits = [("max_turns", 1), ("max_total_tokens", 1), ("max_cost_usd", 0.000001), ("max_duration", 30)][first:]
+    limits = [("max_turns", 1), ("max_total_tokens", 1), ("max_cost_usd", 0.00035), ("max_duration", 30)][first:]
     agent = (await start(**dict(limits))).agent(at="/r/job")
     await agent.turns(1)
     clock.skip(30)
@@ -186,7 +186,7 @@ async def test_the_sessions_deadline_cuts_a_turn(start, provider):
 
 
 @pytest.mark.parametrize(
-    "limit", [("session_max_turns", 3), ("session_max_total_tokens", 330), ("session_max_cost_usd", 0.001)]
+    "limit", [("session_max_turns", 3), ("session_max_total_tokens", 330), ("session_max_cost_usd", 0.0012)]
 )
 async def test_a_sessions_budget_spans_its_prompts(start, provider, limit):
     agent = (await start(**dict([limit]))).agent()

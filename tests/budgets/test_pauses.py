@@ -57,7 +57,7 @@ async def test_a_paused_request_goes_on_after_a_grant_of_exactly_that_much(start
     ("limit", "path", "grant"),
     [
         ({"max_total_tokens": 100}, "/runs/night:job", {"tokens": 500}),
-        ({"max_cost_usd": 0.0001}, "/runs/night:job", {"cost_usd": 1}),
+        ({"max_cost_usd": 0.0004}, "/runs/night:job", {"cost_usd": 1}),
         ({"max_duration": 60}, "/runs/night:job", {"duration": "5m"}),
         ({"session_max_turns": 1}, "/sessions/night", {"turns": 1}),
         ({"session_deadline": 60}, "/sessions/night", {"duration": 60}),

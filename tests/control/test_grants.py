@@ -29,9 +29,9 @@ async def turns_until_refused(agent):
     [
         ("/runs/night:job", "max_turns", 2, {"turns": 3}),
         ("/runs/night:job", "max_total_tokens", 150, {"tokens": "0.3k"}),
-        ("/runs/night:job", "max_cost_usd", 0.0005, {"cost_usd": 0.000975}),
+        ("/runs/night:job", "max_cost_usd", 0.00075, {"cost_usd": 0.0011}),
         ("/sessions/night", "session_max_turns", 2, {"turns": "3"}),
-        ("/sessions/night", "session_max_cost_usd", 0.0005, {"cost_usd": "$0.000975"}),
+        ("/sessions/night", "session_max_cost_usd", 0.00075, {"cost_usd": "$0.0011"}),
         ("", "window_max_tokens", 150, {"tokens": 300}),
     ],
 )
@@ -109,7 +109,7 @@ async def test_a_bad_grant_changes_nothing_and_names_the_cause(start):
 
 
 async def test_a_limit_raised_by_a_restart_lifts_the_stop_and_keeps_the_count(start, shared_store):
-    old = await start(store=shared_store, session_max_cost_usd=0.0005)
+    old = await start(store=shared_store, session_max_cost_usd=0.00075)
     await old.agent(at="/s/night").until_stopped()
     new = await start(store=shared_store, session_max_cost_usd=5)
     session = await new.control("GET", "/sessions/night")

@@ -41,6 +41,7 @@ class Reader(ABC):
         self.calls_begun = 0
         self.call_open = False
         self.complete = self.answered = self.failed = self.capped = False
+        self.finished = False  # the model has said why it ended, though the usage may be yet to come
         self.generating = False  # output has begun, though none of it may show
         self.watch: Callable[[Output, str], None] | None = None
         self._usage: Object = {}
@@ -98,6 +99,10 @@ class Reader(ABC):
     def keep_reasoning(self, text: str) -> None:
         if len(self.reasoning) < _MAX_TEXT:
             self.reasoning += text[: _MAX_TEXT - len(self.reasoning)]
+
+    @property
+    def is_finishing(self) -> bool:
+        return self.finished or self.complete
 
     @property
     def has_output(self) -> bool:
@@ -173,6 +178,7 @@ class Api(ABC):
     layout: Layout
     refusal_status: ClassVar[int]  # the status that this API's clients show and do not retry
     keep_alive: bytes = b": keep-alive\n\n"  # keeps this API's clients waiting on a stream
+    takes_cap: ClassVar[bool] = True
     pause_before_error: ClassVar[float] = 0
 
     def for_body(self, body: bytes, path: str) -> "Api":
@@ -224,6 +230,10 @@ class Api(ABC):
         """The service tier to charge for, where a reply may not say which served it."""
         return ""
 
+    def streams(self, document: Document, path: str, query: str) -> bool:
+        """Whether the reply comes while it is written, so that hanging up makes the provider stop."""
+        return "stream" in path.rpartition("/")[2].lower() or self.takes_keep_alives(document, path, query)
+
     def count_request(self, document: Document, path: str) -> tuple[str, bytes] | None:
         """The path and body of a free request for the prompt's tokens, if the API has one for this request."""
         return None
@@ -252,6 +262,11 @@ class Api(ABC):
     def ask_for_usage(self, document: Document) -> bool:
         """Make a stream report its usage. Returns whether the request had to be edited."""
         return False
+
+
+def above_budget(budget: int | None, cap: int | None) -> int:
+    """The lowest cap for one choice. It must be above a reasoning budget, unless the client's own is not."""
+    return min((budget or 0) + 1, cap or (budget or 0) + 1)
 
 
 def drop_fallbacks(document: Document) -> None:

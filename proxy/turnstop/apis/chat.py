@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from turnstop.apis import lenient_json
-from turnstop.apis.base import EventKind, Reader, sse_event
+from turnstop.apis.base import EventKind, Reader, above_budget, sse_event
 from turnstop.apis.document import Document, History, Layout
 from turnstop.apis.estimate import estimate_tokens
 from turnstop.apis.framing import JsonArray
@@ -36,7 +36,9 @@ class Chat(OpenAiApi):
         r"|fine_tuning|vector_stores|uploads|assistants|threads|realtime)(/|$)"
     )
     layout = Layout(
-        "messages", "model tools functions max_completion_tokens max_tokens n best_of stream stream_options"
+        "messages",
+        "model tools functions max_completion_tokens max_tokens n best_of stream stream_options"
+        " reasoning thinking thinking_budget extra_body",
     )
     refusal_status = 402
 
@@ -54,7 +56,8 @@ class Chat(OpenAiApi):
             size=estimate_tokens(document.body),
             has_tools=document.has("tools") or document.has("functions"),
             output_cap=cap and min(cap * choices, lenient_json.MAX_TOKENS),
-            min_output=choices,
+            min_output=choices * above_budget(_reasoning_budget(document), cap),
+            choices=choices,
             find_dearest=lambda: dearest(document.body, document.get("service_tier"), document.get("modalities")),
         )
 
@@ -108,6 +111,17 @@ class Chat(OpenAiApi):
 
 def _choices(document: Document) -> int:
     return max(number(document.get("n")) or 1, number(document.get("best_of")) or 1)
+
+
+def _reasoning_budget(document: Document) -> int | None:
+    """As OpenRouter, Anthropic, Alibaba and Google name it."""
+    google = obj(obj(obj(document.get("extra_body")).get("google")).get("thinking_config"))
+    return (
+        number(obj(document.get("reasoning")).get("max_tokens"))
+        or number(obj(document.get("thinking")).get("budget_tokens"))
+        or number(document.get("thinking_budget"))
+        or number(google.get("thinking_budget"))
+    )
 
 
 def _reasoning(message: Object) -> str:
@@ -200,7 +214,6 @@ class ChatReader(Reader):
         super().__init__()
         self._partial_calls: list[_PartialCall] = []
         self._latest: dict[tuple[int, int | None], _PartialCall] = {}
-        self._finished = False
         self._tier = ""
 
     def read_text_events(self, data: bytes) -> int:
@@ -230,7 +243,7 @@ class ChatReader(Reader):
         return EventKind.TERMINAL
 
     def ended(self) -> None:
-        self.complete |= self._finished  # some hosts send no [DONE]
+        self.complete |= self.finished  # some hosts send no [DONE]
 
     def read_body(self, body: Object) -> None:
         for choice in objects(body.get("choices")):
@@ -274,7 +287,7 @@ class ChatReader(Reader):
                 self.generated("arguments", piece)
             self.call_open = True  # only [DONE] shows that no more arguments will come
         if finish := choice.get("finish_reason"):
-            self._finished = True
+            self.finished = True
             self.answered = finish in ("stop", "eos", "end_turn")
             self.capped |= finish in ("length", "max_tokens")
         return bool(content) and not pieces and not finish

@@ -173,7 +173,6 @@ class ConverseReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._open: dict[int | None, tuple[ToolCall, list[str]]] = {}
-        self._stopped = False
         self._tier = ""
 
     def read_text_events(self, data: bytes) -> int:
@@ -209,7 +208,7 @@ class ConverseReader(Reader):
         elif "metadata" in event:
             self._read_metadata(obj(event["metadata"]))
         self.call_open = bool(self._open)
-        if self._stopped and ("metadata" in event or self._usage):
+        if self.finished and ("metadata" in event or self._usage):
             self.complete = True
             return EventKind.TERMINAL
         return EventKind.CONTENT
@@ -225,7 +224,7 @@ class ConverseReader(Reader):
         self.complete, self.failed = True, "output" not in body and "message" in body
 
     def ended(self) -> None:
-        self.complete |= self._stopped
+        self.complete |= self.finished
 
     def _read_words(self, block: Object) -> None:
         self.generating = True
@@ -238,7 +237,7 @@ class ConverseReader(Reader):
             self._calls.append(replace(call, arguments=arguments("".join(pieces))))
 
     def _read_stop(self, fields: Object) -> None:
-        reason, self._stopped = fields.get("stopReason"), True
+        reason, self.finished = fields.get("stopReason"), True
         self.answered = reason in ("end_turn", "stop_sequence", "guardrail_intervened", "content_filtered")
         self.capped = reason == "max_tokens"
 

@@ -36,6 +36,15 @@ _CONVERSE_MEDIA = re.compile(
     rb'"(image|audio|document)"\s*:\s*\{(?:[^{}]|\{(?!\s*"bytes")[^{}]{0,99}+\}){0,999}+\{\s*"bytes"\s*:\s*"([^"]*+)'
 )
 _OLLAMA_IMAGES = re.compile(rb'"images"\s*:\s*\[((?:\s*"[\w\\/+=]{64,}+"\s*,?)++)')
+# Each comes with a word that it holds, which is far cheaper to search for. A linked image is left out: it is small.
+_HIDDEN_SIZE = (
+    (b'"file', re.compile(rb'"file_?(?:url|[uU]ri|id)"\s*:\s*"')),
+    (b'"cached', re.compile(rb'"cached_?[cC]ontent"\s*:\s*"')),
+    (b'"s3Location"', re.compile(rb'"s3Location"\s*:')),
+    (b'"document"', re.compile(rb'"type"\s*:\s*"(?:url|document)"[^{}]{0,99}"ur[il]"')),
+    (b'"pmpt_', re.compile(rb'"id"\s*:\s*"pmpt_')),
+    (b"JVBER", re.compile(rb'(?:"\s*:\s*"|;base64,)JVBER')),
+)
 _PDF_IN_BASE64 = b"JVBER"
 _TOOLS = re.compile(rb'"(?:tools|functions)"\s*:')
 _BUILT_IN_TOOL = re.compile(rb'"type"\s*:\s*"[a-z_]{1,40}_20\d{6}"')
@@ -48,6 +57,11 @@ def estimate_tokens(body: bytes) -> int:
     starts = range(_SAMPLE_STEP // 2, len(body) - _SAMPLE_STEP // 2, _SAMPLE_STEP)
     base64_bytes = sum(_SAMPLE_STEP for start in starts if _BASE64.match(body, start))
     return (len(body) - base64_bytes + 3) // 4 + base64_bytes // 100
+
+
+def hides_size(raw: bytes) -> bool:
+    """Whether it has a PDF, or refers to a file, a cache or a prompt that is stored elsewhere."""
+    return any(word in raw and pattern.search(raw) for word, pattern in _HIDDEN_SIZE)
 
 
 def upper_bound(raw: bytes) -> int:

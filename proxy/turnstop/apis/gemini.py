@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from turnstop.apis import lenient_json, model_path
-from turnstop.apis.base import Api, EventKind, Reader, only_fields
+from turnstop.apis.base import Api, EventKind, Reader, above_budget, only_fields
 from turnstop.apis.document import Document, History, Layout
 from turnstop.apis.estimate import estimate_tokens
 from turnstop.apis.lenient_json import Object, Raw, arguments, number, obj, objects, parse, result_text, text
@@ -47,7 +47,8 @@ class Gemini(Api):
             size=estimate_tokens(document.body),
             has_tools=document.has("tools") and _offers_tools(document.raw("tools")),
             output_cap=cap and min(cap * candidates, lenient_json.MAX_TOKENS),
-            min_output=candidates,
+            min_output=candidates * above_budget(_thinking_budget(config), cap),
+            choices=candidates,
             find_dearest=lambda: _dearest(document, config, path),
         )
 
@@ -112,6 +113,11 @@ def _integer(value: object) -> int | None:
 
 def _cap(config: Object) -> int | None:
     return _integer(config.get("maxOutputTokens") or config.get("max_output_tokens"))
+
+
+def _thinking_budget(config: Object) -> int | None:
+    thinking = obj(config.get("thinkingConfig") or config.get("thinking_config"))
+    return _integer(thinking.get("thinkingBudget") or thinking.get("thinking_budget"))
 
 
 def _candidates(config: Object) -> int:

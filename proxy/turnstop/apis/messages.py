@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from turnstop.apis import model_path
-from turnstop.apis.base import Api, EventKind, Reader, drop_fallbacks, only_fields, sse_event
+from turnstop.apis.base import Api, EventKind, Reader, above_budget, drop_fallbacks, only_fields, sse_event
 from turnstop.apis.document import Document, History, Layout
 from turnstop.apis.estimate import estimate_tokens
 from turnstop.apis.lenient_json import Object, Raw, arguments, number, obj, objects, parse, result_text, text, texts
@@ -125,9 +125,7 @@ def _attempts(document: Document) -> list[Object]:
 
 
 def _min_output(attempt: Object) -> int:
-    """A cap must be above the thinking budget, unless the client's is not: interleaved thinking allows that."""
-    above_budget = (number(obj(attempt.get("thinking")).get("budget_tokens")) or 0) + 1
-    return min(above_budget, number(attempt.get("max_tokens")) or above_budget)
+    return above_budget(number(obj(attempt.get("thinking")).get("budget_tokens")), number(attempt.get("max_tokens")))
 
 
 def _dearest(document: Document) -> Usage:

@@ -34,6 +34,7 @@ class Other(OpenAiApi):
     name = "other"
     layout = Layout("messages", " ".join(("model", *_OUTPUT_CAPS)))
     refusal_status = 402
+    takes_cap = False
 
     def prompt(self, document: Document, path: str) -> ModelRequest:
         return ModelRequest(

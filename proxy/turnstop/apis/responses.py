@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from turnstop.apis.base import EventKind, Reader, only_fields, sse_event
+from turnstop.apis.base import EventKind, Reader, above_budget, only_fields, sse_event
 from turnstop.apis.document import Document, History, Layout
 from turnstop.apis.estimate import estimate_tokens
 from turnstop.apis.lenient_json import Object, Raw, arguments, number, obj, objects, result_text, text, texts
@@ -31,7 +31,9 @@ class Responses(OpenAiApi):
     name = "responses"
     turn_paths = r"/responses(/compact)?$"
     layout = Layout(
-        "input", "model instructions prompt tools max_output_tokens conversation previous_response_id background store"
+        "input",
+        "model instructions prompt tools max_output_tokens conversation previous_response_id background"
+        " store reasoning stream",
     )
     refusal_status = 400
     keep_alive = sse_event({"type": "keepalive"}, "keepalive")
@@ -49,8 +51,8 @@ class Responses(OpenAiApi):
             has_tools=document.has("tools")
             or in_first_item
             or document.has("prompt"),  # a stored prompt may have tools
-            output_cap=number(document.get("max_output_tokens")),
-            min_output=_MIN_OUTPUT,
+            output_cap=(cap := number(document.get("max_output_tokens"))),
+            min_output=max(_MIN_OUTPUT, above_budget(number(obj(document.get("reasoning")).get("max_tokens")), cap)),
             find_dearest=lambda: dearest(document.body, document.get("service_tier")),
             continues=text(document.get("previous_response_id")) or conversation,
             conversation=conversation,

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from turnstop.limits import lifecycle, presence, timeline
-from turnstop.limits.budgets import reservations, sizing
+from turnstop.limits.budgets import prompts, reservations, sizing
 from turnstop.limits.budgets.accounts import Place, locate
 from turnstop.limits.budgets.budget import budgets_for
-from turnstop.limits.budgets.sizing import Bound, Estimate, Sizing
-from turnstop.limits.budgets.usage import LimitUsage
+from turnstop.limits.budgets.prompts import Forecast
+from turnstop.limits.budgets.sizing import Bound, Estimate
+from turnstop.limits.ceilings import size_turn
 from turnstop.limits.decisions import (
     AddNote,
     AdmissionRequest,
@@ -20,17 +21,17 @@ from turnstop.limits.decisions import (
     Paused,
     Wait,
 )
-from turnstop.limits.enforce import deadline, enforce, enforced, guards_for, save_request
+from turnstop.limits.enforce import deadline, enforce, guards_for, save_request
 from turnstop.limits.identity.apply import Identity, begin_turn, identify
 from turnstop.limits.identity.evidence import Evidence
 from turnstop.limits.identity.unlinked import note_unlinked
 from turnstop.limits.loops.requests import judge_request
-from turnstop.limits.loops.rules import LoopDecision
 from turnstop.limits.notes.delivery import add_notes, report_steers
 from turnstop.limits.state.conversations import Link
 from turnstop.limits.state.records import Reservation
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.turns import AdmittedTurn
+from turnstop.model import Usage
 
 
 def admit(repo: Repository, request: AdmissionRequest) -> Decision:
@@ -58,7 +59,9 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     loops = judge_request(identity, summary)
     if loops.kind and not scopes.stop:
         timeline.mark(repo, scopes.run, conversation.id, loops.stop or loops.steers[-1])
-    size = _size(identity, request, usages, loops)
+    likely = prompts.forecast(conversation, summary, repo.now, request.gauge.counted if request.gauge else None)
+    gains_note = bool(loops.steers or loops.state.steer or limits.warn_at or limits.final_answer)
+    size = size_turn(identity, request, usages, likely, gains_note=gains_note)
     decision = enforce(identity, request, usages, loops.stop, size)
     if awaited and not isinstance(decision, Wait | CountPrompt):  # after these two, the same request comes again
         repo.save_links("retry", request.retry_key(), awaited[1:])
@@ -71,7 +74,7 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
 
     # Only `observe` lets a turn go that could not be sized.
     turn = _reserve(
-        identity, request, size if isinstance(size, Estimate | Bound) else Estimate(summary.prompt.size, 0, 0)
+        identity, request, likely, size if isinstance(size, Estimate | Bound) else Estimate(summary.prompt.size, 0, 0)
     )
     guards = guards_for(scopes)
     conversation.loops, turn.loop = loops.state, loops.kind
@@ -80,7 +83,7 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     notes = add_notes(identity, summary, turn, usages, loops.steers, request.price, may_note="notes" in guards)
     edits: list[Edit] = [AddNote(*note) for note in reversed(notes)]
     edits += [ForbidTools()] if turn.last and summary.prompt.has_tools else []
-    edits += [CapOutput(size.cap)] if isinstance(size, Bound) and size.cap else []
+    edits += [CapOutput(size.output)] if isinstance(size, Bound) and size.capped else []
 
     begin_turn(identity, summary)
     scopes.touch(conversation)
@@ -94,38 +97,26 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
 def _awaiting_retry(repo: Repository, request: AdmissionRequest, places: Sequence[Place]) -> list[Link]:
     """The conversations of paused, throttled, capped, failed or repeating requests. This one replaces the first."""
     limits, opens = repo.team_settings(request.team), not request.summary.has_history
-    may_be_awaited = request.bounds or limits.pause_for or opens
+    may_be_awaited = (request.gauge and request.gauge.strict) or limits.pause_for or opens
     may_be_awaited = may_be_awaited or any(place.budget.is_rate for place in places)
     return repo.links("retry", request.retry_key()) if may_be_awaited else []
 
 
-def _size(identity: Identity, request: AdmissionRequest, usages: Sequence[LimitUsage], loops: LoopDecision) -> Sizing:
-    conversation, limits, summary, bounds = (
-        identity.conversation,
-        identity.scopes.limits,
-        request.summary,
-        request.bounds,
-    )
-    sized = [usage for usage in enforced(usages) if usage.unit in ("tokens", "cost")] if bounds else []
-    hard = [usage for usage in sized if usage.of.budget.hard or limits.hard_limits]
-    if not (bounds and hard):
-        return sizing.estimate(conversation, summary, usages, request.price)
-    gains_note = bool(loops.steers or loops.state.steer or limits.warn_at or limits.final_answer)
-    prompt = sizing.prompt_bound(conversation, summary, bounds, gains_note=gains_note)
-    return sizing.fit(hard, summary, bounds, prompt, takes_all=conversation.capped)
-
-
-def _reserve(identity: Identity, request: AdmissionRequest, size: Estimate | Bound) -> AdmittedTurn:
+def _reserve(identity: Identity, request: AdmissionRequest, likely: Forecast, size: Estimate | Bound) -> AdmittedTurn:
     scopes, summary, now = identity.scopes, request.summary, identity.scopes.repo.now
-    hard, amounts = isinstance(size, Bound), (size.prompt + size.output, size.cost)
-    cap, final = (size.cap, size.final) if isinstance(size, Bound) else (None, None)
-    amounts = amounts if hard else reservations.at_least_average(scopes.run.counters, *amounts)
-    wanted = Reservation(*amounts, request.proxy, now, hard=hard)
+    bound = size if isinstance(size, Bound) else None
+    if hard := bool(bound and bound.hard):
+        amounts = size.prompt + size.output, size.cost
+    else:  # a token limit holds a likely reply, whatever a ceiling on dollars allows
+        output = min(size.output, sizing.likely_output(summary.prompt))
+        amounts = reservations.at_least_average(scopes.run.counters, size.prompt + output, size.cost)
+    prompt_cost = bound.prompt_cost if bound and not hard else request.price(Usage(likely.tokens, 0, likely.cached))
+    wanted = Reservation(*amounts, request.proxy, now, hard=hard, prompt=likely.tokens, prompt_cost=prompt_cost or 0)
     lifecycle.advance(scopes.run, "turn", now)
     lifecycle.start_clock(scopes.run, now)
     lifecycle.start_clock(scopes.session, now)
     for account in scopes.accounts:
-        reservations.reserve(account.counters, request.turn, wanted)
+        reservations.reserve(account.counters, request.turn, wanted, request.model * (account is scopes.accounts[0]))
     if request.turn not in scopes.run.counters.reservations:
         scopes.repo.save_in_group(request.turn, reservations.group_of(request.turn, request.proxy, hard))
     return AdmittedTurn(
@@ -144,15 +135,16 @@ def _reserve(identity: Identity, request: AdmissionRequest, size: Estimate | Bou
         size=summary.prompt.size,
         prompt_estimate=size.prompt,
         output_reserved=size.output,
-        output_bounded=hard and bool(cap or summary.prompt.output_cap),
+        output_bounded=bool(bound),
+        prompt_cost=bound.prompt_cost if bound else 0,
+        output_rate=bound.output_rate if bound else 0,
+        setup=prompts.setup_of(summary),
         provider_conversation=summary.prompt.conversation,
         background=summary.prompt.background,
         owned_days=summary.prompt.stored_days if request.claim and request.claim.has_owners(scopes.repo) else 0,
         may_compact=identity.may_compact,
         placed_by=identity.rule.name,
-        counted=(summary.prompt.model[:128], summary.depth, request.bounds.body_bytes)
-        if request.bounds
-        else ("", 0, 0),
-        retry_key=request.retry_key() if cap else "",
-        at_cap=None if scopes.limits.pause_for else final,
+        counted=(summary.prompt.model[:128], summary.depth, request.gauge.body_bytes if request.gauge else 0),
+        retry_key=request.retry_key() if bound else "",
+        at_cap=bound.final if bound and not scopes.limits.pause_for else None,
     )

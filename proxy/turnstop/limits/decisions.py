@@ -8,7 +8,8 @@ from msgspec import Struct, field
 from turnstop.digest import digest
 from turnstop.limits.access.claims import Claim, Denied
 from turnstop.limits.budgets.payer import NOBODY, Payer
-from turnstop.limits.budgets.sizing import Bounds, Price
+from turnstop.limits.budgets.prompts import Gauge
+from turnstop.limits.budgets.sizing import Price
 from turnstop.limits.budgets.usage import LimitUsage
 from turnstop.limits.identity.apply import RequestTrace
 from turnstop.limits.identity.quotations import RecentReplies
@@ -34,7 +35,7 @@ class AdmissionRequest(Struct, frozen=True):
     team: str = ""
     payer: Payer = NOBODY
     is_behind: Callable[[str], bool] = lambda queue: False  # an earlier request waits for this rate
-    bounds: Bounds | None = None  # under `hard_limits`
+    gauge: Gauge | None = None  # without it, no limit is a ceiling
     conversation: str = ""  # that an earlier decision put this very request in
     claim: Claim | None = None
     arrived_at: float = 0

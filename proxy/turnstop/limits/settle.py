@@ -8,7 +8,7 @@ from turnstop.events import NO_TURN, Outcome
 from turnstop.limits import enforce, lifecycle, presence, status, timeline, totals
 from turnstop.limits.access import owners
 from turnstop.limits.announce import report_warnings
-from turnstop.limits.budgets import reservations, sizing
+from turnstop.limits.budgets import prompts, reservations
 from turnstop.limits.budgets.usage import usage_behind
 from turnstop.limits.decisions import Admitted
 from turnstop.limits.identity import apply
@@ -18,7 +18,7 @@ from turnstop.limits.loops.rules import judge_reply
 from turnstop.limits.notes.delivery import report_steers
 from turnstop.limits.scopes import Scopes, alert_turns_in_flight
 from turnstop.limits.state.conversations import Conversation
-from turnstop.limits.state.records import Charge, Stop
+from turnstop.limits.state.records import Charge, Reservation, Stop, Tokens
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.runs import Errors, Run
 from turnstop.limits.state.turns import AdmittedTurn, Background
@@ -112,6 +112,9 @@ def _release(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> tuple[
     scopes, conversation = _open(repo, run, turn)
     if conversation.in_flight == turn.id:
         conversation.in_flight = ""
+    held = run.counters.reservations.get(reservations.key_of(run.counters, turn.id, turn.reservation))
+    if held and held.reported:  # its proxy only seemed dead
+        add_lost_to_totals(scopes, held.model, turn.reservation, -1)
     for account in scopes.accounts:
         reservations.release(account.counters, turn.id, turn.reservation, record.charge)
     if record.charge:
@@ -168,8 +171,17 @@ def _save(scopes: Scopes, conversation: Conversation, stop: Stop | None) -> Sett
     return Settlement(stop and scopes.with_others(stop), status.run_status(scopes, usages))
 
 
-def _add_to_totals(scopes: Scopes, model: str, charge: Charge, sign: int) -> None:
-    amounts, unpriced = (sign, sign * charge.tokens.total, sign * (charge.cost or 0)), sign * (charge.cost is None)
+def add_lost_to_totals(scopes: Scopes, model: str, lost: Reservation, sign: int) -> None:
+    tokens, cost = lost.lost
+    charge = Charge(Tokens(input=lost.prompt, output=max(0, tokens - lost.prompt), total=tokens), cost, True)
+    _add_to_totals(scopes, model, charge, sign, lost.turns)
+
+
+def _add_to_totals(scopes: Scopes, model: str, charge: Charge, sign: int, turns: int = 1) -> None:
+    amounts, unpriced = (
+        (sign * turns, sign * charge.tokens.total, sign * (charge.cost or 0)),
+        sign * (charge.cost is None),
+    )
     totals.add(scopes.repo, scopes.run.team, model, *amounts, unpriced_turns=unpriced)
     scopes.run.tokens.add(charge.tokens, sign)
     scopes.session.tokens.add(charge.tokens, sign)
@@ -254,8 +266,9 @@ def _still_last(scopes: Scopes, last: Stop) -> Stop | None:
 def _advance(conversation: Conversation, turn: AdmittedTurn, reply: Reply) -> None:
     apply.take_reply(conversation, turn, reply)
     if reply.usage and not reply.estimated:
+        conversation.cached = prompts.left_in_cache(conversation, reply.usage[-1], turn.setup, turn.reservation.at)
         conversation.size = turn.size
         conversation.prompt_tokens, conversation.output_tokens = reply.usage[-1][:2]
         conversation.counted = turn.counted
-        if turn.counted[1]:
-            conversation.written = sizing.written([reply.text], reply.calls), reply.characters
+        if turn.reservation.hard:
+            conversation.written = prompts.written([reply.text], reply.calls), reply.characters

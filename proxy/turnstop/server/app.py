@@ -216,6 +216,7 @@ class App:
             async with asyncio.timeout(1.5):
                 await self.settled()
                 await runtime.report_ended_runs(list(runtime.live), only_idle=False)
+                await runtime.reservations.sign_off()
         if unsettled:
             self._emit(
                 StoreErrorEvent(message=f"the proxy exits with turns that the store never took: {len(unsettled)}")

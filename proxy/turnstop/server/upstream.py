@@ -1,6 +1,7 @@
 """The connection to providers, with every aiohttp default that would harm a proxy turned off."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterable
 from dataclasses import dataclass
 
@@ -24,6 +25,7 @@ HEADER_BYTES = 1 << 20
 _CONNECT_SECONDS = 30
 _COUNT_SECONDS = 10
 _MAX_REDIRECTS = 5
+_STALE_CONNECTION_SECONDS = 1.0  # one that drops later was at work on the request
 _MAX_SIGNED_BYTES = 32 << 20  # more than Bedrock takes
 _REDIRECTS, _REDIRECTS_WITH_BODY = (301, 302, 303, 307, 308), (307, 308)
 # When its buffer is full aiohttp stops parsing, and loses the unparsed rest if TLS ends just then. So the buffer is
@@ -40,6 +42,7 @@ class UpstreamRequest:
     headers: CIMultiDict[str]
     body: bytes | None = None
     sent: bool = False  # the provider may have the body
+    sent_at: float = 0
 
 
 class _Body(aiohttp.Payload):
@@ -58,7 +61,7 @@ class _Body(aiohttp.Payload):
         return True
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        self._request.sent = True
+        self._request.sent, self._request.sent_at = True, time.monotonic()
         await writer.write(self._request.body or b"")
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
@@ -107,7 +110,7 @@ class UpstreamClient:
     async def _send_to(
         self, url: URL, request: UpstreamRequest, retries: int, run: str, stream: AsyncIterable[bytes] | None, raw: bool
     ) -> aiohttp.ClientResponse:
-        """Tries again only while no byte of an answer has come."""
+        """Tries again only while no byte of an answer has come, and the provider cannot have begun a turn."""
         provider = request.provider
         if provider.proxy and not provider.proxy.lower().startswith(("http://", "https://")):
             cause = "is behind a proxy that is not HTTP; name an HTTP one in HTTPS_PROXY, or the host in NO_PROXY"
@@ -132,8 +135,8 @@ class UpstreamClient:
                 self._emit(
                     UpstreamErrorEvent(run=run or None, provider=name, kind="disconnect" if connected else "connect")
                 )
-                request.sent = False
-                if not retries or (connected and stream) or not _unanswered(error):
+                request.sent &= not raw and time.monotonic() - request.sent_at > _STALE_CONNECTION_SECONDS
+                if request.sent or not retries or (connected and stream) or not _unanswered(error):
                     message = f"the provider '{name}' is out of reach ({_cause(error)})"
                     raise ProxyError(502, "provider_unreachable", message) from None
                 retries -= 1

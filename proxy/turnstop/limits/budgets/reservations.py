@@ -13,6 +13,7 @@ from turnstop.limits.state.repository import DAY, Repository
 
 LEASE_SECONDS = 10.0
 _MAX_SINGLES = 8
+_EXTRA = "+"  # follows a turn's id in the key of what it has reserved since its admission
 
 
 def group_of(turn: str, proxy: str, hard: bool) -> str:
@@ -20,19 +21,30 @@ def group_of(turn: str, proxy: str, hard: bool) -> str:
     return f"{proxy}/{turn[:7]}{'!' * hard}"
 
 
-def reserve(counters: Counters, turn: str, wanted: Reservation) -> None:
+def reserve(counters: Counters, turn: str, wanted: Reservation, model: str = "") -> None:
     key = turn if len(counters.reservations) < _MAX_SINGLES else group_of(turn, wanted.proxy, wanted.hard)
     group = counters.reservations.get(key)
     if group and not group.expired:
         _add(group, wanted, 1)
         group.at = wanted.at
     else:
-        counters.reservations[turn if group else key] = replace(wanted)
+        counters.reservations[turn if group else key] = replace(wanted, model=model)
+
+
+def set_extra(counters: Counters, turn: str, extra: Reservation | None) -> None:
+    counters.reservations.pop(turn + _EXTRA, None)
+    if extra:
+        counters.reservations[turn + _EXTRA] = replace(extra, hard=False)
+
+
+def key_of(counters: Counters, turn: str, reserved: Reservation) -> str:
+    return turn if turn in counters.reservations else group_of(turn, reserved.proxy, reserved.hard)
 
 
 def release(counters: Counters, turn: str, reserved: Reservation, charge: Charge | None) -> None:
     """End a reservation, and count its turn unless the provider never took it on."""
-    key = turn if turn in counters.reservations else group_of(turn, reserved.proxy, reserved.hard)
+    counters.reservations.pop(turn + _EXTRA, None)
+    key = key_of(counters, turn, reserved)
     if stored := counters.reservations.get(key):
         _add(stored, reserved, -1)
         if stored.turns <= 0 and stored.tokens <= 0:
@@ -48,6 +60,8 @@ def _add(total: Reservation, part: Reservation, sign: int) -> None:
     total.turns = max(0, total.turns + sign * part.turns)
     total.tokens += sign * part.tokens
     total.cost += sign * part.cost
+    total.prompt += sign * part.prompt
+    total.prompt_cost += sign * part.prompt_cost
 
 
 def spend(counters: Counters, charge: Charge, sign: int = 1) -> None:
@@ -62,7 +76,11 @@ def expire(repo: Repository, counters: Counters) -> None:
         age = repo.now - reservation.at
         if reservation.expired and age > DAY:
             del counters.reservations[key]
-        elif not reservation.expired and age > LEASE_SECONDS and key not in repo.lease(reservation.proxy):
+        elif (
+            not reservation.expired
+            and age > LEASE_SECONDS
+            and key.removesuffix(_EXTRA) not in repo.lease(reservation.proxy)
+        ):
             reservation.expired = True
             _count_lost(counters, reservation, 1)
 
@@ -70,14 +88,13 @@ def expire(repo: Repository, counters: Counters) -> None:
 def _count_lost(counters: Counters, lost: Reservation, sign: int) -> None:
     counters.turns += sign * lost.turns
     counters.estimated_turns += sign * lost.turns
-    if lost.hard:
-        counters.tokens += sign * lost.tokens
-        counters.cost += sign * lost.cost
+    counters.tokens += sign * lost.lost[0]
+    counters.cost += sign * lost.lost[1]
 
 
 def renew_lease(repo: Repository, proxy: str, turns: Iterable[str]) -> None:
     keys = {key for turn in turns for key in (turn, group_of(turn, proxy, False), group_of(turn, proxy, True))}
-    repo.save_lease(proxy, keys, LEASE_SECONDS)
+    repo.save_lease(proxy, {proxy, *keys}, LEASE_SECONDS)
 
 
 def at_least_average(run: Counters, tokens: int, cost: int) -> tuple[int, int]:

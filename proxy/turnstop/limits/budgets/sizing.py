@@ -1,39 +1,28 @@
-"""How much to set aside for a turn: an estimate, or under `hard_limits` a bound with a cap on the output."""
+"""How much to set aside for a turn. Under a ceiling, that is its prompt and all the output that it is allowed.
+
+Every dollar limit is a ceiling, and under `hard_limits` every token limit too.
+"""
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstop.digest import digest
+from turnstop.limits.budgets.prompts import Forecast, Gauge
 from turnstop.limits.budgets.usage import LimitUsage
-from turnstop.limits.request import RequestSummary
-from turnstop.limits.signatures import signature
-from turnstop.limits.state.conversations import Conversation
 from turnstop.limits.state.records import Stop
-from turnstop.model import ToolCall, Usage
+from turnstop.model import ModelRequest, Usage
 
 Price = Callable[[Usage], int | None]
 
-DEFAULT_OUTPUT_CAP = 8192
+USUAL_OUTPUT = 8192  # reserved under a token limit for a request with no cap; also the smallest share
+MOST_OUTPUT = 128_000  # what a request with no cap counts as asking for under a ceiling
 _ABSURD_OUTPUT_CAP = 1_000_000  # no model writes so much, so such a cap stands for none
-_SHARE, _SMALLEST_SHARE = 8, 8192
-_NOTE_TOKENS = 256  # for one that this request may gain
-_COUNT_MARGIN = 1.01  # Anthropic calls its count an estimate
-_ECHO_MARGIN = 1.1
-_COMPARED_CHARACTERS = 2048
-_REWRITTEN_BYTES = 512  # as when a client moves its cache marks
-
-
-class Bounds(Struct, frozen=True):
-    """What the wire format and the prices can say about a request."""
-
-    body_bytes: int
-    tokens_from: Callable[[int | None], int]  # at most, in the history from this position on; None for the whole body
-    rates: Callable[[int], tuple[float, float] | None]  # the dearest for input and output, at this size of prompt
-    countable: bool  # the provider has a free count route that has not been asked yet
-    counted: int | None = None
+_LARGEST_WINDOW = 1_000_000  # for a model whose own is not known
+_PARTS_ALONE, _PARTS = 2, 8
+_SHORTEST_CAP = 16  # that any API demands. A higher `min_output` comes from choices, or from a reasoning budget
 
 
 class Estimate(Struct, frozen=True):
@@ -45,13 +34,20 @@ class Estimate(Struct, frozen=True):
 
 
 class Bound(Struct, frozen=True):
-    """The most that the turn can use."""
+    """What the turn may use."""
 
     prompt: int
     output: int
-    cost: int
-    cap: int | None = None  # set if the request must be edited
-    final: Stop | None = None  # the stop if the reply hits the cap; None if the cap is only a share
+    prompt_cost: int
+    output_rate: float
+    hard: bool  # the prompt's figures are bounds, and no estimates
+    margin: int = 0  # held beside its cost, since the prompt may be larger than it seems
+    capped: bool = False  # the request must be edited
+    final: Stop | None = None  # the stop if the reply needs more output; None if that is only a share
+
+    @property
+    def cost(self) -> int:
+        return self.prompt_cost + math.ceil(self.output * self.output_rate) + self.margin
 
 
 class Unpriced(Struct, frozen=True):
@@ -59,7 +55,7 @@ class Unpriced(Struct, frozen=True):
 
 
 class NeedsCount(Struct, frozen=True):
-    """The prompt's bound is too coarse, and the provider can count it."""
+    """Too little is known of the prompt's size, and the provider can count it."""
 
 
 class MustWait(Struct, frozen=True):
@@ -81,92 +77,116 @@ class TooLarge(Struct, frozen=True):
 Sizing = Estimate | Bound | Unpriced | NeedsCount | MustWait | TooLarge
 
 
-def estimate(
-    conversation: Conversation, summary: RequestSummary, usages: Sequence[LimitUsage], price: Price
-) -> Estimate | Unpriced:
-    prompt, cap = _prompt_estimate(conversation, summary), summary.prompt.output_cap
-    output = cap if cap and cap < _ABSURD_OUTPUT_CAP else DEFAULT_OUTPUT_CAP
-    cost = price(Usage(prompt, output)) if any(usage.unit == "cost" for usage in usages) else 0
-    return Unpriced() if cost is None else Estimate(prompt, output, cost)
+class Claim(NamedTuple):
+    """What a turn takes of one ceiling, in that limit's unit."""
+
+    usage: LimitUsage
+    prompt: float
+    per_token: float  # of output
+
+    def buys(self, amount: float) -> float:
+        """The output tokens that this amount pays for beside the prompt."""
+        if self.per_token:
+            return (amount - self.prompt) // self.per_token
+        return math.inf if amount >= self.prompt else -1
+
+    def left(self) -> float:
+        return self.buys(self.usage.left)
+
+    def free(self) -> float:
+        return self.buys(self.usage.left - self.usage.reserved)
+
+    def share(self) -> float:
+        """The prompt comes on top of it."""
+        part = (self.usage.left - self.usage.reserved) / (_PARTS if self.usage.reserved else _PARTS_ALONE)
+        return max(self.buys(part + self.prompt), USUAL_OUTPUT)
 
 
-def _prompt_estimate(conversation: Conversation, summary: RequestSummary) -> int:
-    """Start from the conversation's last real count where there is one, since bytes are a poor guide."""
-    size, known = summary.prompt.size, conversation.prompt_tokens
-    if summary.prompt.continues:
-        return known + conversation.output_tokens + size
-    if known and size >= conversation.size:
-        return known + size - conversation.size
-    return size
+def likely_output(prompt: ModelRequest) -> int:
+    return cap if (cap := prompt.output_cap) and cap < _ABSURD_OUTPUT_CAP else USUAL_OUTPUT
 
 
-def prompt_bound(conversation: Conversation, summary: RequestSummary, bounds: Bounds, *, gains_note: bool) -> int:
-    """The provider's own count holds for the part that it has seen, if that part is as long as it was."""
-    notes = sum(map(len, conversation.notes.values())) + gains_note * _NOTE_TOKENS
-    if bounds.counted is not None:
-        return math.ceil(bounds.counted * _COUNT_MARGIN) + notes
-    whole, seen = bounds.tokens_from(None), conversation.prompt_tokens + conversation.output_tokens
-    if summary.prompt.continues:
-        return whole + seen + notes
-    model, depth, size = conversation.counted
-    rewritten = abs(bounds.body_bytes - sum(len(item) + 1 for item in summary.raw_items[depth:]) - size)
-    if model == summary.prompt.model[:128] and 0 < depth <= summary.depth and rewritten <= _REWRITTEN_BYTES:
-        return min(whole, seen + rewritten + bounds.tokens_from(depth) - _counted_twice(conversation, summary)) + notes
-    return whole + notes
-
-
-def written(texts: Sequence[str], calls: Sequence[ToolCall]) -> str:
-    """A digest by which a reply is known again in the next request."""
-    return digest("".join(texts).strip()[:_COMPARED_CHARACTERS], *map(signature, calls))
-
-
-def _counted_twice(conversation: Conversation, summary: RequestSummary) -> int:
-    """The last reply is among the new bytes, but its tokens are known. Returns by how much its bytes overstate them.
-
-    As a prompt it may be split less well, or not be counted as it was. So it gets a margin, and at least as many
-    tokens for each byte as the prompt before it had.
-    """
-    (_, depth, size), (reply, characters) = conversation.counted, conversation.written
-    items = summary.prompt.entries[depth : summary.tail_start] if summary.reply_start == depth else ()
-    texts, calls = [text for item in items for text in item.texts], [call for item in items for call in item.calls]
-    if written(texts, calls) != reply:
-        return 0
-    echoed = min(characters, sum(map(len, summary.raw_items[depth : summary.tail_start])))
-    tokens = max(conversation.output_tokens, echoed * conversation.prompt_tokens / size) * _ECHO_MARGIN
-    return max(0, echoed + conversation.output_tokens - math.ceil(tokens))
+def estimate(prompt: ModelRequest, tokens: int, usages: Sequence[LimitUsage], price: Price) -> Estimate | Unpriced:
+    output = likely_output(prompt)
+    cost = price(Usage(tokens, output)) if any(usage.unit == "cost" for usage in usages) else 0
+    return Unpriced() if cost is None else Estimate(tokens, output, cost)
 
 
 def fit(
-    usages: Sequence[LimitUsage], summary: RequestSummary, bounds: Bounds, prompt: int, *, takes_all: bool
+    ceilings: Sequence[LimitUsage],
+    hard: Sequence[LimitUsage],
+    prompt: ModelRequest,
+    gauge: Gauge,
+    likely: Forecast,
+    bound: int,
+    *,
+    hidden: bool,
+    takes_all: bool,
 ) -> Sizing:
-    if not (rates := bounds.rates(prompt) if any(usage.unit == "cost" for usage in usages) else (0, 0)):
+    """`hard` are the ceilings that go by the prompt's `bound`. `hidden` says that neither figure covers all of it."""
+    tokens, dollars = bound if hard else likely.tokens, any(usage.unit == "cost" for usage in ceilings)
+    rates = gauge.rates(tokens) if dollars else (0, 0)
+    likely_cost = gauge.prompt_cost(likely.tokens, likely.cached) if dollars else 0
+    if rates is None or likely_cost is None:
         return Unpriced()
     per_input, per_output = rates
+    most_cost = math.ceil(tokens * per_input)
+    claims = [
+        Claim(usage, most_cost if usage in hard else likely_cost, per_output)
+        if usage.unit == "cost"
+        else Claim(usage, tokens, 1)
+        for usage in ceilings
+        if usage.unit != "cost" or per_input or per_output
+    ]
+    if not claims:  # a model that costs nothing
+        return Estimate(likely.tokens, likely_output(prompt), 0)
 
-    def sized(output: float) -> Bound:
-        return Bound(prompt, int(output), math.ceil(prompt * per_input + int(output) * per_output))
+    size = Bound(tokens, 0, most_cost if hard else likely_cost, per_output, bool(hard))
+    margin = 0 if hard else math.ceil(likely.doubt * per_input)
+    if hidden and dollars and (window := gauge.context_window() or _LARGEST_WINDOW) > tokens:
+        full = math.ceil(window * (gauge.rates(window) or rates)[0])
+        tight = [
+            each.usage for each in claims if each.usage.unit == "cost" and each.usage.left - each.usage.reserved < full
+        ]
+        if tight and gauge.countable:
+            return NeedsCount()
+        if busy := next((usage for usage in tight if usage.reserved), None):
+            return MustWait(busy)
+        margin = max(margin, full - size.prompt_cost)
+    return _allot(claims, prompt, gauge, replace(size, margin=margin), takes_all=takes_all)
 
-    def room(usage: LimitUsage, amount: float) -> float:
-        """The output tokens that this amount buys beside the prompt."""
-        rest, each = (amount - prompt, 1.0) if usage.unit == "tokens" else (amount - prompt * per_input, per_output)
-        return math.floor(rest / each) if each else math.inf if rest >= 0 else -1
 
-    narrowest = min(usages, key=lambda usage: room(usage, usage.left))
-    busiest = min(usages, key=lambda usage: room(usage, usage.left - usage.reserved))
-    left, free = room(narrowest, narrowest.left), room(busiest, busiest.left - busiest.reserved)
-    asked, least = summary.prompt.output_cap or math.inf, summary.prompt.min_output
-    wanted = max(least, min(asked, _SMALLEST_SHARE))
-    # A bound is about four times the count. That much must not cut a retry short, or keep parallel turns waiting.
-    crowds = busiest.reserved and room(busiest, (busiest.left - busiest.reserved) / _SHARE) < 0
-    if bounds.countable and (crowds or free < (asked if takes_all else wanted)):
-        return NeedsCount()
+def _allot(claims: Sequence[Claim], prompt: ModelRequest, gauge: Gauge, size: Bound, *, takes_all: bool) -> Sizing:
+    narrowest, busiest = min(claims, key=Claim.left), min(claims, key=Claim.free)
+    left, free = narrowest.left(), busiest.free()
+    asked = prompt.output_cap or prompt.choices * min(MOST_OUTPUT, gauge.most_output() or MOST_OUTPUT)
+    least, takes_cap = prompt.min_output, gauge.takes_cap()
+    if least > left and not size.hard:  # a reasoning budget is never lowered, so the request goes as it is
+        least, takes_cap = min(least, max(prompt.choices, _SHORTEST_CAP)), False
+    wanted = max(least, min(asked, USUAL_OUTPUT))
+    if size.hard and gauge.countable:
+        # A bound is about four times the count. That much must not cut a retry short, or keep parallel turns waiting.
+        crowds = busiest.usage.reserved and busiest.buys((busiest.usage.left - busiest.usage.reserved) / _PARTS) < 0
+        if crowds or free < (asked if takes_all else wanted):
+            return NeedsCount()
     if left < least:
-        return TooLarge(narrowest, sized(least).cost if narrowest.unit == "cost" else prompt + least)
+        return TooLarge(narrowest.usage, math.ceil(narrowest.prompt + least * narrowest.per_token))
     if free < min(wanted, left):
-        return MustWait(busiest)
-    if free == math.inf:  # a model that costs nothing
-        return sized(summary.prompt.output_cap or _SMALLEST_SHARE)
-    cap = free if takes_all else min(free, max(free // _SHARE, _SMALLEST_SHARE, least))
-    if asked <= cap:
-        return sized(asked)
-    return replace(sized(cap), cap=int(cap), final=replace(narrowest.stop(), capped=True) if cap == left else None)
+        return MustWait(busiest.usage)
+    share = free if takes_all else min(free, max(least, min(map(Claim.share, claims))))
+    if asked <= share:
+        return replace(size, output=asked)
+    return replace(size, output=int(share), capped=takes_cap, final=_final(narrowest, share))
+
+
+def _final(narrowest: Claim, output: float) -> Stop | None:
+    return replace(narrowest.usage.stop(), capped=True) if output >= narrowest.left() else None
+
+
+def more_output(claims: Sequence[Claim], written: int) -> tuple[int, Stop | None]:
+    """The output allowed to a reply that has passed its own, and the stop if that is all that is left.
+
+    The claims' reservations are those of the other turns.
+    """
+    output = min(min(each.free(), written + each.share()) for each in claims)
+    return int(output), _final(min(claims, key=Claim.left), output)

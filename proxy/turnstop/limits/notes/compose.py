@@ -38,6 +38,7 @@ def choose(
 
 
 def _last(usages: Sequence[LimitUsage], likely: Usage, price: Price) -> Stop | None:
+    """No turn may pass a dollar limit, so under one a turn is last if the one after it would not fit."""
     cost = price(likely) if tightest(usages, "cost") else 0
-    last = last_allowed(usages, likely.prompt + likely.output, cost or 0)
+    last = last_allowed(usages, likely.prompt + likely.output, 2 * (cost or 0) - 1)
     return last.stop() if last else None

@@ -44,6 +44,15 @@ class LoopState(Record):
     from_format_1: bool = False  # `seen` may hold digests that only `format1.py` can match
 
 
+class Cached(Record, array_like=True):
+    """The start of a conversation's prompt that its provider's cache is thought to hold."""
+
+    tokens: int
+    until: float
+    setup: str
+    long: bool = False  # it was written to last an hour or more
+
+
 class Conversation(Record):
     id: str
     session: str = ""
@@ -69,7 +78,8 @@ class Conversation(Record):
     size: int = 0  # that request's estimate from its bytes, and the tokens that it really took
     prompt_tokens: int = 0
     output_tokens: int = 0
-    counted: tuple[str, int, int] = ("", 0, 0)  # that request's model, depth and bytes, under `hard_limits`
+    counted: tuple[str, int, int] = ("", 0, 0)  # that request's model, depth and bytes
+    cached: Cached | None = None
     written: tuple[str, int] = ("", 0)  # a digest of its reply, and that reply's characters, under `hard_limits`
     capped: bool = False  # its newest reply hit a cap that was only a share
     loops: LoopState = field(default_factory=LoopState)

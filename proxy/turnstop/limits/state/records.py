@@ -104,6 +104,15 @@ class Reservation(Record, array_like=True):
     expired: bool = False  # its proxy seems dead, so its turns have been counted and nothing is set aside any more
     turns: int = 1
     hard: bool = False  # it is an upper bound, and is charged in full if it expires
+    prompt: int = 0  # the likely tokens and cost of the prompt alone, which are charged if another kind expires
+    prompt_cost: int = 0
+    model: str = ""  # kept only in a run's account, as is the next
+    reported: bool = False  # it has expired, and the daily totals have it
+
+    @property
+    def lost(self) -> tuple[int, int]:
+        """The tokens and cost that are charged if it expires."""
+        return (self.tokens, self.cost) if self.hard else (self.prompt, self.prompt_cost)
 
 
 class Counters(Record):

@@ -400,6 +400,13 @@ class Repository:
     def save_background(self, key: str, background: Background) -> None:
         self._put(f"background:{key}", background, self._retention)
 
+    def busy_proxies(self) -> dict[str, float]:
+        """Those that may have turns in flight, each with the time since when."""
+        return self._get("proxies", _TIMES) or {}
+
+    def save_busy_proxies(self, proxies: dict[str, float]) -> None:
+        self._put("proxies", proxies, FOR_EVER if proxies else 0, pinned=True)
+
     def lease(self, proxy: str) -> set[str]:
         """The keys of the reservations that a proxy has lately said it still needs."""
         return self._get(f"lease:{proxy}", _TURNS) or set()

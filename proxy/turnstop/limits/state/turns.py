@@ -22,6 +22,9 @@ class AdmittedTurn(Record, kw_only=True):
     prompt_estimate: int = 0
     output_reserved: int = 0
     output_bounded: bool = False  # the reply must not pass that
+    prompt_cost: int = 0  # under a ceiling on dollars, as is the next
+    output_rate: float = 0
+    setup: str = ""
     provider_conversation: str = ""
     background: bool = False
     owned_days: int = 0  # for how long its team is remembered as the owner of what the provider stores
@@ -33,7 +36,7 @@ class AdmittedTurn(Record, kw_only=True):
     loop: LoopKind | None = None  # that the request showed
     opening_key: str = ""  # finds the retry of a first request that fails, or whose reply is cut for repeating itself
     counted: tuple[str, int, int] = ("", 0, 0)
-    retry_key: str = ""  # set if turnstop capped the output
+    retry_key: str = ""  # set under a ceiling
     at_cap: Stop | None = None  # the stop if the reply hits that cap; None if it is to be retried
 
 

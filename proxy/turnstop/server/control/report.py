@@ -13,11 +13,13 @@ from turnstop.limits.budgets.periods import EPOCH, day_number
 from turnstop.limits.state.records import NANO
 from turnstop.limits.views import View
 from turnstop.server.control.calls import Call, Given
+from turnstop.server.runtime.lost import report_lost_turns
 from turnstop.server.runtime.transactions import Transactions
 from turnstop.settings import values
 
 AMOUNTS = ("turns", "tokens", "cost_usd", "stops", "unpriced_turns", "paid_calls")  # as in `Totals`
 _DAYS_PER_TRANSACTION = 4
+_PAGES_FOR_LOST_TURNS = 25  # of the newest runs; a running proxy searches the others
 
 
 class _Query(Given):
@@ -28,6 +30,7 @@ class _Query(Given):
 async def report(store: Transactions, call: Call) -> View:
     query = call.parameters(_Query)
     by = grouping(query.by)
+    await report_lost_turns(store, _PAGES_FOR_LOST_TURNS)
     now = await store.run(lambda repo: repo.now, writes=False)
     today = day_number(now, zone := store.settings.timezone)
     days = range(max(first_day(query.since, now, zone), today - totals.DAYS_KEPT), today + 1)

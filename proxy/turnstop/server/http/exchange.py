@@ -93,9 +93,11 @@ class Exchange:
         if not upstream or not (transport := upstream.transport) or transport.is_closing():
             return await self.response.write(data)
         transport.pause_reading()
-        await self.response.write(data)
-        if not transport.is_closing():  # a TLS transport that has closed meanwhile raises when it is resumed
-            transport.resume_reading()
+        try:
+            await self.response.write(data)
+        finally:
+            if not transport.is_closing():  # a TLS transport that has closed meanwhile raises when it is resumed
+                transport.resume_reading()
         return await asyncio.sleep(0)  # TLS resumes in a callback, and drops data if it is paused again before that
 
     async def relay_rest(self, first: bytes = b"") -> None:

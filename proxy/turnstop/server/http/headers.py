@@ -52,6 +52,8 @@ def turn_headers(run: str, session: str, usages: Sequence[LimitUsage]) -> dict[s
         headers["x-turnstop-turns-left"] = str(int(max(0, min(turns))))
     if tokens := tightest(usages, "tokens"):
         headers["x-turnstop-tokens-left"] = str(int(tokens.left))
+    if cost := tightest(usages, "cost"):
+        headers["x-turnstop-cost-usd-left"] = f"{cost.shown(cost.left // 1000 * 1000):.6f}".rstrip("0").rstrip(".")
     if time := tightest(usages, "time"):
         headers["x-turnstop-seconds-left"] = str(int(time.left))
     return headers

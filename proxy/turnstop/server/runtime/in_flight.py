@@ -45,6 +45,11 @@ class InFlightTurns:
         self._cutoffs.add(cutoff)
         self._reschedule(cutoff, deadline)
 
+    def cut_within(self, cutoff: Cutoff, seconds: float) -> None:
+        self._cutoffs.add(cutoff)
+        if cutoff.at is None or cutoff.at > self._loop.time() + seconds:
+            self._cut_in(cutoff, seconds, None)
+
     def discard(self, cutoff: Cutoff) -> None:
         self._cutoffs.discard(cutoff)
 

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from turnstop.errors import DamageError, RuleError, StoreError
 from turnstop.events import Event
+from turnstop.limits import lost
 from turnstop.limits.admit import admit
-from turnstop.limits.budgets.reservations import renew_lease
 from turnstop.limits.decisions import AdmissionRequest, Admitted, Decision, Wait
 from turnstop.limits.settle import Settlement, TurnRecord, settle
 from turnstop.limits.state.repository import Repository
@@ -45,6 +45,9 @@ class Reservations:
         self._retry_queue: dict[str, tuple[Rule[Settlement], Settings, Rule[Settlement] | None]] = {}
         self._in_doubt: set[str] = set()  # admissions that failed, and are yet to be rolled back
         self._renewing = asyncio.Semaphore(2)  # one renewal may be failing, and one waits behind it
+        self._listed = False  # as busy, in the store
+        self._asking = 0  # admissions under way
+        self._asked_lately = False
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def reserve(self, request: AdmissionRequest, settings: Settings) -> Decision:
@@ -58,6 +61,8 @@ class Reservations:
             if abandoned:
                 return Wait("")
             decision = admit(repo, request)
+            if not listed and isinstance(decision, Admitted):
+                lost.list_as_busy(repo, self.proxy_id)
             admitted[:] = [decision] if isinstance(decision, Admitted) else []
             return decision
 
@@ -69,6 +74,7 @@ class Reservations:
         if self._retry_queue or not self._transactions.healthy:
             self.catch_up()
             await asyncio.sleep(0)  # so that what is overdue goes ahead of this turn
+        listed, self._asking, self._asked_lately = self._listed, self._asking + 1, True
         try:
             decision = await self._transactions.run(decide, settings)
         except BaseException as error:
@@ -79,7 +85,10 @@ class Reservations:
                 if isinstance(error, StoreError) and not isinstance(error, RuleError):
                     self._in_doubt.add(request.turn)
             raise
+        finally:
+            self._asking -= 1
         if isinstance(decision, Admitted):
+            self._listed = True
             self.unsettled.add(request.turn)
             self._live.update(decision.turn.run, True, decision.usages)
         return decision
@@ -121,6 +130,20 @@ class Reservations:
         self.unsettled.add(turn)
         self.start(release())
 
+    def keep_alive(self) -> None:
+        """Called every few seconds. A proxy that has nothing in flight can die unnoticed, so it writes no more."""
+        if self.unsettled or (self._listed and (self._asking or self._asked_lately)):
+            self.catch_up()
+        elif self._listed:
+            self.start(self.sign_off())
+        self._asked_lately = False
+
+    async def sign_off(self) -> None:
+        if self._listed and not (self.unsettled or self._asking):
+            self._listed = False
+            with contextlib.suppress(StoreError):
+                await self._transactions.run(lambda repo: lost.unlist(repo, [self.proxy_id]))
+
     def catch_up(self) -> None:
         """Retry the settlements that failed, and tell the store that this proxy's reservations are still needed."""
         failed, self._retry_queue = self._retry_queue, {}
@@ -131,10 +154,10 @@ class Reservations:
     async def _renew_lease(self) -> None:
         if self._renewing.locked():
             return
-        turns = set(self.unsettled)
+        turns, self._listed = set(self.unsettled), True
         with contextlib.suppress(StoreError):
             async with self._renewing:
-                await self._transactions.run(lambda repo: renew_lease(repo, self.proxy_id, turns), ahead=True)
+                await self._transactions.run(lambda repo: lost.stay_alive(repo, self.proxy_id, turns), ahead=True)
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run this to its end, whatever becomes of the caller."""

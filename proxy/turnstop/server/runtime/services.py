@@ -12,7 +12,9 @@ from turnstop.limits.identity.quotations import RecentReplies
 from turnstop.model import Reply
 from turnstop.server.config import Config
 from turnstop.server.runtime.access import Doorkeeper
+from turnstop.server.runtime.caps import CapSupport
 from turnstop.server.runtime.in_flight import InFlightTurns
+from turnstop.server.runtime.lost import report_lost_turns
 from turnstop.server.runtime.paused import PausedRequests
 from turnstop.server.runtime.presence import PresenceReports
 from turnstop.server.runtime.rates import RateQueues
@@ -55,6 +57,7 @@ class Runtime:
         self._presence = PresenceReports(self.transactions, self.reservations.proxy_id, clock)
         self.client = UpstreamClient(emit)
         self.recent_replies = RecentReplies()  # used on the store's thread alone
+        self.caps = CapSupport(clock)
         self.usage_option = UsageOptionSupport(clock)
         self._periodic = [asyncio.create_task(_repeat(work)) for work in (self._watch, self._tidy)]
 
@@ -65,8 +68,10 @@ class Runtime:
             healthy = self.transactions.healthy
             if not healthy and tick % 2:
                 continue
-            if not healthy or (self.reservations.unsettled and tick % _TICKS_PER_LEASE == 0):
+            if not healthy:
                 self.reservations.catch_up()
+            elif tick % _TICKS_PER_LEASE == 0:
+                self.reservations.keep_alive()
             await self.apply_control_changes()
             if healthy:
                 await self._presence.report(self.paused.run_ids(), self.busy_runs)
@@ -79,6 +84,7 @@ class Runtime:
         await asyncio.sleep(TIDY_SECONDS)
         await self.doorkeeper.remember()
         await self.report_ended_runs(self.live.idle()[:_ENDED_AT_ONCE], only_idle=True)
+        await report_lost_turns(self.transactions)
         while await self.transactions.sweep():
             await asyncio.sleep(_SWEEP_REST_SECONDS)
 

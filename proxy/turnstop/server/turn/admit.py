@@ -8,12 +8,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from turnstop.apis.estimate import upper_bound
 from turnstop.digest import digest
 from turnstop.errors import StoreError
 from turnstop.events import RefusalEvent
 from turnstop.limits.access.claims import Denied
-from turnstop.limits.budgets.sizing import Bounds
 from turnstop.limits.decisions import (
     AdmissionRequest,
     Admitted,
@@ -26,11 +24,11 @@ from turnstop.limits.decisions import (
 )
 from turnstop.limits.messages import with_flags
 from turnstop.limits.settle import expect_retry
-from turnstop.model import Usage
 from turnstop.server.http.errors import limit_error, shutting_down, uncounted
 from turnstop.server.http.headers import id_headers
 from turnstop.server.runtime.reservations import unique_id
 from turnstop.server.runtime.services import Runtime
+from turnstop.server.turn.gauge import RequestGauge
 from turnstop.server.turn.state import Reloaded, Turn
 from turnstop.server.turn.throttle import wait_for_rate
 from turnstop.server.turn.transport import Transport
@@ -66,7 +64,7 @@ async def admit(runtime: Runtime, turn: Turn, client: Transport) -> bool:
 
 
 async def _decide(runtime: Runtime, turn: Turn, client: Transport) -> Admitted | Refused:
-    request = _request(runtime, turn)
+    request = _request(runtime, turn, gauge := RequestGauge(runtime, turn))
 
     async def ask() -> Decision:
         if turn.config is not runtime.config:
@@ -88,9 +86,9 @@ async def _decide(runtime: Runtime, turn: Turn, client: Transport) -> Admitted |
                     request = replace(request, conversation=decision.conversation)
                     with _retry_takes_its_place(runtime, turn, request, decision.conversation):
                         decision = await wait_for_rate(runtime, turn, decision, ask)
-                case CountPrompt() if request.bounds and turn.document:
-                    counted = await runtime.client.count_prompt(turn.api, turn.document, turn.upstream)
-                    request = replace(request, bounds=replace(request.bounds, countable=False, counted=counted))
+                case CountPrompt() if turn.document:
+                    gauge.countable = False
+                    gauge.counted = await runtime.client.count_prompt(turn.api, turn.document, turn.upstream)
                     decision = await ask()
                 case Paused() if not runtime.paused.has_room():  # others took the last places meanwhile
                     request = replace(request, conversation=decision.conversation)
@@ -99,51 +97,32 @@ async def _decide(runtime: Runtime, turn: Turn, client: Transport) -> Admitted |
                     await _wait_for_a_person(runtime, turn, request, decision, client)
                     turn.paused += time.monotonic() - since
                     turn.paused_conversation = decision.conversation
-                    request = replace(_request(runtime, turn), turn=request.turn)
+                    request = replace(_request(runtime, turn, gauge := RequestGauge(runtime, turn)), turn=request.turn)
                     decision = await ask()
         finally:
             turn.waited += time.monotonic() - since
     return decision
 
 
-def _request(runtime: Runtime, turn: Turn) -> AdmissionRequest:
-    prices, model, url, summary = turn.config.prices, turn.model, turn.price_url, turn.summary
-    assert summary
-    advisor = Usage(0, 0, model=summary.prompt.advisor) if summary.prompt.advisor else None
-
-    def price(usage: Usage) -> int | None:
-        rates = prices.rates(model, url, runtime.clock(), usage.prompt, advisor)
-        return round(usage.prompt * rates.input + usage.output * rates.output) if rates else None
-
+def _request(runtime: Runtime, turn: Turn, gauge: RequestGauge) -> AdmissionRequest:
+    assert turn.summary
     return AdmissionRequest(
         turn=unique_id(),
         proxy=runtime.reservations.proxy_id,
         ids=turn.ids,
         hints=replace(turn.hints, caller=digest(turn.hints.caller, user)) if (user := turn.payer.user) else turn.hints,
-        summary=summary,
-        model=model,
-        price=price,
+        summary=turn.summary,
+        model=turn.model,
+        price=gauge.price,
         recent=runtime.recent_replies,
         team=turn.team,
         payer=turn.payer,
         is_behind=partial(runtime.rates.is_behind, turn.started_at),
-        bounds=_bounds(runtime, turn) if turn.config.has_hard_limits(turn.team) else None,
+        gauge=gauge,
         private=runtime.private,
         arrived_at=runtime.clock(),
         claim=turn.claim,
         conversation=turn.paused_conversation,
-    )
-
-
-def _bounds(runtime: Runtime, turn: Turn) -> Bounds:
-    assert turn.document and turn.summary
-    prices, model, url = turn.config.prices, turn.model, turn.price_url
-    body, items, dearest = turn.document.body, turn.summary.raw_items, turn.summary.prompt.dearest
-    return Bounds(
-        body_bytes=len(body),
-        tokens_from=lambda start: turn.warmed_up + upper_bound(body if start is None else b",".join(items[start:])),
-        rates=lambda prompt: prices.rates(model, url, runtime.clock(), prompt, dearest),
-        countable=True,
     )
 
 

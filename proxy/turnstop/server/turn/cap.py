@@ -1,9 +1,10 @@
-"""The most output that a turn may have, and what the provider was told of it."""
+"""The output that is reserved for a turn under a ceiling, and what the provider was told of it."""
 
 from enum import Enum, auto
 from typing import NamedTuple
 
 from turnstop.apis.base import Reader
+from turnstop.limits.budgets.sizing import MOST_OUTPUT
 
 _SLACK, _SLACK_TOKENS = 0.4, 256  # a few long words can be far from four characters a token
 
@@ -12,23 +13,35 @@ class Told(Enum):
     OWN = auto()  # the request's own cap, which fits
     LOWERED = auto()
     ADDED = auto()  # the request had none, so the host may reject the field
-    NOTHING = auto()  # the host takes no cap, so only a cut ends the reply
+    NOTHING = auto()  # no cap keeps the reply within what is reserved
 
 
 class OutputCap(NamedTuple):
     tokens: int
     told: Told
+    choices: int = 1
 
-    def is_passed(self, reader: Reader) -> bool:
+    @property
+    def is_ours(self) -> bool:
+        return self.told in (Told.LOWERED, Told.ADDED)
+
+    @property
+    def may_end_reply(self) -> bool:
+        return self.is_ours or (self.told is Told.NOTHING and self.tokens < MOST_OUTPUT)
+
+    @property
+    def passed_at(self) -> int:
         """Output is estimated while it streams, maybe too high, so a cap that the host took gets slack."""
-        slack = 0 if self.told is Told.NOTHING else max(self.tokens * _SLACK, _SLACK_TOKENS)
-        return reader.output_so_far() > self.tokens + slack
+        return self.tokens + (0 if self.told is Told.NOTHING else max(int(self.tokens * _SLACK), _SLACK_TOKENS))
+
+    def written(self, reader: Reader) -> int:
+        """A host that reports its output midway also obeys a cap, so under one the cheaper estimate will do."""
+        return reader.output_so_far() if self.told is Told.NOTHING else reader.characters // 4
 
     def has_ended(self, reader: Reader) -> bool:
-        """Whether the provider ended the reply at a cap that turnstop set.
-
-        A reply also ends as capped at the client's cap of 0, or at the model's own maximum, far below an added cap.
-        """
-        if not reader.capped or self.told not in (Told.LOWERED, Told.ADDED):
+        """Whether the provider ended the reply at a cap that turnstop set, and not at the model's own, far below."""
+        if not (reader.capped and self.is_ours):
             return False
-        return reader.output_so_far() > (self.tokens // 2 if self.told is Told.ADDED else 0) or not reader.usage()
+        return reader.output_so_far() > self.tokens // (2 * self.choices) or all(
+            part.output < 0 for part in reader.usage()
+        )

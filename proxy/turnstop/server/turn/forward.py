@@ -1,5 +1,6 @@
 """Phase 4: send the request, and send it again if the host rejects a field that turnstop added."""
 
+import asyncio
 import re
 import time
 
@@ -8,6 +9,7 @@ from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.cap import Told
 from turnstop.server.turn.state import Turn
 from turnstop.server.turn.transport import Head, Transport
+from turnstop.server.turn.unseen import despite_leaving
 
 _REJECTS_A_FIELD = re.compile(
     rb"(?:extra|unknown|unrecognized|unexpected|additional) (?:\w+ )?(?:field|input|param|argument|propert|key|name)"
@@ -20,10 +22,10 @@ _RECAPS = 2  # the field may be renamed, and then left out
 async def forward(runtime: Runtime, turn: Turn, transport: Transport) -> Head:
     turn.forwarded_at = time.monotonic()
     upstream, host = turn.upstream, (turn.upstream.provider.name, turn.model)
-    rejection, recaps = None, _RECAPS
-    while (head := await transport.send(turn)).status in (400, 422):
+    rejection, recaps, complaint = None, _RECAPS, b""
+    while (head := await _send(runtime, turn, transport)).status in (400, 422) and not turn.client_left:
         if recaps and _recap(turn, head.complaint):
-            recaps -= 1
+            recaps, complaint = recaps - 1, head.complaint
         elif turn.plain_body and ((certain := bool(_REJECTS_A_FIELD.search(head.complaint))) or head.status == 422):
             upstream.body, turn.plain_body, rejection = turn.plain_body, None, certain
         else:
@@ -32,11 +34,24 @@ async def forward(runtime: Runtime, turn: Turn, transport: Transport) -> Head:
     upstream.body = turn.plain_body = None
     if turn.provider_refused:
         runtime.client.report_status(upstream, head.status, turn.run)
-    elif turn.asked_for_usage:
+        return head
+    if complaint and turn.cap and turn.cap.told is Told.NOTHING:
+        runtime.caps.rejected(turn.route, turn.cap.tokens // turn.cap.choices, complaint)
+    if turn.asked_for_usage:
         runtime.usage_option.accepted(host)
     elif rejection is not None:
         runtime.usage_option.rejected(host, certain=rejection)
     return head
+
+
+async def _send(runtime: Runtime, turn: Turn, transport: Transport) -> Head:
+    if not turn.awaits_reply:
+        return await transport.send(turn)
+    sending = asyncio.create_task(transport.send(turn))
+    try:
+        return await despite_leaving(runtime, turn, lambda: asyncio.shield(sending))
+    finally:
+        sending.cancel()
 
 
 def _recap(turn: Turn, complaint: bytes) -> bool:

@@ -65,6 +65,7 @@ async def serve_turn(
         ending = await _fly(runtime, turn, transport, kind)
     finally:
         runtime.in_flight.discard(turn.cutoff)
+        ending = ClientLeft() if turn.client_left else ending
         if turn.cap and turn.meter and turn.cap.has_ended(turn.meter.reader) and not isinstance(ending, Cut):
             ending = Capped()
         settled = settle(runtime, turn, ending, kind.store)  # a task, which goes on if this one is cancelled
@@ -82,7 +83,7 @@ async def _fly(runtime: Runtime, turn: Turn, transport: Transport, kind: Kind) -
             streams = await transport.begin(turn)
             if turn.provider_refused:
                 return Rejected()
-            await stream_reply(turn, transport, head, streams=streams)  # returns with the end of the reply held back
+            await stream_reply(runtime, turn, transport, head, streams=streams)
     except Ending as ending:
         return ending.with_traceback(None)
     except ProxyError as error:

@@ -11,7 +11,7 @@ from turnstop.server.turn.transport import Transport
 
 _STORE_SECONDS = 10  # past this, a reply ends without waiting for its turn to be stored
 _STORE_SECONDS_WHEN_CUT = 0.05
-_CAPPED = "the reply was cut at its share of what hard_limits leaves, and a retry may use all of it"
+_CAPPED = "the reply was cut at its share of what a limit leaves, and a retry may use all of it"
 
 
 async def respond(turn: Turn, transport: Transport, ending: Ending, settled: asyncio.Task[Stop | None]) -> None:

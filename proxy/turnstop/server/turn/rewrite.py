@@ -1,5 +1,6 @@
 """Phase 3: make the edits that admission decided on, and ask for a stream's usage."""
 
+from turnstop.limits.budgets.sizing import MOST_OUTPUT
 from turnstop.limits.decisions import AddNote, CapOutput, ForbidTools
 from turnstop.server.http.errors import unreadable
 from turnstop.server.runtime.services import Runtime
@@ -10,9 +11,13 @@ from turnstop.server.turn.state import Turn
 def rewrite_request(runtime: Runtime, turn: Turn) -> None:
     api, document = turn.api, turn.document
     assert document and turn.summary
-    has_cap = turn.summary.prompt.output_cap is not None
+    prompt, upstream = turn.summary.prompt, turn.upstream
+    turn.most_output = MOST_OUTPUT * prompt.choices if prompt.output_cap is None else prompt.output_cap
+    turn.awaits_reply = turn.has_dollar_limit and not api.streams(document, upstream.path, upstream.query)
     if turn.admitted and turn.admitted.turn.output_bounded:
-        turn.cap = OutputCap(turn.admitted.turn.output_reserved, Told.OWN)
+        reserved = turn.admitted.turn.output_reserved
+        fits = prompt.output_cap is not None and prompt.output_cap <= reserved
+        turn.cap = OutputCap(reserved, Told.OWN if fits else Told.NOTHING)
     turn.document = turn.summary = None
     try:
         for edit in turn.admitted.edits if turn.admitted else ():
@@ -23,7 +28,7 @@ def rewrite_request(runtime: Runtime, turn: Turn) -> None:
                     api.forbid_tools(document)
                 case CapOutput(tokens):
                     api.cap_output(document, tokens)
-                    turn.cap = OutputCap(tokens, Told.LOWERED if has_cap else Told.ADDED)
+                    turn.cap = OutputCap(tokens, Told.LOWERED if prompt.output_cap else Told.ADDED, prompt.choices)
         body = document.to_bytes()
         rejected = runtime.usage_option.is_rejected_by((turn.upstream.provider.name, turn.model))
         if not rejected and api.ask_for_usage(document):

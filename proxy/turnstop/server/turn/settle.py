@@ -14,8 +14,9 @@ from turnstop.limits.settle import TurnRecord
 from turnstop.limits.state.records import Charge, Stop, Tokens
 from turnstop.model import Reply, Usage
 from turnstop.server.runtime.services import Runtime
-from turnstop.server.turn.ending import Broken, Capped, ClientLeft, Complete, Cut, Ending, Repeated
+from turnstop.server.turn.ending import Broken, Capped, ClientLeft, Complete, Cut, Ending, Failed, Repeated
 from turnstop.server.turn.state import Turn
+from turnstop.server.turn.unseen import unseen_output
 
 # Gives the stop that keeps the reply's calls from the agent, if there is one.
 StoreRecord = Callable[[Runtime, Turn, TurnRecord], Coroutine[None, None, Stop | None]]
@@ -35,17 +36,20 @@ def _record_of(turn: Turn, ending: Ending, now: float) -> TurnRecord:
         return TurnRecord(Reply(model=turn.model), None, outcome, trace=trace, status=turn.status)
     try:
         reply = _reply_of(turn, ending)
-        limited = bool(turn.admitted and any(usage.unit == "cost" for usage in turn.admitted.usages))
-        priced = turn.config.prices.charge(reply.usage, reply.model, turn.model, turn.price_url, now, limited=limited)
+        priced = turn.config.prices.charge(
+            reply.usage, reply.model, turn.model, turn.price_url, now, limited=turn.has_dollar_limit
+        )
     except Exception:  # a fault in reading a reply must not leave its turn reserved for ever
         logging.getLogger("turnstop").exception("turnstop: a reply could not be read, and is charged as an estimate")
         reply, priced = Reply(model=turn.model, usage=[Usage(turn.prompt_estimate, 0)], estimated=True), None
     if not reply.usage:  # an error with the status 200, or a route that turned out to be no turn
         return TurnRecord(reply, None, "provider_error" if reply.failed else "ok", trace=trace, status=turn.status)
     estimated = reply.estimated or bool(priced and priced.guessed)
-    cost, held = priced.cost if priced else None, turn.admitted.turn.reservation if turn.admitted else None
-    if held and held.hard and cost is not None and not (reply.complete or (turn.meter and turn.meter.reader.usage())):
-        cost = max(cost, held.cost)  # nothing says which tier served it, or what it wrote to the cache
+    cost, held = priced.cost if priced else None, turn.admitted.turn if turn.admitted else None
+    if held and held.output_rate and cost is not None and not (reply.complete or _has_usage(turn)):
+        # Nothing says which tier served it, or what it found in the cache, so admission's forecast holds.
+        prompt_cost = held.prompt_cost if _is_charged_in_full(turn, ending) else held.reservation.prompt_cost
+        cost = prompt_cost + round(reply.usage[-1].output * held.output_rate)
     charge = Charge(Tokens.of(reply.usage), cost, estimated)
     cut, blocked = ending.stop if isinstance(ending, Cut) else None, bool(turn.meter and turn.meter.blocked)
     repeats, action = (turn.watch.repeats, turn.watch.action()) if turn.watch else (False, "")
@@ -57,15 +61,30 @@ def _reply_of(turn: Turn, ending: Ending) -> Reply:
     reader = turn.meter.reader if turn.meter else turn.api.reader()
     if turn.received or isinstance(ending, ClientLeft):
         reader.ended()  # some clients hang up at the finish reason, and run the calls
-    reply = reader.reply(turn.prompt_estimate)
+    left = turn.admitted if isinstance(ending, ClientLeft) else None
+    reply = reader.reply(left.turn.reservation.prompt if left else turn.prompt_estimate)
     reply.model = printable(reply.model) or turn.model
     reply.opaque = turn.meter.opaque.values() if turn.meter else ()
-    # The provider may go on writing unseen, so all that was reserved is charged.
-    unseen = turn.admitted and (turn.admitted.turn.background or turn.hard) and not reply.complete
-    if turn.admitted and unseen and reply.usage:
+    if reply.estimated and reply.usage:
         *earlier, last = reply.usage
-        reply.usage = [*earlier, last._replace(output=max(last.output, turn.admitted.turn.output_reserved))]
+        if turn.admitted and not reply.complete and _is_charged_in_full(turn, ending):
+            output = turn.admitted.turn.output_reserved
+        else:
+            most = turn.cap.tokens if turn.cap and turn.cap.is_ours else turn.most_output
+            output = 0 if turn.received else min(most, reader.characters // 4 + unseen_output(turn))
+        reply.usage = [*earlier, last._replace(output=max(last.output, output))]
+    if left and turn.awaits_reply:  # the client never got it, and may ask again
+        reply.complete = reply.answered = False
     return reply
+
+
+def _has_usage(turn: Turn) -> bool:
+    return bool(turn.meter and any(part.prompt > 0 for part in turn.meter.reader.usage()))
+
+
+def _is_charged_in_full(turn: Turn, ending: Ending) -> bool:
+    """For a reply that is not complete, though the provider may go on writing it."""
+    return bool(turn.admitted and turn.admitted.turn.background) or (turn.hard and not isinstance(ending, ClientLeft))
 
 
 def _outcome_of(turn: Turn, ending: Ending, reply: Reply) -> Outcome:
@@ -76,7 +95,7 @@ def _outcome_of(turn: Turn, ending: Ending, reply: Reply) -> Outcome:
             return "cut"
         case _ if reply.complete and (turn.received or not reply.estimated):
             return "ok"
-        case Complete() | Broken():
+        case Complete() | Broken() | Failed():
             return "incomplete"
     return "disconnected"
 

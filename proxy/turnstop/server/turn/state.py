@@ -56,6 +56,8 @@ class Turn:
     cutoff: Cutoff = field(default_factory=Cutoff)
     # rewrite. Forward changes what the provider was told of a cap, and drops the body.
     cap: OutputCap | None = None
+    most_output: int = 0  # that the provider could write
+    awaits_reply: bool = False  # it is not streamed and its cost counts, so it is read even if the client leaves
     plain_body: bytes | None = None  # without the usage option, if that was added
     # forward
     forwarded_at: float = 0
@@ -65,6 +67,9 @@ class Turn:
     meter: Meter | None = None
     watch: ReplyWatch | None = None
     first_byte_at: float | None = None
+    output_at: float = 0  # when output last showed
+    silence: float = 0  # the seconds before that in which none did
+    client_left: bool = False  # and the reply is read on without it
     received: bool = False  # the whole reply has come
     # settle
     ended_at: float = 0
@@ -96,6 +101,14 @@ class Turn:
     def price_url(self) -> str:
         provider = self.upstream.provider
         return price_url(self.api.priced_at, provider.name, provider.base, self.upstream.path, self.model, self.tier)
+
+    @property
+    def route(self) -> tuple[str, str, str]:
+        return self.upstream.provider.name, self.model, self.upstream.path.rpartition("/")[2]
+
+    @property
+    def has_dollar_limit(self) -> bool:
+        return bool(self.admitted and any(usage.unit == "cost" for usage in self.admitted.usages))
 
     @property
     def hard(self) -> bool:

@@ -4,21 +4,24 @@ import time
 
 from turnstop.apis.framing import Corrupt
 from turnstop.apis.meter import Meter, Oversized
+from turnstop.errors import StoreError
+from turnstop.limits.ceilings import extend
 from turnstop.limits.loops.replies import watch_for
 from turnstop.limits.loops.rules import judge_calls, safe_calls
-from turnstop.server.turn.cap import Told
+from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.ending import Broken, Capped, Repeated, Unusable
 from turnstop.server.turn.state import Turn
 from turnstop.server.turn.transport import Head, Transport
+from turnstop.server.turn.unseen import SILENCE_SECONDS, despite_leaving
 
 _KEEP_ALIVE_SECONDS = 10
 
 
-async def stream_reply(turn: Turn, transport: Transport, head: Head, *, streams: bool) -> None:
+async def stream_reply(runtime: Runtime, turn: Turn, transport: Transport, head: Head, *, streams: bool) -> None:
     turn.meter = meter = _meter_for(turn, streams=streams)
     meter.reader.read_headers(head.headers)
     try:
-        await _relay(turn, meter, transport, streams=streams)
+        await despite_leaving(runtime, turn, lambda: _relay(runtime, turn, meter, transport, streams=streams))
     except Corrupt as fault:
         raise Unusable(f"the provider's reply is corrupt: {fault}") from None
     except Oversized:
@@ -31,7 +34,7 @@ def _meter_for(turn: Turn, *, streams: bool) -> Meter:
     meter = Meter(
         turn.api,
         hide_usage=turn.asked_for_usage,
-        hold_capped=bool(turn.cap and turn.cap.told is not Told.OWN),
+        hold_capped=bool(turn.cap and turn.cap.may_end_reply),
         labelled_sse=streams,
         safe_calls=safe_calls(guarded.loops, guarded.limits) if guarded else None,
         would_stop=lambda calls: guarded and judge_calls(guarded.loops, calls, guarded.limits).stop,
@@ -41,23 +44,41 @@ def _meter_for(turn: Turn, *, streams: bool) -> Meter:
     return meter
 
 
-async def _relay(turn: Turn, meter: Meter, transport: Transport, *, streams: bool) -> None:
-    data = await transport.read(turn)
-    turn.first_byte_at = written_at = time.monotonic()
+async def _relay(runtime: Runtime, turn: Turn, meter: Meter, transport: Transport, *, streams: bool) -> None:
+    reader, written_at = meter.reader, time.monotonic()
     cap, watch = turn.cap, turn.watch if turn.guarded_by("repetition") else None
-    while data:
-        ready = meter.feed(data)
+    allowed = cap.passed_at if cap else 0
+    while not meter.closed:
+        data, now = await transport.read(turn), time.monotonic()
+        turn.first_byte_at = turn.first_byte_at or now
+        if not data:
+            return meter.end()
+        shown, ready = reader.characters, meter.feed(data)
+        if reader.characters > shown:
+            if (gap := now - (turn.output_at or turn.forwarded_at)) > SILENCE_SECONDS:
+                turn.silence += gap
+            turn.output_at = now
         if watch and watch.repeats:  # before the newest events go, since they may complete a call
             raise Repeated
-        if ready:
+        if cap and streams and not ready and now - written_at > _KEEP_ALIVE_SECONDS:  # a long call is held back
+            ready = turn.api.keep_alive
+        if ready and not turn.client_left:
             await transport.write(ready)
-        if meter.closed:
-            return
-        if cap:
-            if cap.is_passed(meter.reader):
-                raise Capped
-            if not ready and streams and time.monotonic() - written_at > _KEEP_ALIVE_SECONDS:  # a long call is held
-                await transport.write(ready := turn.api.keep_alive)
-            written_at = time.monotonic() if ready else written_at
-        data = await transport.read(turn)
-    meter.end()
+            written_at = now
+        if cap and not reader.is_finishing and (written := cap.written(reader)) > allowed:
+            allowed = await _more_output(runtime, turn, written)
+    return None
+
+
+async def _more_output(runtime: Runtime, turn: Turn, written: int) -> int:
+    """For a reply that has passed what was reserved for it. Raises Capped if no more is free."""
+    assert turn.admitted
+    admitted = turn.admitted.turn
+    try:
+        allowance = await runtime.transactions.run(lambda repo: extend(repo, admitted, written), turn.config.settings)
+    except StoreError:
+        raise Capped from None
+    if allowance.output > written:
+        return allowance.output
+    admitted.at_cap = allowance.final
+    raise Capped

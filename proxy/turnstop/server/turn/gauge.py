@@ -1,0 +1,71 @@
+"""Answers admission's questions about one request, from its wire format, the prices and what its host has shown.
+
+Admission asks on the store's thread, and only what it needs.
+"""
+
+from functools import cached_property
+
+from turnstop.apis.estimate import hides_size, upper_bound
+from turnstop.model import Usage
+from turnstop.prices import listed
+from turnstop.server.runtime.services import Runtime
+from turnstop.server.turn.state import Turn
+
+_TAKES_NO_CAP = "https://chatgpt.com/"
+
+
+class RequestGauge:
+    def __init__(self, runtime: Runtime, turn: Turn) -> None:
+        assert turn.document and turn.summary
+        self.body_bytes, self.strict = len(turn.document.body), turn.config.has_hard_limits(turn.team)
+        self.countable = True
+        self.counted: int | None = None
+        self._turn, self._body, self._summary = turn, turn.document.body, turn.summary
+        self._prices, self._clock = turn.config.prices, runtime.clock
+        self._most_output = runtime.caps.most_output(turn.route)
+
+    def _part(self, start: int | None) -> bytes:
+        return self._body if start is None else b",".join(self._summary.raw_items[start:])
+
+    def bound(self, start: int | None) -> int:
+        return self._turn.warmed_up + upper_bound(self._part(start))
+
+    def hides_size(self, start: int | None) -> bool:
+        return hides_size(self._part(start))
+
+    def context_window(self) -> int | None:
+        entry = listed.in_force.find(self._turn.model, self._turn.price_url)
+        return entry.model.context_window if entry and not entry.guessed else None
+
+    @cached_property
+    def _kinds(self) -> Usage:
+        return self._summary.prompt.dearest
+
+    def rates(self, prompt: int) -> tuple[float, float] | None:
+        return self._prices.rates(self._turn.model, self._turn.price_url, self._clock(), prompt, self._kinds)
+
+    def prompt_cost(self, tokens: int, cached: int) -> int | None:
+        kinds = self._kinds
+        written = (tokens - cached) * bool(kinds.cache_write)
+        hour, half_day = written * bool(kinds.cache_write_1h), written * bool(kinds.cache_write_12h)
+        usage = Usage(tokens, 0, cached, written, hour, cache_write_12h=half_day)
+        return self._cost(usage._replace(tier=kinds.tier, speed=kinds.speed, region=kinds.region))
+
+    def price(self, usage: Usage) -> int | None:
+        """At the standard tier, which needs no search of the body."""
+        advisor = self._summary.prompt.advisor
+        return self._cost(usage, Usage(0, 0, model=advisor)) if advisor else self._cost(usage)
+
+    def _cost(self, *usage: Usage) -> int | None:
+        turn = self._turn
+        priced = self._prices.charge(usage, turn.model, turn.model, turn.price_url, self._clock())
+        return priced.cost if priced else None
+
+    def takes_cap(self) -> bool:
+        """A cap of the request's own can be lowered, whatever the host has said of added ones."""
+        api, provider = self._turn.api, self._turn.upstream.provider
+        refuses = self._most_output == 0 or provider.name == "chatgpt" or provider.base.startswith(_TAKES_NO_CAP)
+        return api.takes_cap and (bool(self._summary.prompt.output_cap) or not refuses)
+
+    def most_output(self) -> int | None:
+        return self._most_output or self.context_window()
