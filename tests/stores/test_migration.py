@@ -179,6 +179,13 @@ def test_a_migration_waits_for_another_that_keeps_the_lock(sqlite, monkeypatch):
     assert file.format() == FORMAT
 
 
+async def test_a_strangers_key_on_the_server_is_left_alone(start, redis):
+    Server(redis).load()
+    redis.client.set("turnstop:maintenance", "on Friday")
+    await (await start(store=redis.url)).agent().turns(1)
+    assert redis.client.get("turnstop:maintenance") == b"on Friday"
+
+
 async def test_a_damaged_record_harms_only_its_own_run(start, sqlite, clock):
     File(sqlite).load()
     with closing(sqlite3.connect(sqlite)) as db, db:

@@ -198,8 +198,9 @@ class ValkeyStore(Store):
         rows = {}
         for key in keys:
             if (stored := self._reads.rows[key]) and not stored.startswith(_VERSION_START.encode()):
-                expires, rank, value = _split_row(stored)
-                rows[key] = Row(value, expires, rank or None, False)
+                with contextlib.suppress(ValueError):  # it is no row, and someone else has put it there
+                    expires, rank, value = _split_row(stored)
+                    rows[key] = Row(value, expires, rank or None, False)
         return rows
 
     def raise_format(self) -> None:
