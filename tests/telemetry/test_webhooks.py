@@ -31,8 +31,8 @@ async def test_a_warning_a_pause_and_a_stop_come_signed_with_the_command_that_gr
         await rig.control("POST", "/runs/job/stop")
         await agent
         assert await rig.metric("paused_runs") == 0
-    assert kinds(hook) == ["warn", "pause", "stop"]
-    for post in hook.posts:
+    assert kinds(hook) == ["warn", "pause", "stop", "decision"]
+    for post in hook.posts[:3]:
         event = Webhook(SECRET).verify(post.body, post.headers)
         assert post.target == "/hook/" and "turnstop resume job" in event.pop("text") and event.pop("time")
         assert [event] == rig.logged(event["event"])

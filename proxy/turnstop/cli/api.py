@@ -27,6 +27,11 @@ class Api(ABC):
         query = {key: value for key, value in filters.items() if value}
         return self._items("budgets", "/budgets", "", query | {"limit": str(page_size)})
 
+    def decisions(self, page_size: int, filters: Mapping[str, str | None]) -> Iterator[View]:
+        """Newest first."""
+        query = {key: value for key, value in filters.items() if value}
+        return self._items("decisions", "/decisions", "", query | {"limit": str(page_size)})
+
     def turns(self, run: str) -> Iterator[View]:
         return self._items("turns", "/runs/{id}/turns", run, {"limit": str(LARGEST_PAGE)})
 

@@ -43,9 +43,11 @@ def budgets(settings: Settings, name: str | None, value: str | None, team: str |
         click.echo("No budget has been used in its running period. Budgets are set under `budgets` in the settings.")
 
 
-def grant(settings: Settings, name: str, value: str | None, amounts: Mapping[str, float]) -> None:
+def grant(settings: Settings, name: str, value: str | None, amounts: Mapping[str, float], version: int | None) -> None:
     """`turnstop resume --budget`."""
-    row = lookup.connect(settings).call("POST", "/budgets/{id}/resume", name, body=dumps({**amounts, "for": value}))
+    row = lookup.connect(settings).call(
+        "POST", "/budgets/{id}/resume", name, body=dumps({**amounts, "for": value, "version": version})
+    )
     click.echo(f"Granted more of the budget {name}{f' for {value}' if value else ''}.")
     for key in amounts:
         if key in row["limits"]:

@@ -12,7 +12,7 @@ from turnstop.cli.api import Api, Rejected
 from turnstop.cli.local import Local
 from turnstop.cli.options import Command, refuse_when_unattended, typed_flags, with_control_settings
 from turnstop.cli.output import Failure, warn
-from turnstop.limits import messages
+from turnstop.limits import messages, words
 from turnstop.limits.budgets.budget import LIMITS
 from turnstop.limits.state.records import BUDGET
 from turnstop.limits.views import View
@@ -37,7 +37,9 @@ class Target(NamedTuple):
         )
 
 
-def _target(settings: Settings, run: str | None, session: str | None, team: str | None, everything: bool) -> Target:
+def _target(
+    settings: Settings, run: str | None, session: str | None, team: str | None, everything: bool, last: lookup.Last
+) -> Target:
     named = [name for name in (run, session, team) if name is not None]
     if len(named) + everything != 1 or "" in named:
         raise click.UsageError("give one of a run's ID, --session ID, --team NAME or --all")
@@ -47,12 +49,14 @@ def _target(settings: Settings, run: str | None, session: str | None, team: str 
         if isinstance(api := lookup.connect(settings), Local) and not settings.teams:
             raise Failure(f"there is no team {team} in this command's settings; give it the proxy's --config")
         return Target(api, "team", team)
-    api, view = lookup.find(settings, kind := "run" if run else "session", named[0])
+    api, view = lookup.find(settings, kind := "run" if run else "session", named[0], last=last)
     return Target(api, kind, view["id"])
 
 
 def _on_a_scope(verb: str) -> Callable[[Command], click.Command]:
     def decorate(command: Command) -> click.Command:
+        seen = "Do nothing if its version, as `turnstop runs ID` shows it, is no longer N."
+        command = click.option("--if-version", "version", type=click.IntRange(0), metavar="N", help=seen)(command)
         command = click.option("--all", "everything", is_flag=True, help=f"{verb} everything in the store.")(command)
         command = click.option("--team", metavar="NAME", help=f"{verb} this team, with its kinds of job.")(command)
         command = click.option("--session", metavar="ID", help=f"{verb} this session, with all its runs.")(command)
@@ -63,12 +67,15 @@ def _on_a_scope(verb: str) -> Callable[[Command], click.Command]:
 
 @_on_a_scope("Stop")
 @with_control_settings
-def stop(settings: Settings, run: str | None, session: str | None, team: str | None, everything: bool) -> None:
+def stop(
+    settings: Settings, run: str | None, session: str | None, team: str | None, everything: bool, version: int | None
+) -> None:
     """Stop a run, and cut its turns in flight.
 
-    ID may be a unique prefix, or `last`.
+    ID may be a unique start or end of an id, or `last` for the newest that is live.
     """
-    view = (target := _target(settings, run, session, team, everything)).post("stop")
+    target = _target(settings, run, session, team, everything, "live")
+    view = target.post("stop", dumps({"version": version}))
     click.echo(f"Stopped {target}.")
     if view["mode"] == "observe":
         warn("this proxy only observes, so it will refuse nothing")
@@ -90,30 +97,36 @@ def resume(
     session: str | None,
     team: str | None,
     everything: bool,
+    version: int | None,
     budget: str | None,
     value: str | None,
     **typed: str | None,
 ) -> None:
     """Lift a stop or a pause, and allow more.
 
-    With amounts, a run or session is allowed exactly that much more than it has used, and a window is topped up.
-    With none, a run or session gets its allowance and clock afresh. ID may be a unique prefix, or `last`.
+    An amount is added to the limit, or to what is used if that is more. With none, a stop is lifted, and only a run
+    or a session that its own limit stopped gets a fresh allowance. ID may be a unique start or end of an id, or `last`
+    for the newest that is paused or stopped.
     """
     refuse_when_unattended()
     amounts = {key: amount(key, given) for key, given in typed.items() if given is not None}
     if budget or value is not None:
         if not (budget and amounts) or run or session or team or everything:
             raise click.UsageError("give --budget NAME with an amount, such as --cost-usd 5, and no other target")
-        budgets.grant(settings, budget, value, amounts)
+        budgets.grant(settings, budget, value, amounts, version)
         return
-    target = _target(settings, run, session, team, everything)
-    view = target.post("resume", dumps(amounts))
+    target = _target(settings, run, session, team, everything, "paused or stopped")
+    view = target.post("resume", dumps({**amounts, "version": version}))
     click.echo(f"Resumed {target}.")
+    if not amounts and target.kind in ("run", "session"):
+        click.echo(
+            "It has a fresh allowance." if view["decided"]["afresh"] else "Its counts and grants are as they were."
+        )
     limit_keys = {LIMITS[key][1]: key for key in view["used"] if view["limits"][key] is not None}
     for unit in (AMOUNTS[key][0] for key in amounts):
         if key := limit_keys.get(unit):
-            allowed, used = (messages.amount(view[part][key], unit) for part in ("limits", "used"))
-            click.echo(f"Now allowed: {allowed}{f' {unit}' * (unit in ('turns', 'tokens'))}, with {used} used ({key}).")
+            allowed, used = words.quantity(view["limits"][key], unit), words.number(view["used"][key], unit)
+            click.echo(f"Now allowed: {allowed}, with {used} used ({key}).")
         else:
             owner = {"team": f"the window of {target}", "all": "the top-level window"}.get(target.kind, target)
             warn(f"{owner} has no limit on {unit}, so {_FLAGS[unit]} changed nothing")

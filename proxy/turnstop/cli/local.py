@@ -12,7 +12,7 @@ from turnstop.cli.output import Failure
 from turnstop.digest import printable
 from turnstop.errors import SetupError, StoreError
 from turnstop.limits.views import View
-from turnstop.server.control.calls import Call, NotFoundError
+from turnstop.server.control.calls import Call, ConflictError, NotFoundError
 from turnstop.server.control.routes import ROUTES
 from turnstop.server.runtime.transactions import Transactions
 from turnstop.settings import state
@@ -47,5 +47,5 @@ class Local(Api):
             return self._runner.run(ROUTES[method, path](self._store, Call(name, query, body)))
         except (SetupError, NotFoundError) as error:
             raise Rejected(printable(str(error), 2000)) from None
-        except StoreError as error:
+        except (StoreError, ConflictError) as error:
             raise Failure(str(error)) from None

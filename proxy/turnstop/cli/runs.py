@@ -24,11 +24,15 @@ _SHOWN = 50
 @click.option("--state", type=click.Choice(STATES), help="Only runs in this state.")
 @click.option("--session", metavar="ID", help="Only runs of this session. ID may be a unique prefix, or `last`.")
 @click.option("--team", metavar="NAME", help="Only runs of this team.")
+@click.option("--search", metavar="TEXT", help="Only runs with this in an id, user, label, agent, model or tool.")
+@click.option("--since", metavar="TIME", help="Only runs that began since then, such as 2h or 2026-03-01.")
+@click.option("--until", metavar="TIME", help="Only runs that began before then.")
+@click.option("--helpers", is_flag=True, help="Also list agents' helper calls, such as those for a title.")
 @with_control_settings
-def runs(settings: Settings, run: str | None, as_json: bool, **filters: str | None) -> None:
+def runs(settings: Settings, run: str | None, as_json: bool, helpers: bool, **filters: str | None) -> None:
     """List runs, newest first, or show one with its turns.
 
-    ID may be a unique prefix, or `last`.
+    ID may be a unique start or end of an id, or `last`.
     """
     if run == "":
         raise click.UsageError("the ID is empty")
@@ -43,6 +47,7 @@ def runs(settings: Settings, run: str | None, as_json: bool, **filters: str | No
             parts = [tables.details_of(view), *timeline.sections(list(api.turns(view["id"]))), why]
             click.echo("\n\n".join(filter(None, parts)))
         return
+    filters |= {"q": filters.pop("search"), "helper": None if helpers else "false"}
     api, filters["session"] = _with_session(settings, filters["session"])
     if as_json:
         _print_as_they_come(api.runs(250, **filters))

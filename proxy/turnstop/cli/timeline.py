@@ -10,12 +10,23 @@ from turnstop.limits.views import View
 
 _NEWEST, _SPANS = 20, 10  # the rows for single turns, and for the spans that earlier turns are folded into
 _BAR, _NAMES_SHOWN = 16, 3
+_LOOPS = {
+    "identical": "the same call again and again",
+    "stale": "nothing new",
+    "fresh_ids": "nothing new but ids or numbers",
+    "text": "actions in text that brought nothing new",
+    "compaction": "compactions that nothing new followed",
+    "reply": "a reply that repeated itself",
+}
 
 
 def sections(turns: Sequence[View]) -> list[str]:
     if not turns:
         return []
-    return [_timeline(turns), table([*_token_rows(turns), *_repeat_rows(turns), *_rule_rows(turns)])]
+    return [
+        _timeline(turns),
+        table([*_token_rows(turns), *_loop_rows(turns), *_repeat_rows(turns), *_rule_rows(turns)]),
+    ]
 
 
 def _timeline(turns: Sequence[View]) -> str:
@@ -78,6 +89,8 @@ def _token_rows(turns: Sequence[View]) -> list[tuple[str, str]]:
     if (others := len(conversations) - 1) > 0:
         first = conversations[turns[0]["conversation"]] / total
         rows.append(("conversations", f"{first:.0%} in the first, {1 - first:.0%} in {others} more"))
+    if (dearest := max(turns, key=lambda turn: turn["cost_usd"] or 0))["cost_usd"]:
+        rows.append(("dearest turn", f"{dearest['n']}, at {short(dearest['cost_usd'], 'cost')}"))
     return [*rows, ("largest turn", f"{largest['n']}, with {short(largest['tokens']['total'], 'tokens')} tokens")]
 
 
@@ -96,6 +109,18 @@ def _rule_rows(turns: Sequence[View]) -> list[tuple[str, str]]:
         ("placed by", f"{rule}, turn {at[0]}" if len(at) == 1 else f"{rule}, {len(at)} turns from {at[0]} to {at[-1]}")
         for rule, at in placed.items()
     ]
+
+
+def _loop_rows(turns: Sequence[View]) -> list[tuple[str, str]]:
+    """The turns that a rule really counted, and what the model was told. A call that merely repeats is no loop."""
+    rows = []
+    for kind, what in _LOOPS.items():
+        if judged := [turn for turn in turns if turn["judged"] == kind]:
+            tools = _tally(call["tool"] for turn in judged for call in turn["calls"])
+            where = f"turn{'s' * (len(judged) > 1)} {_numbers(judged)}"
+            rows.append(("loop", f"{what}, in {where}" + (tools and f": {tools}")))
+    notes = [turn for turn in turns if turn["note_text"]][-_NAMES_SHOWN:]
+    return rows + [(f"note at turn {turn['n']}", turn["note_text"]) for turn in notes]
 
 
 def _repeat_rows(turns: Sequence[View]) -> list[tuple[str, str]]:

@@ -12,11 +12,14 @@ LIMIT_NAMES: dict[Unit, str] = {"turns": "turn", "tokens": "token", "cost": "dol
 _VERBS = {"stop": "stopped", "resume": "resumed", "key_issued": "issued", "key_revoked": "revoked"}
 
 
+def number(value: float, unit: Unit) -> str:
+    return messages.amount(value, unit) if unit in ("cost", "time") else f"{int(value):,}"
+
+
 def quantity(value: float, unit: Unit) -> str:
     """Such as `1,000 turns`, `$2.50` or `10m`."""
-    if unit in ("cost", "time"):
-        return messages.amount(value, unit)
-    return f"{int(value):,} {unit.removesuffix('s') if value == 1 else unit}"
+    name = "" if unit in ("cost", "time") else f" {unit.removesuffix('s') if value == 1 else unit}"
+    return number(value, unit) + name
 
 
 def _quantities(amounts: Mapping[str, float]) -> str:
@@ -64,5 +67,5 @@ def why(stop: Stop) -> str:
     if stop.needed is not None:
         left = f"{quantity(max(0, allowed - used), unit)} of {quantity(allowed, unit)}"
         return f"its next turn may need {quantity(stop.needed, unit)}, and {limit} has {left} left"
-    spent = f"{used:,.0f}" if unit in ("turns", "tokens") else quantity(used, unit)
-    return f"{limit} is {'' if used >= allowed else 'nearly '}reached, at {spent} of {quantity(allowed, unit)}"
+    reached = "reached" if used >= allowed else "nearly reached"
+    return f"{limit} is {reached}, at {number(used, unit)} of {quantity(allowed, unit)}"
