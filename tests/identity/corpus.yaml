@@ -108,6 +108,20 @@ pairs:
       is: an agent that leaves its tools out of every other request, and still gets calls
       steps: [{start: {}, say: Go.}, {times: 5, do: [{tools: true, work: 1}, {tools: false, work: 1}]}]
   - healthy:
+      is: a chat that offers its tools only for some messages
+      steps:
+        - {start: {}, say: The weather?, work: 1, answer: $fresh}
+        - {times: 9, wait: 100, tools: false, say: Question $i, answer: $fresh}
+        - {times: 3, wait: 100, tools: true, say: And now $i?, work: 3, answer: $fresh}
+    runaway:
+      is: an agent with slow tools, whose history a watchdog reads before each step
+      steps:
+        - {start: {}, say: Go.}
+        - times: 4
+          do:
+            - {work: 1}
+            - {who: b, wait: 70, start: {tools: false, copy_of: a}, say: Is it stuck?, answer: "No."}
+  - healthy:
       is: an answer that is regenerated long after its prompt
       runs: [4, 1]
       steps: [{start: {}, say: Go., work: 3, answer: $fresh}, {wait: 700, drop: 1, answer: $fresh}]
@@ -222,6 +236,22 @@ pairs:
       steps:
         - {start: {force: true}, say: Write., call: $fresh}
         - {times: 9, start: {force: true}, say: "Improve this: $a_argument", call: $fresh}
+  - not_on: [ollama]
+    healthy:
+      is: judges that are given a stopped run's history as their own
+      runs: [6, 1, 1]
+      steps:
+        - {start: {}, say: Go., work: 9, doomed: true}
+        - {who: b, start: {force: true, system: You grade., copy_of: a}, say: Grade it., call: poor}
+        - {who: b, start: {tools: false, system: You grade., copy_of: a}, say: Why?, answer: It looped.}
+    runaway:
+      is: an agent that has its history read after a stop, and then tries again
+      served: 7
+      persists: true
+      steps:
+        - {start: {}, say: Go., work: 9}
+        - {who: b, wait: 5, start: {tools: false, system: You review., copy_of: a}, say: Why?, answer: $fresh}
+        - {wait: 5, work: 9}
   - healthy:
       is: an evaluation that grades each answer once
       steps:
@@ -474,6 +504,30 @@ pairs:
       steps:
         - {start: {}, say: One., tool: handoff_to_agent, call: $fresh, answer: Bye.}
         - {times: 3, start: {}, say: "Handoff: $a_argument", tool: handoff_to_agent, call: $fresh, answer: Bye.}
+  - healthy:
+      is: a person whose prompt quoted a reply, and who goes on after the stop
+      runs: [6, 6]
+      steps:
+        - {start: *chat, say: Write., answer: $fresh}
+        - {who: b, start: {}, say: "Check this: $a", work: 9, doomed: true}
+        - {who: b, wait: 5, say: Try the other way., work: 5, answer: Done.}
+    runaway:
+      is: a sub-agent that is given one task after another
+      steps:
+        - {start: {}, say: One., call: $fresh}
+        - {who: b, start: {}, say: "Task: $a_argument", answer: Done.}
+        - {times: 5, do: [{call: $fresh}, {who: b, wait: 5, say: $a_argument, answer: Done.}]}
+  - healthy:
+      is: a person who opens a second conversation in a session whose run is open
+      steps:
+        - {start: {session: s}, say: One., work: 1}
+        - {who: b, wait: 5, start: {session: s}, say: Two., work: 1, answer: Done.}
+        - {who: b, times: 3, wait: 100, say: Prompt $i., work: 4, answer: Done.}
+    runaway:
+      is: sub-agents that share only their parent's session
+      steps:
+        - {start: {session: s}, say: One., work: 1}
+        - {who: b, times: 9, wait: 5, start: {session: s}, say: Look at $i., work: 1, answer: Done.}
   - healthy:
       is: samples in turn that each search for their whole prompt
       runs: [2, 2, 2, 2, 2]

@@ -119,7 +119,7 @@ class Replay:
         if system:
             give_system_prompt(worker, system)
         if copy_of:
-            worker.history = copy.deepcopy(self.agents[copy_of].history)
+            worker.history += copy.deepcopy(self.agents[copy_of].history)
         for text, role in zip(history, itertools.cycle(("user", "assistant"))):
             worker.say(text, role)
         return worker

@@ -114,6 +114,23 @@ async def test_a_prompt_that_is_too_soon_is_told_what_works_and_that_does(start,
     await agent.say("Try another way.").turns(1)
 
 
+async def test_a_refusal_names_the_guess_that_brought_its_conversation_into_the_run(start, provider):
+    rig = await start(max_turns=3)
+    provider.script = lambda seen: Say("The committee found that the bridge had been inspected twice.")
+    writer = rig.agent(tools=False)
+    await writer.turns(1)
+    provider.script = busy()
+    stop = await rig.agent(prompt=f"Check this: {writer.history[-1]['content']}").until_stopped()
+    assert "by a guess (quotation)" in stop.error
+
+
+async def test_a_wider_scopes_refusal_rests_on_no_guess(start, provider):
+    provider.script = busy()
+    agent = (await start(session_max_turns=1)).agent()
+    await agent.until_stopped()
+    assert "guess" not in (await agent.say("Try again.").turn()).error
+
+
 async def test_forks_of_one_answer_count_as_unlinked(start, provider):
     provider.script = lambda seen: Say(f"Answer {len(provider.turns)}")
     rig = await start()

@@ -89,7 +89,7 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     scopes.touch(conversation)
     conversation.in_flight, conversation.last_request_hash = turn.id, summary.last_request_hash
     save_request(identity, summary)
-    unlinked = identity.unlinked and note_unlinked(scopes, request.hints, summary, forks=identity.rule.name == "fork")
+    unlinked = identity.unlinked and note_unlinked(scopes, request.hints, summary, forks=identity.forks)
     cut, version = deadline(scopes, usages), scopes.control.version
     return Admitted(turn, limits, conversation.loops, guards, edits, usages, cut, version, identity.trace, unlinked)
 

@@ -177,7 +177,7 @@ def _refuse(identity: Identity, request: AdmissionRequest, breach: Breach) -> Re
     elif usage and usage.shared:
         message = _keep_out(scopes, stop, usage)
     else:
-        message = messages.stop_message(stop, run.id, session.id, doubt=identity.rule.doubt)
+        message = messages.stop_message(stop, run.id, session.id, doubt=identity.doubt if stop.scope == "run" else "")
         stops_now = not scopes.stop and _apply(scopes, stop)
         lifecycle.advance(run, "kept_out", repo.now)
         # Text that came after the stop stays new, so that a person can send it again once `prompt_gap` has passed.

@@ -24,7 +24,8 @@ from turnstop.model import Reply
 _MAX_SUB_AGENTS = 256
 _MAX_AWAITED = 256
 _MAX_QUOTED_RUNS = 16
-_BESIDE = ("fork", "helper")  # these rules leave the conversation and the run that they branch from as they are
+_BESIDE = (rules.fork, rules.helper)  # these leave the conversation and the run that they branch from as they are
+_PROMPTS = (rules.nudge, rules.relay, rules.new_prompt)
 
 
 class RequestTrace(Struct, frozen=True):
@@ -53,6 +54,16 @@ class Identity(Struct, frozen=True):
     unlinked: bool  # it holds a history, continues nothing known, and gets a fresh budget
     thread: str  # set if this run is to become that thread's
 
+    @property
+    def forks(self) -> bool:
+        return self.rule.decide is rules.fork
+
+    @property
+    def doubt(self) -> str:
+        """The guess that placed this request, or that brought its conversation into the run."""
+        guest = self.conversation.role == "quoting"
+        return self.rule.doubt or (rules.BY_DECISION[rules.quotation].doubt if guest else "")
+
 
 def identify(seen: Evidence) -> Identity:
     """Find or create the request's session, run and conversation. New ones take their ids from the turn's."""
@@ -64,20 +75,21 @@ def identify(seen: Evidence) -> Identity:
     if seen.quoted:
         seen.quoted.claim(summary.last_request_hash, seen.turn)
     heard = [seen.quoted] if seen.quoted else []
-    if rule.name in ("nudge", "relay", "new_prompt") and seen.known and seen.current and seen.may_be_automatic:
+    if rule.decide in _PROMPTS and seen.known and seen.current and seen.may_be_automatic:
         seen.known.quick_prompt, heard = seen.quick_prompt(seen.current.run), seen.just_quoted
 
     scopes = _go_on(seen, placement) if isinstance(placement, Scopes) else _start_run(seen, rule)
-    if rule.name == "automatic" and hints.automatic:
+    if rule.decide is rules.automatic and hints.automatic:
         scopes.run.prompt_mark = hints.prompt
-    conversation, fresh = _conversation(seen, scopes.run, forks=rule.name in _BESIDE)
-    if rule.name == "quotation":
+    conversation, fresh = _conversation(seen, scopes.run, forks=rule.decide in _BESIDE)
+    if rule.decide is rules.quotation:
         conversation.role = "quoting"
     if heard:
         runs = [*conversation.quoted_runs, *(run for each in heard for run in (*each.quoted_runs, each.run))]
         conversation.quoted_runs = list(dict.fromkeys(reversed(runs)))[:_MAX_QUOTED_RUNS][::-1]
     _join_run(seen, scopes, conversation)
     starts = scopes is not placement
+    unknown_history = summary.has_history and not (seen.ids.run or seen.found or seen.quoted)
     return Identity(
         scopes,
         conversation,
@@ -85,11 +97,11 @@ def identify(seen: Evidence) -> Identity:
         fresh,
         seen.first_prompt_key if fresh and not (hints.sub_agent or seen.helper) else "",
         compacts=seen.compacts,
-        may_compact=seen.may_compact and (scopes is seen.current or (seen.compacts and rule.name != "regeneration")),
+        may_compact=seen.may_compact
+        and (scopes is seen.current or (seen.compacts and rule.decide is not rules.regeneration)),
         trace=None if seen.ids.run else _trace(seen, conversation),
         opening=seen.opening if _may_be_restarted(seen, scopes.run, conversation) else "",
-        unlinked=rule.name == "fork"
-        or (starts and summary.has_history and not (seen.ids.run or seen.found or seen.quoted)),
+        unlinked=rule.decide is rules.fork or (starts and unknown_history),
         thread=seen.thread if starts and not scopes.run.one_shot else "",
     )
 
@@ -111,16 +123,17 @@ def _start_run(seen: Evidence, rule: Rule) -> Scopes:
     repo, session, current, known = seen.repo, seen.session, seen.current, seen.known
     if seen.ids.run:
         return Scopes.around(repo, replace(new_run(repo, seen.ids.run_id), named=True), session)
-    if known and known.role == "quoting":  # it leaves the run that it had joined, and that run goes on
-        session = session if seen.named_session else open_session(repo, f"s-{seen.turn}")
-    elif current and seen.is_open and rule.name not in _BESIDE:
+    # A conversation that had only joined a run leaves it, and that run goes on.
+    leaves = bool(known and known.role != "main" and current and current.run.main)
+    if known and known.role == "quoting" and not seen.named_session:
+        session = open_session(repo, f"s-{seen.turn}")
+    if current and seen.is_open and not leaves and rule.decide not in _BESIDE:
         lifecycle.end_wait(current.run, repo.now)
         status.finish(current)
         repo.save_run(current.run)
     run = new_run(repo, f"r-{seen.turn}")
-    run.one_shot = (
-        seen.lone or seen.helper or (not seen.has_tools and bool(current and (current.run.one_shot or seen.compacts)))
-    )
+    stands_alone = leaves or seen.compacts or bool(current and current.run.one_shot)
+    run.one_shot = seen.lone or seen.helper or (stands_alone and bool(current) and not seen.has_tools)
     run.helper = seen.helper or (seen.lone and seen.hints.client in clients.PROGRAMS)
     run.first_prompt_hash, run.opening_words = seen.summary.first_prompt_hash, seen.summary.words()
     if not (run.one_shot or seen.hints.thread):
@@ -161,7 +174,7 @@ def _join_run(seen: Evidence, scopes: Scopes, conversation: Conversation) -> Non
     conversation.has_tools |= seen.has_tools
     if conversation.loops_of != (owner := scopes.loops_owner):
         conversation.loops, conversation.loops_of = LoopState(), owner
-    if not run.main and conversation.role not in ("side", "marked"):
+    if not run.main and conversation.role != "marked" and (conversation.role != "side" or conversation is seen.known):
         run.main, conversation.role = conversation.id, "main"
     if not conversation.is_sub_agent:
         run.prompt_mark = run.prompt_mark or seen.hints.prompt
@@ -205,7 +218,7 @@ def record_request(identity: Identity, summary: RequestSummary) -> None:
 
 def record_refusal(identity: Identity, summary: RequestSummary) -> None:
     _turn_away(
-        identity.scopes.run, identity.scopes.repo.now, summary.last_request_hash, identity.rule.name == "restart"
+        identity.scopes.run, identity.scopes.repo.now, summary.last_request_hash, identity.rule.decide is rules.restart
     )
 
 

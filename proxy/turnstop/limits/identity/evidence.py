@@ -57,7 +57,7 @@ class Evidence:
             self.has_tools |= bool(kept and found.conversation.has_tools)
         self.session = open_session(repo, self.named_session or (found and found.conversation.session) or f"s-{turn}")
         self.current = self._current_run(found)
-        self.found = found or self._after_compaction()
+        self.found = None if found and self._reviews(found.conversation) else found or self._after_compaction()
         self.known = known = self.found.conversation if self.found else None
 
         self.compacts = hints.compaction or summary.compaction
@@ -150,9 +150,10 @@ class Evidence:
             own = repo.run(found.conversation.run) if found else None
             own = own if own and own.session == session.id and not own.named else None
             run = own if own and own.one_shot else self._threads_run() or own
-            # A run with no main conversation was opened by a side call, such as one that routes the coming prompt.
-            if own and run and run.main and found and found.conversation.role in ("main", "quoting"):
-                run = run if self.hints.prompt else own
+            if own and run and found and found.conversation.role in ("main", "quoting") and not self.hints.prompt:
+                # A run with no main conversation was opened by a side call, such as one that routes this prompt.
+                is_new = self.summary.last_request_hash != found.conversation.last_request_hash
+                run = run if not run.main and self.summary.has_new_text and is_new else own
         return Scopes.around(repo, run, session) if run else None
 
     def _threads_run(self) -> Run | None:
@@ -229,7 +230,19 @@ class Evidence:
 
     def _is_one_call(self) -> bool:
         prompt = self.summary.prompt
-        return not prompt.has_tools or (not self.summary.results and prompt.find_intent().forces_tool)
+        return not prompt.has_tools or (self._asks_anew() and prompt.find_intent().forces_tool)
+
+    def _asks_anew(self) -> bool:
+        return self.summary.has_new_text or not self.summary.results
+
+    def _has_own_instructions(self, other: Conversation) -> bool:
+        return self.summary.has_new_text and other.system not in (None, self.summary.system_checksum())
+
+    def _reviews(self, other: Conversation) -> bool:
+        """Whether it is one call about a stopped agent's history, as a judge's is. Such a call is no step of it."""
+        if not (self.current and self.current.run.stop and other.has_tools) or self.summary.prompt.continues:
+            return False
+        return not self.hints.sub_agent and self._has_own_instructions(other) and self._is_one_call()
 
     def _is_aside(self) -> bool:
         """Whether, with no tools, it only reads the history of a conversation that has them, and answers no call."""
@@ -237,7 +250,7 @@ class Evidence:
         if not (found and found.conversation.has_tools):
             return False
         pending = self.retries or (found.at_head and found.conversation.reply == "calls")
-        return not (pending and self.summary.results)
+        return not (pending and self.summary.results) or self._has_own_instructions(found.conversation)
 
     @property
     def in_text(self) -> bool:
@@ -246,10 +259,12 @@ class Evidence:
 
     @property
     def sub_agent(self) -> bool:
-        known = self.known
-        if known and known.role == "quoting":  # it may go on to a prompt of its own
-            return known.reply == "calls" or not self.summary.has_new_text
-        return bool(self.hints.sub_agent or (known and known.is_sub_agent))
+        """Only a client's mark is certain. Any other may have been a guess, and go on to a prompt of its own."""
+        known, summary = self.known, self.summary
+        if self.hints.sub_agent or not (known and known.is_sub_agent):
+            return bool(self.hints.sub_agent)
+        writes_result = known.reply == "calls" and not summary.results and not self.refusal
+        return writes_result or self.retries or not summary.has_new_text
 
     @property
     def may_compact(self) -> bool:

@@ -156,7 +156,7 @@ class ReplySearch:
             other = found.conversation
             if not reply.plain or (reply.context and (summary.older_replies() or sender.session)):
                 return True
-            return sender.has_key_of(other) and other.system in (0, summary.system_checksum())
+            return sender.has_key_of(other) and other.system in (None, summary.system_checksum())
 
         def at_head_by_prompt(found: Found) -> bool:
             """A short reply could be a few-shot example, so it matches only a conversation seen from its start."""

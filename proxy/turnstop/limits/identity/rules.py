@@ -71,7 +71,7 @@ def quotation(seen: Evidence) -> Placement | None:
 @_stays_if
 def side_call(seen: Evidence, run: Run) -> object:
     if not seen.lone:
-        return seen.known and seen.known.role == "side"
+        return seen.known and seen.known.role == "side" and (seen.retries or not seen.summary.has_new_text)
     # A request in an unknown format may be any step of the run, so it shares the run's stop.
     return seen.is_open or (seen.current and seen.current.stop and not seen.summary.depth)
 
@@ -184,7 +184,7 @@ def unfinished(seen: Evidence, run: Run) -> object:
     main = seen.repo.conversation(run.main)
     if main and _takes_back(seen, run, main):
         return False
-    if seen.aside or not late:
+    if not (late and seen.has_tools):
         return True
     if seen.found:  # unless the client writes calls and their results as text
         return seen.found.by_value and seen.found.conversation.reply == "calls" and not summary.results
@@ -220,15 +220,14 @@ def new_prompt(seen: Evidence) -> Placement:
     return START
 
 
-_WAIT = "To start a new run, wait a few seconds and send other words."
-_WAIT_LONGER = "To start a new run, wait a few seconds and send other words, or wait for prompt_gap."
+_WAIT = "To start a new run, wait a few seconds and send other words, or wait for prompt_gap."
 
 RULES = (
     Rule(named_run, "The URL, a header or `force_run` names its run."),
     Rule(helper, "A known program marks it as a title, a suggestion or a side question, so it is a run of its own."),
     Rule(restart, "It opens as a run did that has just been stopped, so it is taken for a restart.", NAME_RUNS),
     Rule(quotation, "It quotes a reply that the same caller has just got and not yet followed up.", NAME_RUNS),
-    Rule(side_call, "It is a lone call, and its session has an open run."),
+    Rule(side_call, "It is a lone call, and its session has an open run.", NAME_RUNS),
     Rule(lone_call, "It has no history, and offers no tool or forces one, so it is a run of its own."),
     Rule(first_prompt, "Its session or thread has no run yet, so it starts one."),
     Rule(sub_agent, "It is from a sub-agent, which shares the run of its session or thread."),
@@ -238,15 +237,16 @@ RULES = (
     Rule(regeneration, "It asks again or for a summary more than 2 s after the answer, so it starts a run."),
     Rule(same_prompt, "It brings results or a notice, or is a retry or a compaction."),
     Rule(fork, "It brings new words to an answer that was already continued, so it starts a run."),
-    Rule(
-        too_soon, "It came within 2 s of a refusal, or repeats the task or the refusal, as programs do.", _WAIT_LONGER
-    ),
+    Rule(too_soon, "It came within 2 s of a refusal, or repeats the task or the refusal, as programs do.", _WAIT),
     Rule(text_agent, "It offers no tools, and its words look like the result of an action.", _WAIT),
     Rule(unfinished, "Its words came while the run was at work, or within `prompt_gap` of its last turn.", _WAIT),
     Rule(nudge, "The same words came within 2 s of the answer for the third time, as a hook's do.", _WAIT),
     Rule(relay, "Its words quote a reply that came within 2 s, and that itself answered this run.", _WAIT),
     Rule(new_prompt, "It brings a person's new words, so it starts a run."),
 )
+
+
+BY_DECISION = {rule.decide: rule for rule in RULES}
 
 
 def place(seen: Evidence) -> tuple[Rule, Placement]:

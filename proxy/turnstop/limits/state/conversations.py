@@ -59,7 +59,7 @@ class Conversation(Record):
     run: str = ""
     thread: str = ""
     key: str = ""  # a short digest of its client's API key
-    system: int = 0  # a checksum of its system prompt
+    system: int | None = None  # a checksum of its system prompt
     has_tools: bool = False
     role: Role = "main"
     quick_prompt: tuple[str, int] = ("", 0)  # the newest prompt, and how often in a row it came at once
