@@ -66,6 +66,7 @@
 #   openrouter:
 #     url: https://openrouter.ai/api/v1
 # model: gpt-4o
+# models: [gpt-4o*, claude-sonnet-*]
 # prices:
 #   my-model: {input: 0.5, cache_read: 0.05, cache_write: 0.5, output: 2}
 # prices_url: off

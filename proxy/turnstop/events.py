@@ -7,7 +7,7 @@ from msgspec import Struct, field
 Outcome = Literal["ok", "queued", "cut", "blocked", "disconnected", "incomplete", "provider_error", "unreachable"]
 NO_TURN: tuple[Outcome, ...] = ("provider_error", "unreachable")
 # Reasons that turn away one request, and stop no run.
-ONE_REQUEST = UNMETERED, UNPRICED, TOO_LARGE = ("unmetered", "unpriced", "max_request_bytes")
+ONE_REQUEST = UNMETERED, UNPRICED, TOO_LARGE, MODEL = ("unmetered", "unpriced", "max_request_bytes", "model")
 
 
 class Event(Struct, tag_field="event", kw_only=True):

@@ -31,7 +31,7 @@ def answering(body, seen=None, **options):
 async def status_of(rig, target):
     """Sends the target as it is, which no HTTP client would."""
     reader, writer = await asyncio.open_connection("127.0.0.1", URL(rig.url).port)
-    writer.write(f"POST {target} HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n{{}}".encode())
+    writer.write(f"POST {target} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{{}}".encode())
     status = int((await reader.readline()).split()[1])
     writer.close()
     return status
@@ -154,7 +154,7 @@ async def test_what_is_no_turn_passes_unchanged_at_a_limit(behind):
     assert [(body, int(headers["content-length"])) for body, headers in seen] == [(b, len(b)) for _, b in sent]
 
 
-@pytest.mark.parametrize("first", [b"\0upload", b'{"data": "' + b"x" * 2000], ids=["binary", "large"])
+@pytest.mark.parametrize("first", [b"\0upload", b'{"data": "x"}\n' * 200], ids=["binary", "lines"])
 async def test_an_upload_is_sent_on_before_it_has_ended(behind, monkeypatch, first):
     monkeypatch.setattr(peek, "MAX_PEEKED_BYTES", 1000)
     arrived = asyncio.Event()
@@ -168,7 +168,7 @@ async def test_an_upload_is_sent_on_before_it_has_ended(behind, monkeypatch, fir
         await arrived.wait()
         yield b"end"
 
-    rig = await behind(handler)
+    rig = await behind(handler, max_request_bytes=1000)
     assert (await asyncio.wait_for(rig.send(NOVEL, data=upload()), 5)).body == first + b"end"
 
 

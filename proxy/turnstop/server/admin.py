@@ -22,6 +22,7 @@ from turnstop.server.control.calls import Call, ConflictError, NotFoundError
 from turnstop.server.control.calls import dated as dated
 from turnstop.server.control.routes import ROUTES, Route
 from turnstop.server.control.status import status
+from turnstop.server.http.errors import ProxyError
 from turnstop.server.routing.credentials import is_token
 from turnstop.server.runtime.services import Runtime
 from turnstop.telemetry.metrics import Metrics
@@ -59,6 +60,10 @@ class Admin:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            self._runtime.config.browsers.check_admin(request.headers)
+        except ProxyError as error:
+            return _error(error.status, error.message)
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         token = self._runtime.config.settings.admin_token or self._token  # a reload may have changed it
         if request.path not in _OPEN_PATHS and not (scheme.lower() == "bearer" and is_token(given.strip(), token)):

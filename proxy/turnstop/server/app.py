@@ -16,6 +16,7 @@ from turnstop.apis.routes import APIS
 from turnstop.errors import SetupError, StoreError
 from turnstop.events import BudgetEvent, Event, StopEvent, StoreErrorEvent, UnlinkedEvent
 from turnstop.limits import views
+from turnstop.limits.access.keys import digest_of
 from turnstop.limits.audit import ADMIN
 from turnstop.limits.control import record_reload
 from turnstop.limits.messages import with_flags
@@ -107,11 +108,16 @@ class App:
         runtime.transactions.settings = new
         self._metrics.add_providers(config.providers.names)
         self._metrics.set_reload_success(True)
+        await self._remember_tokens()
         runtime.paused.wake_all()
         if new.prices_url != old.prices_url:
             await self._refresh_prices_from(new.prices_url)
         with contextlib.suppress(StoreError):  # then it is not recorded, and turns in flight keep their deadlines
             await runtime.transactions.run(lambda repo: record_reload(repo, actor))
+
+    async def _remember_tokens(self) -> None:
+        admin_token = self.config.settings.admin_token or self._admin_token
+        await self.runtime.doorkeeper.remember(self.config.credentials.digests | {digest_of(admin_token)})
 
     async def _refresh_prices_from(self, url: str | None) -> None:
         if self._price_refresh:
@@ -166,6 +172,9 @@ class App:
         )
         stack.push_async_callback(runtime.close)
         runtime.private = not self._has_admin
+        if self._has_admin:
+            self._admin_token = state.admin_token(settings, generate=True)
+            await self._remember_tokens()
         self._handler = RequestHandler(runtime)
         limits: dict[str, Any] = {"max_field_size": HEADER_BYTES, "max_line_size": 1 << 16}
         server = web.Server(
@@ -188,10 +197,10 @@ class App:
             )
             webhooks.on_failure = metrics.count_webhook_failure
             self._emit.sinks.append(metrics)
-            admin = Admin(runtime, metrics, state.admin_token(settings, generate=True), self.reload)
+            admin = Admin(runtime, metrics, self._admin_token, self.reload)
             runner = web.AppRunner(admin.application(), shutdown_timeout=0.1, **_OPTIONS)
             stack.push_async_callback(runner.cleanup)
-            self.admin_url = await _listen(runner, "admin_listen", settings.admin_listen)
+            self.admin_url = runtime.page_origin = await _listen(runner, "admin_listen", settings.admin_listen)
 
     def _add_command_flags(self, event: Event) -> None:
         """The first sink, so that all others see the whole command."""

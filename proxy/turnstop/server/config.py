@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from turnstop.errors import SetupError
 from turnstop.limits.budgets.budget import declared
 from turnstop.prices import Prices
+from turnstop.server.routing.browsers import Browsers
 from turnstop.server.routing.credentials import Credentials
 from turnstop.server.routing.providers import Providers
 from turnstop.settings.budgets import USER
@@ -19,6 +20,7 @@ class Config:
     teams: dict[str, Settings]
     providers: Providers
     credentials: Credentials
+    browsers: Browsers
     prices: Prices
     command_flags: str  # with which the command that a message names reaches this proxy
 
@@ -28,7 +30,9 @@ class Config:
         teams = {team: settings_of(settings, team) for team in settings.teams}
         urls = {name: entry.url.partition("?")[0] for name, entry in settings.providers.items()}
         prices = Prices(settings.prices, urls, earlier.prices if earlier else None)
-        return cls(settings, teams, Providers(settings), Credentials(settings), prices, command_flags)
+        return cls(
+            settings, teams, Providers(settings), Credentials(settings), Browsers(settings), prices, command_flags
+        )
 
     def settings_of(self, team: str) -> Settings:
         return self.teams.get(team, self.settings)
@@ -38,6 +42,10 @@ class Config:
 
     def has_budget_per_user(self, team: str) -> bool:
         return any(USER in budget.per for budget in declared(self.settings, lineage(team)).values())
+
+    def allowed_models(self, team: str) -> list[tuple[str, ...]]:
+        """The lists that must each allow a request's model."""
+        return [models for name in (*lineage(team), "") if (models := self.settings_of(name).models)]
 
     def needs_store(self, team: str) -> bool:
         """Whether the team's requests are refused while the store is out of reach."""

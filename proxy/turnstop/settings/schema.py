@@ -153,6 +153,9 @@ class TeamLimits(RunLimits):
         _setting(None, "Sign webhooks with this, as Standard Webhooks does.")
     )
     model: Word = _setting(None, "Send every turn to this model.")
+    models: Annotated[tuple[str, ...] | None, BeforeValidator(values.or_off(values.globs))] = _setting(
+        None, "Globs of the models that a request may ask for; by default all."
+    )
 
     @field_validator("budgets", mode="before")
     @classmethod

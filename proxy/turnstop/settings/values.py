@@ -188,6 +188,12 @@ def names(value: object) -> object:
     return [name.strip() for name in listed.split(",") if name.strip()]
 
 
+def globs(value: object) -> object:
+    if not (listed := names(value)):
+        raise ValueError("expected at least one name or glob, or off for no restriction")
+    return listed
+
+
 def address(value: object) -> ListenAddress:
     match = re.fullmatch(r"(?:(\[[0-9a-f:.]+\]|[a-z0-9._-]*):)?([0-9]{1,5})", _word(value))
     if not match or int(match[2]) > 65535:

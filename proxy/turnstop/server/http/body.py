@@ -25,7 +25,7 @@ _DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
     "deflate": lambda data, limit: zlib.decompressobj().decompress(data, limit),
     "zstd": lambda data, limit: zstd.ZstdFile(io.BytesIO(data)).read(limit),
 }
-_WITHOUT_A_LIMIT = 2**31
+WITHOUT_A_LIMIT = 2**31
 _SHORT_REPLY_BYTES = 1 << 16
 
 
@@ -39,7 +39,7 @@ async def read_body(request: web.BaseRequest, limit: int | None, start: bytes = 
 
     `start` is what has been read already.
     """
-    limit = min(_WITHOUT_A_LIMIT if limit is None else limit, _WITHOUT_A_LIMIT)
+    limit = min(WITHOUT_A_LIMIT if limit is None else limit, WITHOUT_A_LIMIT)
     if (request.content_length or len(start)) > limit:
         raise too_large(limit)
     if not start:
@@ -57,8 +57,7 @@ async def read_body(request: web.BaseRequest, limit: int | None, start: bytes = 
 
 async def decompressed(request: web.BaseRequest, body: bytes, limit: int) -> bytes:
     """On a thread, since a body of many empty members takes seconds, and streams must go on."""
-    encoding = request.headers.get("content-encoding", "identity").strip().lower().removeprefix("x-")
-    if encoding in ("identity", ""):
+    if (encoding := _encoding_of(request)) in ("identity", ""):
         return body
     if encoding not in _DECOMPRESSORS:
         raise ProxyError(
@@ -71,6 +70,19 @@ async def decompressed(request: web.BaseRequest, body: bytes, limit: int) -> byt
     if len(body) > limit:
         raise too_large(limit)
     return body
+
+
+def decompressed_start(request: web.BaseRequest, body: bytes, size: int) -> bytes:
+    """As much as can be had of a body that may be cut short or damaged."""
+    if (encoding := _encoding_of(request)) in ("identity", ""):
+        return body[:size]
+    with contextlib.suppress(KeyError, OSError, EOFError, zlib.error, zstd.ZstdError):
+        return _DECOMPRESSORS[encoding](body[: 4 * size], size)
+    return b""
+
+
+def _encoding_of(request: web.BaseRequest) -> str:
+    return request.headers.get("content-encoding", "identity").strip().lower().removeprefix("x-")
 
 
 def check_values(body: bytes) -> None:

@@ -24,6 +24,7 @@ class Exchange:
     """Leaving its `with` block closes the provider's reply."""
 
     request: web.BaseRequest
+    cors: dict[str, str] = field(default_factory=dict)  # headers that let a web page read the response
     reply: ClientResponse | None = None
     # The client's response is made of these two only once it is known whether it streams.
     status: int = 200
@@ -71,7 +72,7 @@ class Exchange:
         """End the response. A client that has not read it soon after the loop time `by` is disconnected."""
         may_wait = self._unsent(last) > _WRITE_BUFFER_BYTES // 4  # below this mark, no writer is kept waiting
         if self.response is None:
-            self.response, last = web.Response(status=self.status, headers=self.headers, body=last), b""
+            self.response, last = web.Response(status=self.status, headers=self._head(), body=last), b""
         try:
             async with soon_after(by) if may_wait else contextlib.nullcontext():
                 await self.response.prepare(self.request)
@@ -79,13 +80,17 @@ class Exchange:
         except (TimeoutError, ConnectionError):
             self.abort()
 
+    def _head(self) -> CIMultiDict[str]:
+        self.headers.update(self.cors)
+        return self.headers
+
     def _unsent(self, data: bytes) -> int:
         return len(data) + (client.get_write_buffer_size() if (client := self.request.transport) else 0)
 
     async def write(self, data: bytes) -> None:
         """Send part of the response. While a slow client makes this wait, nothing is read from the provider."""
         if self.response is None:
-            self.response = web.StreamResponse(status=self.status, headers=self.headers)
+            self.response = web.StreamResponse(status=self.status, headers=self._head())
             await self.response.prepare(self.request)
         if not data:
             return None

@@ -49,9 +49,18 @@ class Doorkeeper:
         self._keys[digest] = key
         return key
 
+    async def reread(self, digest: str) -> Key:
+        """The key as the store has it now."""
+        self._keys.pop(digest, None)
+        return await self.key_of(digest)
+
+    def refuse_withdrawn(self, digests: Sequence[str]) -> None:
+        if not (self._tokens.isdisjoint(digests) and self.access.known.tokens.isdisjoint(digests)):
+            raise self.refusal(None, WITHDRAWN)
+
     def judge(self, claim: Claim) -> None:
         """Raises ProxyError for what is known without the store."""
-        if denied := claim.judge() if self._tokens.isdisjoint(claim.strangers) else WITHDRAWN:
+        if denied := claim.judge():
             raise self.refusal(claim, denied)
 
     async def confirm(self, claim: Claim | None, stored_ids: Sequence[str] = ()) -> None:

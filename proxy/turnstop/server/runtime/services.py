@@ -41,6 +41,7 @@ class Runtime:
     ) -> None:
         self.config, self.clock, self.emit = config, clock, emit
         self.closing = False
+        self.page_origin = ""
         self.listen = ""  # where agents connect, once that is known
         self.private = False  # no other proxy has these settings
         self.on_final_answer: Callable[[Reply], None] | None = None  # no event holds text, since events are logged

@@ -7,11 +7,12 @@ from turnstop.apis.document import Document
 from turnstop.apis.intent import intent_of
 from turnstop.apis.other import Other
 from turnstop.digest import printable
-from turnstop.events import TOO_LARGE, RefusalEvent
+from turnstop.events import MODEL, TOO_LARGE, RefusalEvent
 from turnstop.limits.budgets.payer import Payer
 from turnstop.limits.request import RequestSummary
 from turnstop.server.http.body import check_values
 from turnstop.server.http.errors import ProxyError, unreadable
+from turnstop.server.routing import models
 from turnstop.server.routing.payer import user_in
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.state import Turn
@@ -27,10 +28,19 @@ async def read_request(runtime: Runtime, turn: Turn, transport: Transport) -> No
         if error.status == 413:
             runtime.emit(RefusalEvent(run=turn.ids.run_id or None, reason=TOO_LARGE, **turn.sender))
         raise
-    _parse(turn, body)
+    _parse(runtime, turn, body)
 
 
-def _parse(turn: Turn, body: bytes) -> None:
+def _check_models(runtime: Runtime, turn: Turn, document: Document, lists: list[tuple[str, ...]]) -> None:
+    """What the request asks for, before any pin."""
+    prompt = turn.api.prompt(document, turn.upstream.path)
+    asked = [prompt.model, *filter(None, (prompt.advisor, models.deployment_in(turn.upstream.path)))]
+    if refusal := models.refusal(lists, [*asked, *models.fallbacks_in(document)]):
+        runtime.emit(RefusalEvent(run=turn.ids.run_id or None, reason=MODEL, **turn.sender))
+        raise refusal
+
+
+def _parse(runtime: Runtime, turn: Turn, body: bytes) -> None:
     check_values(body)
     upstream = turn.upstream
     api = turn.api = turn.api.for_body(body, upstream.path)
@@ -40,6 +50,8 @@ def _parse(turn: Turn, body: bytes) -> None:
         turn.document = Document(body, api.layout)
         if len(turn.document.items) > MAX_HISTORY_ITEMS:
             raise ProxyError(413, "request_too_large", f"the history has more than {MAX_HISTORY_ITEMS} items")
+        if lists := turn.config.allowed_models(turn.team):
+            _check_models(runtime, turn, turn.document, lists)
         if pinned:
             upstream.path = api.pin_model(turn.document, upstream.path, pinned)
         prompt = api.prompt(turn.document, upstream.path)

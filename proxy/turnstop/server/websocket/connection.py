@@ -41,6 +41,7 @@ _IDLE_CHECK_SECONDS = 1
 
 async def serve_socket(runtime: Runtime, http: Exchange, new_turn: NewTurn) -> None:
     first = new_turn({})
+    await runtime.doorkeeper.confirm(first.claim)
     upstream, limit = first.upstream, first.config.settings.max_request_bytes
 
     async def keep_headers(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
