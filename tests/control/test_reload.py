@@ -116,7 +116,7 @@ async def test_keys_and_tokens_are_read_again(start, provider, tmp_path):
     token.write_bytes(b"\xef\xbb\xbfnew-token\r\n")
     await rig.reload(admin_token="new-admin", **given)
     agents = [rig.agent(at="/t/ads", headers={"authorization": f"Bearer {age}-token"}) for age in ("old", "new")]
-    assert [(await agent.turn()).status for agent in agents] == [403, 200]
+    assert [(await agent.turn()).status for agent in agents] == [401, 200]
     assert provider.turns[0].headers["authorization"] == "Bearer new-key"
     assert [(await rig.admin("GET", "/runs")).status, (await rig.admin("GET", "/runs", "new-admin")).status] == [
         401,
