@@ -33,7 +33,7 @@ class Client:
     # Phrases near the top of user text that the program wrote by itself.
     notices: tuple[str, ...] = ()
     compactions: tuple[str, ...] = ()
-    prompt_ends: tuple[str, ...] = ()  # how one of a text block's first lines starts, if a new prompt follows it
+    prompt_ends: tuple[str, ...] = ()  # how a text block starts that a new prompt follows
     # Patterns in tool results that change from call to call and mean nothing. Each starts with a literal, for speed.
     stamps: tuple[str, ...] = ()
     text_stamps: tuple[str, ...] = ()  # the same, in a user message that is the result of an action written as text

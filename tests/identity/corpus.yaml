@@ -384,10 +384,11 @@ pairs:
   # A client's own marks.
   - healthy:
       is: prompts that a person interrupts
-      runs: [5, 5, 5]
+      runs: [5, 5, 5, 5]
       steps:
         - {start: {headers: *claude}, say: One., work: 5}
         - {times: 2, say: [*interrupted, Prompt $i], work: 5}
+        - {say: "[Request interrupted by user for tool use]\nThe last one.", work: 5}
     runaway:
       is: a summary that mentions an interruption
       steps:

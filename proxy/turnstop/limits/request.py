@@ -19,7 +19,6 @@ _SAMPLE = 512
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _DISTINCTIVE_TEXT = 32
 _LONGEST_GREETING = 200
-_MARK_WITHIN = 128
 # A part of a call's id that no host would give twice: not a word, a counter or a row of zeros.
 _RANDOM = re.compile(r"\b(?![a-z]{1,12}+\b|[A-Z]{1,12}+\b|[A-Z][a-z]{1,12}+\b|0000)[A-Za-z0-9]{6,}+")
 
@@ -193,8 +192,12 @@ class RequestSummary:
 
     def follows_an_ended_prompt(self) -> bool:
         """Whether the client says that a person ended the prompt before, and has gone on."""
-        *before, newest = map(_ends_a_prompt, self.typed or [""])
-        return any(before) and not newest and (self.has_new_text or self.compaction)
+        if not (self.has_new_text or self.compaction):
+            return False
+        # A gateway may have joined the blocks, and the mark of a tool that was cut short may be its result.
+        *before, newest = [*(result.text for result in self.results[-1:]), *self.typed] or [""]
+        rest = _after_mark(newest)
+        return any(_after_mark(text) is not None for text in before) if rest is None else bool(rest)
 
     def system_checksum(self) -> int:
         system_field, among_entries = self._instructions
@@ -220,8 +223,10 @@ class RequestSummary:
         return digest(self.first_prompt_hash, system_field.decode("latin-1"), *among_entries)
 
 
-def _ends_a_prompt(text: str) -> bool:
-    return any(line.lstrip().startswith(clients.PROMPT_ENDS) for line in text[:_MARK_WITHIN].splitlines())
+def _after_mark(text: str) -> str | None:
+    """The start of what follows the line with which a client ends a prompt; None if the text starts otherwise."""
+    first, _, rest = text[:_SAMPLE].lstrip().partition("\n")
+    return rest.strip() if first.startswith(clients.PROMPT_ENDS) else None
 
 
 def _start_of(entries: Sequence[HistoryItem], end: int, *, model: bool) -> int:

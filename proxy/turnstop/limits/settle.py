@@ -68,7 +68,7 @@ def settle(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Settleme
             n = run.last_turn.n if run.last_turn else 0
             repo.save_background(digest(record.reply.id), Background(turn, record.charge, record.reply.model, n=n))
         conversation.capped = record.capped
-        repo.short_lived = run.one_shot and run.counters.turns == 1 and not run.named
+        repo.short_lived = bool(record.trace and record.trace.one_shot)
         if record.capped:
             stop = _hit_cap(scopes, conversation, turn)
         else:
