@@ -3,6 +3,7 @@
 from typing import Any
 
 from turnstop.limits import versions
+from turnstop.limits.announce import is_spent
 from turnstop.limits.budgets.accounts import Account, allowances, open_accounts
 from turnstop.limits.budgets.budget import NAMED_KEYS, NAMED_LIMITS, budgets_for, named_budget
 from turnstop.limits.budgets.payer import Payer
@@ -43,7 +44,7 @@ def row_of(repo: Repository, account: Account) -> Row:
         "mode": budget.mode,
         "limits": {NAMED_KEYS[usage.unit]: usage.shown(usage.allowed) for usage in usages},
         "used": amounts | {"cost_usd": amounts["cost_usd"] / NANO},
-        "spent": [NAMED_KEYS[usage.unit] for usage in usages if not usage.left],
+        "spent": [NAMED_KEYS[usage.unit] for usage in usages if is_spent(usage)],
         "seconds_left": account.ends and round(account.ends - repo.now, 3),
         **versions.view(account.counters.history),
     }

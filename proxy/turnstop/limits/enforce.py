@@ -104,7 +104,7 @@ def enforce(
     scopes = identity.scopes
     for breach in _breaches(scopes, usages, loop, size):
         if binds(scopes, *breach):
-            too_large = [size.stop()] if isinstance(size, TooLarge) else []
+            too_large = size.stops() if isinstance(size, TooLarge) else []
             whole = Breach(scopes.with_others(breach.stop, too_large), breach.usage)
             return _pause(identity, request, whole) or _refuse(identity, request, whole)
         _record_would_stop(scopes, breach.stop)
@@ -129,7 +129,7 @@ def _breaches(scopes: Scopes, usages: Sequence[LimitUsage], loop: Stop | None, s
     if isinstance(size, Unpriced):
         yield from (Breach(Stop(UNPRICED), each) for each in usages if each.unit == "cost")
     elif isinstance(size, TooLarge):
-        yield Breach(size.stop(), size.usage)
+        yield Breach(size.stops()[0], size.needs[0][0])
 
 
 def _pause(identity: Identity, request: AdmissionRequest, breach: Breach) -> Paused | Refused | None:
@@ -174,7 +174,7 @@ def _refuse(identity: Identity, request: AdmissionRequest, breach: Breach) -> Re
         identity.trace.quoted.expect_retry(request.turn)
     if usage and stop.reason == UNPRICED:
         message = messages.unpriced_message(run.id, request.model, messages.limit_name(usage.stop()))
-    elif usage and usage.shared:
+    elif usage and (usage.shared or (usage.scope == "session" and not is_nearly_spent(usage) and stop.needed)):
         message = _keep_out(scopes, stop, usage)
     else:
         message = messages.stop_message(stop, run.id, session.id, doubt=identity.doubt if stop.scope == "run" else "")
@@ -197,7 +197,10 @@ def _refuse(identity: Identity, request: AdmissionRequest, breach: Breach) -> Re
 
 
 def _keep_out(scopes: Scopes, stop: Stop, usage: LimitUsage) -> str:
-    """A shared budget stops no run, since the next period or a grant lets all of them in again."""
+    """A shared budget stops no run, since the next period or a grant lets all of them in again.
+
+    Nor does one oversize request stop its session, in which smaller ones still fit.
+    """
     repo, run = scopes.repo, scopes.run
     pauses.keep_out(scopes, stop, usage, 0)
     if is_nearly_spent(usage) and is_first(usage, "stop"):

@@ -67,11 +67,10 @@ class MustWait(Struct, frozen=True):
 class TooLarge(Struct, frozen=True):
     """Not even its prompt and the shortest reply fit what is left."""
 
-    usage: LimitUsage
-    needed: int
+    needs: Sequence[tuple[LimitUsage, int]]  # each limit that is too small, with what it would take; narrowest first
 
-    def stop(self) -> Stop:
-        return replace(self.usage.stop(), needed=self.usage.shown(self.needed))
+    def stops(self) -> list[Stop]:
+        return [replace(usage.stop(), needed=usage.shown(needed)) for usage, needed in self.needs]
 
 
 Sizing = Estimate | Bound | Unpriced | NeedsCount | MustWait | TooLarge
@@ -170,7 +169,8 @@ def _allot(claims: Sequence[Claim], prompt: ModelRequest, gauge: Gauge, size: Bo
         if crowds or free < (asked if takes_all else wanted):
             return NeedsCount()
     if left < least:
-        return TooLarge(narrowest.usage, math.ceil(narrowest.prompt + least * narrowest.per_token))
+        short = sorted((claim for claim in claims if claim.left() < least), key=Claim.left)
+        return TooLarge([(each.usage, math.ceil(each.prompt + least * each.per_token)) for each in short])
     if free < min(wanted, left):
         return MustWait(busiest.usage)
     share = free if takes_all else min(free, max(least, min(map(Claim.share, claims))))
