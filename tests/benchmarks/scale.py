@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import signal
 import socket
 import sqlite3
@@ -187,6 +188,43 @@ async def history(bench: Bench) -> AsyncIterator[Figure]:
             proxy.stop()
 
 
+async def search(bench: Bench) -> AsyncIterator[Figure]:
+    """With 100,000 runs in SQLite: how long answers take, and what a search of them all adds to a turn meanwhile."""
+
+    async def ms(action: Awaitable[object]) -> float:
+        began = time.monotonic()
+        await action
+        return 1000 * (time.monotonic() - began)
+
+    async def first_results(query: str) -> None:
+        cursor = ""
+        while not (page := json.loads(await bench.get(proxy, f"/runs?{query}&cursor={cursor}")))["runs"]:
+            if not (cursor := page["next"]):
+                raise SystemExit(f"{query} found nothing")
+
+    async def keep_searching() -> None:
+        while True:
+            await first_results("q=-0000001")
+
+    async def turn_ms() -> float:
+        return statistics.median([await ms(bench.turn(proxy, Conversation(SMALL).next())) for _ in range(300)])
+
+    with tempfile.TemporaryDirectory() as folder:
+        proxy = await _with_history(bench, Path(folder, "runs.db"), 100_000)
+        for name, action in {
+            "the overview": lambda: bench.get(proxy, "/overview"),
+            "a search that many runs match, with its count": lambda: first_results("q=old&count=true"),
+            "a search for the oldest run's id": lambda: first_results("q=old-0000001"),
+            "a search that only the oldest run matches": lambda: first_results("q=-0000001"),
+        }.items():
+            median = statistics.median([await ms(action()) for _ in range(_ROUNDS)])
+            yield Figure(f"100,000 runs: ms for {name}", median, 1000)
+        alone, searching = await turn_ms(), asyncio.create_task(keep_searching())
+        yield Figure("100,000 runs: ms that a search adds to the median turn", await turn_ms() - alone, 10)
+        await _cancel([searching])
+        proxy.stop()
+
+
 async def sizes(bench: Bench) -> AsyncIterator[Figure]:
     """The growth of the server's `used_memory`, over 1,000 turns."""
     redis = bench.programs.redis()
@@ -210,7 +248,7 @@ async def sizes(bench: Bench) -> AsyncIterator[Figure]:
         yield Figure("  of which gone within a day", brief / 1000)
 
 
-PARTS = {part.__name__: part for part in (frozen, paused, history, sizes)}
+PARTS = {part.__name__: part for part in (frozen, paused, history, search, sizes)}
 
 
 async def measure(names: list[str]) -> bool:

@@ -63,7 +63,8 @@ routes:
   GET /metrics: "[Prometheus metrics](#metrics)."
   GET /overview: >-
     What the page shows: paused, live, lately stopped and new `runs`, the `state` and `mode` of the whole, the top-level
-    `window` and the `teams`.
+    `window` and the `teams`, and the whole's `version` and `decided`. `capped` lists `paused` past 200 such runs, and `live`
+    past 100.
   GET /status: >-
     What `turnstop status` shows: `version`, `mode`, `listen`, `today`, the subscription `plans` in use and what is
     `waiting`. With an agent's session header, also its prompt's `run`, and what has `held` it.
@@ -144,7 +145,9 @@ alerts:
 events:
   turn: There is one for each admitted call, as it ends.
   steer: A loop rule has asked the model to try something else.
-  stop: A limit, a loop rule or an operator has stopped something, or a window is spent.
+  stop: >-
+    A limit, a loop rule or an operator has stopped something, or a shared budget is spent. It is spent once a refusal
+    finds under a tenth of it left, so one oversize request gives no such event.
   warn: It is written only where a webhook is set.
   pause: >-
     A budget is spent, and requests wait for a grant. A session or a window has one such event, however many runs wait on it.
