@@ -54,6 +54,14 @@ flags:
   exec --fallback: Quotes work as in a shell, but no shell runs.
 
 routes:
+  GET /me: >-
+    The caller's `role`, `user` and `team`, and what it `may`: `read`, `decide`, `decide_all` and `manage`.
+  GET /keys: >-
+    The [keys](security.md#keys-and-roles), newest first, each with `id`, `role`, `team`, `user`, `labels`, `created_at`,
+    `expires_at` and `expired`. Takes `limit` and `cursor`. An expired key is listed for 30 days.
+  POST /keys: >-
+    Issues a key. The body may have `team`, `user`, `labels`, `role` and `expires`. The answer alone has the `key`.
+  DELETE /keys/{id}: Revokes a key, and takes it off the list.
   GET /budgets: >-
     [Each allowance](#a-budget), fullest first. Takes `name`, `for`, `team`, `limit` and `cursor`.
   POST /budgets/{id}/resume: >-
@@ -93,6 +101,7 @@ routes:
   POST /resume: The same for everything in the store.
 
 headers:
+  x-turnstop-key: On a request, it carries a key or a token of turnstop's beside a login of one's own.
   x-turnstop-run: On a request, it names the run. On a turn's reply or a refusal, it gives the run's id.
   x-turnstop-user: On a request, it names [the user](#users-and-labels).
   x-turnstop-labels: On a request, it gives [labels](#users-and-labels).

@@ -18,6 +18,7 @@ from turnstop.events import Event
 from turnstop.limits import lifecycle
 from turnstop.limits.identity.rules import RULES
 from turnstop.server.admin import Admin
+from turnstop.server.control import roles
 from turnstop.settings import schema
 from turnstop.telemetry import metrics as exporter
 
@@ -126,7 +127,14 @@ def routes():
     served = _built_on_mocks(Admin).application().router.routes()
     own = [route for route in served if route.method != "HEAD" and route.resource.canonical not in page.PATHS]
     meanings = explained("routes", dict.fromkeys(f"{route.method} {route.resource.canonical}" for route in own))
-    return table(["Route", "Does"], [[code(route), text] for route, text in meanings.items()])
+    return table(["Route", "Needs", "Does"], [[code(route), _needs(route), text] for route, text in meanings.items()])
+
+
+def _needs(route):
+    role, reach = roles.permission(*route.split())
+    if role in (roles.Role.ANYONE, roles.Role.ADMIN):
+        return "Nothing" if role is roles.Role.ANYONE else code("admin_token")
+    return code(role.name.lower()) + " with no team" * (reach is roles.Reach.EVERYTHING)
 
 
 def headers():

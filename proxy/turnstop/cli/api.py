@@ -32,6 +32,10 @@ class Api(ABC):
         query = {key: value for key, value in filters.items() if value}
         return self._items("decisions", "/decisions", "", query | {"limit": str(page_size)})
 
+    def keys(self) -> Iterator[View]:
+        """Newest first."""
+        return self._items("keys", "/keys", "", {"limit": str(LARGEST_PAGE)})
+
     def turns(self, run: str) -> Iterator[View]:
         return self._items("turns", "/runs/{id}/turns", run, {"limit": str(LARGEST_PAGE)})
 

@@ -23,6 +23,7 @@ COMMANDS = {
     "resume": ("control:resume", "Lift a stop or a pause, and allow more."),
     "budgets": ("budgets:budgets", "List the budgets, fullest first."),
     "decisions": ("decisions:decisions", "List who stopped, resumed or granted what."),
+    "keys": ("keys:keys", "Issue, list and revoke keys for agents and people."),
     "ui": ("ui:ui", "Open the page that shows the runs."),
     "report": ("report:report", "Sum turns, tokens, dollars and stops over whole days."),
     "reload": ("reload:reload", "Make a running proxy read its settings and key files again."),

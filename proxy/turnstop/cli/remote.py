@@ -10,6 +10,7 @@ import orjson
 from turnstop.cli.api import Api, Rejected
 from turnstop.cli.output import Failure
 from turnstop.digest import printable
+from turnstop.limits.access.keys import PREFIX
 from turnstop.limits.views import View
 from turnstop.settings import state
 from turnstop.settings.schema import Settings
@@ -40,12 +41,13 @@ class Remote(Api):
     def call(self, method: str, path: str, name: str = "", query: Mapping[str, str] = {}, body: bytes = b"") -> View:
         path = path.format(id=quote(name, safe=":", errors="replace"))
         with self._connection() as connection:
-            headers = {"Authorization": f"Bearer {state.admin_token(self._settings, generate=False)}"}
+            token = state.admin_token(self._settings, generate=False)
+            headers = {"Authorization": f"Bearer {token}"}
             target = f"{path}?{urlencode(query, errors='replace')}" if query else path
             connection.request(method, target, body or None, headers)
             reply = connection.getresponse()
             content: View = orjson.loads(reply.read())
-            if reply.status == 401:
+            if reply.status == 401 and not token.startswith(PREFIX):
                 raise Failure(f"the proxy at {self.address} has another admin_token")
             if reply.status != 200:
                 failure = Rejected if reply.status in (400, 404) else Failure

@@ -40,12 +40,12 @@ def of_days(repo: Repository, days: Iterable[int]) -> list[Shard]:
     return list(zip(keys.values(), repo.all_totals(list(keys)), strict=True))
 
 
-def add_up(sums: Sums, shards: Iterable[Shard], by: Collection[str]) -> None:
+def add_up(sums: Sums, shards: Iterable[Shard], by: Collection[str], teams: Collection[str] | None = None) -> None:
     """Keys are a team, a model and a day. Those that are not in `by` are left empty."""
     by_team, by_model, by_day = (group in by for group in GROUPS)
     for day, record in shards:
         for team, models in record.items():
-            for model, new in models.items():
+            for model, new in models.items() if teams is None or team in teams else ():
                 key = (team if by_team else "", model if by_model else "", day if by_day else 0)
                 sums[key] = _sum(sums.get(key), new)
 

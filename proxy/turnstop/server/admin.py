@@ -1,8 +1,8 @@
-"""The admin listener: health, metrics and the page for anyone, and control for whoever has the token."""
+"""The admin listener: health, metrics and the page for anyone, and control as `control/roles.py` allows."""
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 import msgspec
@@ -14,20 +14,23 @@ from turnstop import page
 from turnstop.digest import printable
 from turnstop.errors import RuleError, SetupError, StoreError
 from turnstop.limits import views
+from turnstop.limits.access.keys import PREFIX, digest_of
 from turnstop.limits.audit import ADMIN
 from turnstop.limits.request import ExplicitIds, read_hints
 from turnstop.limits.views import View
 from turnstop.server.control.budgets import Fullest
 from turnstop.server.control.calls import Call, ConflictError, NotFoundError
 from turnstop.server.control.calls import dated as dated
+from turnstop.server.control.lists import narrowed_overview
+from turnstop.server.control.roles import ForbiddenError, Person, Role, authorize, permission
 from turnstop.server.control.routes import ROUTES, Route
 from turnstop.server.control.status import status
 from turnstop.server.http.errors import ProxyError
-from turnstop.server.routing.credentials import is_token
+from turnstop.server.routing.credentials import OWN_HEADER, is_token
 from turnstop.server.runtime.services import Runtime
 from turnstop.telemetry.metrics import Metrics
 
-_OPEN_PATHS = page.PATHS | {"/healthz", "/readyz", "/metrics"}
+_PERSON = web.RequestKey("person", Person)
 
 
 class Admin:
@@ -49,6 +52,7 @@ class Admin:
                 web.get("/healthz", self._health),
                 web.get("/readyz", self._ready),
                 web.get("/metrics", self._scrape),
+                web.get("/me", self._me),
                 web.get("/overview", self._overview),
                 web.get("/status", self._status),
                 web.post("/reload", self._read_settings_again),
@@ -62,14 +66,13 @@ class Admin:
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             self._runtime.config.browsers.check_admin(request.headers)
-        except ProxyError as error:
-            return _error(error.status, error.message)
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        token = self._runtime.config.settings.admin_token or self._token  # a reload may have changed it
-        if request.path not in _OPEN_PATHS and not (scheme.lower() == "bearer" and is_token(given.strip(), token)):
-            return _error(401, "send admin_token as `Authorization: Bearer`", {"WWW-Authenticate": "Bearer"})
-        try:
+            await self._let_in(request)
             return await handler(request)
+        except ProxyError as error:
+            extra = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(error.status)
+            return _error(error.status, error.message.removeprefix("turnstop: "), extra)
+        except ForbiddenError as error:
+            return _error(403, str(error))
         except SetupError as error:
             return _error(400, str(error))
         except NotFoundError as error:
@@ -85,6 +88,25 @@ class Admin:
         except web.HTTPError as error:
             allow = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
             return _error(error.status, error.text or error.reason, allow)
+
+    async def _let_in(self, request: web.Request) -> None:
+        """A request for no route needs a credential too, and is then told so."""
+        resource = request.match_info.route.resource
+        path = resource.canonical if resource else request.path
+        if path in page.PATHS or permission(request.method if resource else "GET", path)[0] is Role.ANYONE:
+            return
+        request[_PERSON] = person = await self._person(request.headers)
+        if resource:
+            await authorize(self._transactions, person, request.method, path, request.match_info.get("id", ""))
+
+    async def _person(self, headers: Mapping[str, str]) -> Person:
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        given = (headers.get(OWN_HEADER) or (bearer if scheme.lower() == "bearer" else "")).strip()
+        if is_token(given, self._runtime.config.settings.admin_token or self._token):  # a reload may have changed it
+            return Person()
+        if given.startswith(PREFIX):
+            return Person.holding(await self._runtime.doorkeeper.reread(digest_of(given)))
+        raise ProxyError(401, "", "send admin_token, or a viewer's or an approver's key, as `Authorization: Bearer`")
 
     async def _health(self, request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -105,16 +127,24 @@ class Admin:
         return web.Response(body=self._metrics.render(window, budgets), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _serve(self, route: Route, request: web.Request) -> web.Response:
-        view = await route(
-            self._transactions, Call(request.match_info.get("id", ""), request.query, await request.read())
-        )
+        view = await route(self._transactions, await self._call(request))
         if request.method in ("POST", "PUT"):
             await self._runtime.apply_control_changes()
         return _json(view)
 
+    async def _call(self, request: web.Request) -> Call:
+        person = request[_PERSON]
+        teams = person.teams(self._transactions.settings)
+        return Call(request.match_info.get("id", ""), request.query, await request.read(), person.actor, teams)
+
+    async def _me(self, request: web.Request) -> web.Response:
+        return _json(request[_PERSON].view())
+
     async def _overview(self, request: web.Request) -> web.Response:
         view = await self._transactions.run(partial(views.overview, busy=self._runtime.busy_runs()), writes=False)
-        return _json(dated(view) | {key: [dated(each) for each in view[key]] for key in ("runs", "teams")})
+        view = dated(view) | {key: [dated(each) for each in view[key]] for key in ("runs", "teams")}
+        call = await self._call(request)
+        return _json(view if call.teams is None else await narrowed_overview(self._transactions, call, view))
 
     async def _status(self, request: web.Request) -> web.Response:
         ids = ExplicitIds(read_hints(request.headers).session)

@@ -58,6 +58,7 @@ async def list_budgets(store: Transactions, call: Call) -> View:
         name
         for name in declared(settings, settings.teams)
         if query.name in (None, name) and (query.team is None or query.team in lineage(name.rpartition("~")[0]))
+        if call.sees(name.rpartition("~")[0])
     ]
     share, _, key = (query.cursor or "inf_").partition("_")
     after, page = (-float(share), key), list[tuple[tuple[float, str], Account]]()

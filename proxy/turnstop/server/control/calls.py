@@ -28,7 +28,7 @@ AMOUNTS: dict[str, tuple[Unit, Callable[[object], float]]] = {
 }
 
 _GROUPED = re.compile(r"\s*\$?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?\s*")  # such as 1,000, and never 2,50
-_TIMES = ("at", "started_at", "last_at", "quiet_since")
+_TIMES = ("at", "started_at", "last_at", "quiet_since", "created_at", "expires_at")
 _SESSION_ID = f"({ID.pattern}~)?{ID.pattern}"
 ID_PATTERNS = {"run": f"{_SESSION_ID}(:{ID.pattern})?", "session": _SESSION_ID, "team": ID.pattern}
 
@@ -102,6 +102,10 @@ class Call(NamedTuple):
     query: Mapping[str, str] = {}
     body: bytes = b""
     actor: str = ADMIN  # who is recorded as having decided
+    teams: frozenset[str] | None = None  # all that the caller's key may see; None for every team
+
+    def sees(self, team: str | None) -> bool:
+        return self.teams is None or team in self.teams
 
     def id(self, kind: str) -> str:
         if kind != "all" and not re.fullmatch(ID_PATTERNS[kind], self.name):

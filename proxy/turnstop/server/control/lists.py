@@ -24,6 +24,7 @@ from turnstop.settings.values import ID_RULE
 T = TypeVar("T")
 
 MOST_COUNTED = 1000
+_NEWEST = 50
 _LEAST_TRANSACTIONS, _SECONDS_PER_PAGE = 20, 0.5
 _LAST_SECOND = 9_999_999_998  # that a cursor can hold
 _StartOfId = Annotated[str, matching("[A-Za-z0-9._~:-]*", f"the id is malformed: {ID_RULE}")]
@@ -92,11 +93,13 @@ async def list_runs(store: Transactions, call: Call) -> View:
     given: dict[str, Any] = query.model_dump(exclude={"limit", "cursor", "count"})
     now = await store.run(lambda repo: repo.now, writes=False)
     given |= {key: _instant(key, given[key], now, store.settings.timezone) for key in ("since", "until")}
-    wanted = search.RunFilter(**given)
+    wanted = search.RunFilter(**given, teams=call.teams)
     exact, start = await store.run(lambda repo: (search.exact(repo, wanted), search.start(repo, wanted)), writes=False)
     first = [] if query.cursor else exact
     rule = partial(search.list_runs, wanted=wanted)
     runs, cursor = await _gather(store, rule, query.cursor or start, query.limit - len(first))
+    if cursor and call.teams is not None and not (runs and cursor.endswith(f":{runs[-1]['id']}")):
+        cursor = cursor.partition(":")[0] + ":"  # it would name another team's run
     page = {"runs": [dated(run) for run in first + runs], "next": cursor}
     if not query.count:
         return page
@@ -104,8 +107,22 @@ async def list_runs(store: Transactions, call: Call) -> View:
     return page | {"count": len(exact) + len(ids), "capped": rest is not None}
 
 
+async def narrowed_overview(store: Transactions, call: Call, whole: View) -> View:
+    """The overview for a key with a team. That team's newest runs need not be among the newest of all."""
+    wanted = search.RunFilter(teams=call.teams)
+    newest, _ = await store.run(lambda repo: search.list_runs(repo, wanted, None, _NEWEST), writes=False)
+    runs = {run["id"]: run for run in (*map(dated, newest), *whole["runs"]) if call.sees(run["team"])}
+    return {key: whole[key] for key in ("capped", "state", "version", "mode")} | {
+        "runs": sorted(runs.values(), key=lambda run: datetime.fromisoformat(run["started_at"]), reverse=True),
+        "teams": [team for team in whole["teams"] if call.sees(team["id"])],
+        "window": None,
+        "decided": None,
+    }
+
+
 async def list_decisions(store: Transactions, call: Call) -> View:
     query = call.parameters(_DecisionsQuery)
-    rule = partial(audit.list_decisions, wanted=audit.DecisionFilter(**query.model_dump(exclude={"limit", "cursor"})))
+    wanted = audit.DecisionFilter(**query.model_dump(exclude={"limit", "cursor"}), teams=call.teams)
+    rule = partial(audit.list_decisions, wanted=wanted)
     found, cursor = await _gather(store, rule, query.cursor, query.limit)
     return {"decisions": [dated(each) for each in found], "next": cursor}

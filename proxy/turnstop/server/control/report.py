@@ -37,7 +37,7 @@ async def report(store: Transactions, call: Call) -> View:
     sums: totals.Sums = {}
     for start in range(0, len(days), _DAYS_PER_TRANSACTION):  # so that no turn waits long for the store
         read = partial(totals.of_days, days=days[start : start + _DAYS_PER_TRANSACTION])
-        totals.add_up(sums, await store.run(read, writes=False), by)
+        totals.add_up(sums, await store.run(read, writes=False), by, call.teams)
     return {"rows": await asyncio.to_thread(_rows, sums, by, days)}  # there may be very many, and streams must go on
 
 

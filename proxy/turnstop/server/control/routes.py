@@ -8,7 +8,7 @@ from typing import Annotated
 from turnstop.limits import control, timeline, views
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.views import View
-from turnstop.server.control import budgets, lists
+from turnstop.server.control import budgets, keys, lists
 from turnstop.server.control.calls import (
     AMOUNTS,
     Call,
@@ -84,7 +84,7 @@ async def _list_turns(store: Transactions, call: Call) -> View:
 
 
 async def _list_teams(store: Transactions, call: Call) -> View:
-    return {"teams": [dated(team) for team in await store.run(views.list_teams, writes=False)]}
+    return {"teams": [dated(team) for team in await store.run(views.list_teams, writes=False) if call.sees(team["id"])]}
 
 
 ROUTES: dict[tuple[str, str], Route] = {
@@ -99,6 +99,9 @@ ROUTES: dict[tuple[str, str], Route] = {
     ("POST", "/budgets/{id}/resume"): budgets.grant_more,
     ("GET", "/decisions"): lists.list_decisions,
     ("GET", "/report"): report,
+    ("GET", "/keys"): keys.list_keys,
+    ("POST", "/keys"): keys.issue_key,
+    ("DELETE", "/keys/{id}"): keys.revoke_key,
     **{("POST", f"{path}/stop"): partial(_stop, kind) for kind, path in _PATHS.items()},
     **{("POST", f"{path}/resume"): partial(_resume, kind) for kind, path in _PATHS.items()},
 }
