@@ -17,7 +17,6 @@ import signal
 import termios
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from functools import partial
 
 import psutil
 import pyte
@@ -94,8 +93,9 @@ async def in_terminal(launch):
     termios.tcsetwinsize(far_end, (ROWS, COLUMNS))
     os.set_blocking(device, False)
     env = {"TERM": "xterm-256color", "LANG": "C.UTF-8"} | launch.env
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), far_end)  # uvloop sets these after `preexec_fn` has run
     process = await asyncio.create_subprocess_exec(
-        *launch.argv, env=env, cwd=launch.cwd, preexec_fn=partial(os.login_tty, far_end)
+        *launch.argv, env=env, cwd=launch.cwd, preexec_fn=lambda: os.login_tty(os.dup(far_end)), **streams
     )
     terminal, loop = Terminal(device, process), asyncio.get_running_loop()
     loop.add_reader(device, terminal.read)
