@@ -34,7 +34,8 @@ def carry_out(plan):
 
 
 def values(plan):
-    return {change.keys[-1]: change.value for each in plan.agents for change in each.changes + each.comforts}
+    changes = [change for each in plan.agents for change in each.changes + each.comforts]
+    return {change.keys[-1]: change.value for change in reversed(changes)}  # the first of each name
 
 
 def turnstop(*words, typed=""):
@@ -60,11 +61,11 @@ def test_settings_that_are_there_get_no_preset(laptop):
 @pytest.mark.parametrize(
     ("file", "text", "variables", "expected"),
     [
-        (CLAUDE, "{}", {}, {"ANTHROPIC_BASE_URL": PROXY, "ENABLE_TOOL_SEARCH": "true", "statusLine": ...}),
+        (CLAUDE, "{}", {}, {"ANTHROPIC_BASE_URL": PROXY, "statusLine": ...}),
         (CLAUDE, '{"statusLine": {}}', {"ANTHROPIC_BASE_URL": GATEWAY}, {"ANTHROPIC_BASE_URL": THROUGH}),
         (
             CLAUDE,
-            '{"statusLine": {}, "env": {"ANTHROPIC_BASE_URL": "http://localhost:8787/s/a", "ENABLE_TOOL_SEARCH": "0"}}',
+            '{"statusLine": {}, "env": {"ANTHROPIC_BASE_URL": "http://localhost:8787/s/a"}}',
             {},
             {"ANTHROPIC_BASE_URL": f"{PROXY}/s/a"},
         ),
@@ -87,11 +88,17 @@ def test_an_agent_still_reaches_the_host_that_it_used(laptop, monkeypatch, file,
     assert planned().changes == []
 
 
-def test_opencode_is_given_no_provider_that_it_does_not_use(laptop):
-    laptop.write(".local/share/opencode/auth.json", '{"anthropic": {"type": "api"}, "groq": {"type": "api"}}')
+def test_opencode_keeps_its_default_model_where_it_uses_only_other_providers(laptop):
+    laptop.write(".local/share/opencode/auth.json", '{"groq": {"type": "api"}}')
     laptop.install("opencode")
     (survey,) = planned().agents
-    assert ([change.keys[1] for change in survey.changes], "groq" in survey.gaps[0]) == (["anthropic"], True)
+    assert (survey.changes, "groq" in survey.gaps[0]) == ([], True)
+
+
+@pytest.mark.parametrize(("text", "gaps"), [('{"a": "//,}"}', 0), ('{"a": 1,}', 1), ("// Mine.\n{}", 1)])
+def test_a_file_that_claude_code_ignores_is_named(laptop, text, gaps):
+    laptop.write(CLAUDE, text)
+    assert len(planned().agents[0].gaps) == gaps
 
 
 def test_no_new_file_hides_the_one_that_holds_geminis_key(laptop):

@@ -114,6 +114,9 @@ async def test_status_finds_what_is_wrong(start, laptop):
     laptop.write("../work/.env", "A=b")
     laptop.write("../work/.claude/settings.local.json", '{"env": {"ANTHROPIC_BASE_URL": "https://b.example"}}')
     assert (await turnstop(rig, "status")).stdout.count("goes around the proxy: in this folder") == 2
+    for direct, warned in (("a.example", True), ("a.example, 127.0.0.1", False)):
+        done = await turnstop(rig, "status", HTTPS_PROXY="http://a.example", no_proxy=direct)
+        assert ("NO_PROXY" in done.stdout) == warned
     done = await turnstop(None, "status")
     assert (done.exit_code, "not running" in done.stdout, "turnstop setup" in done.stdout) == (1, True, True)
 

@@ -17,6 +17,7 @@ from turnstop.cli.remote import Remote
 from turnstop.errors import SetupError
 from turnstop.laptop import plan as plans
 from turnstop.laptop import service as services
+from turnstop.laptop.addresses import detours
 from turnstop.laptop.formats import UnreadableError
 from turnstop.laptop.journal import Change, Journal
 from turnstop.laptop.plan import Plan
@@ -71,6 +72,8 @@ def setup(settings: Mapping[str, object], yes: bool, dry_run: bool, undo: bool, 
                 plan = plans.make(file, given, daily_usd, service, Journal(places.journal_file()))
         with _journal() as journal:
             _carry_out(plan, service, journal)
+    for detour in detours():
+        warn(detour)
     for survey in plan.agents:
         for gap in survey.gaps:
             warn(f"{survey.name} can still go around the proxy: {gap}")

@@ -10,13 +10,13 @@ import click
 
 from turnstop import __version__
 from turnstop.cli.output import Failure
-from turnstop.cli.remote import Remote
+from turnstop.cli.remote import NoProxy, Remote
 from turnstop.cli.status_line import today
 from turnstop.cli.tables import table
 from turnstop.digest import printable
 from turnstop.errors import SetupError
 from turnstop.laptop import agents
-from turnstop.laptop.addresses import Addresses
+from turnstop.laptop.addresses import Addresses, detours
 from turnstop.laptop.agents import Survey
 from turnstop.laptop.journal import Journal
 from turnstop.laptop.service import Service
@@ -39,10 +39,12 @@ def report(given: Mapping[str, str], named: Path | None) -> None:
         settings = settings.model_copy(update={"listen": load_settings({"listen": view["listen"]}).listen})
         rows = list(_of_the_proxy(view))
     except (Failure, SetupError) as error:
-        rows = [("Proxy", f"not running: {error}"), ("", _how_to_start())]
+        down = isinstance(error, NoProxy)
+        rows = [("Proxy", f"not running: {error}"), ("", _how_to_start())] if down else [("Proxy", str(error))]
     written = (entry.new for entry in Journal(places.journal_file()).entries if entry.file != str(file))
     for survey in agents.surveys(os.environ, Addresses(settings, written)):
         rows += _labelled(survey.name, list(_of_an_agent(survey, up=bool(view))))
+    rows += _labelled("Network", detours())
     if file:
         overridden = [key for key in variables if key in read_yaml(file)]
         notes = [f"the variable TURNSTOP_{key.upper()} overrides its {key} in this shell" for key in overridden]

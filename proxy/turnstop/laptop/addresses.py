@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
+from urllib.request import getproxies_environment, proxy_bypass
 
 from turnstop.digest import printable
 from turnstop.errors import SetupError
@@ -14,6 +15,13 @@ from turnstop.settings.schema import PUBLIC_URLS, Settings
 
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _ORIGIN = re.compile(r"http://[^/]+")
+
+
+def detours() -> list[str]:
+    """An agent that is told to use a forward proxy would send it the calls meant for this machine."""
+    if getproxies_environment().keys() & {"http", "https", "all"} and not proxy_bypass("127.0.0.1"):
+        return ["a forward proxy is set, so agents may not reach turnstop until you add 127.0.0.1 to NO_PROXY"]
+    return []
 
 
 class Addresses:

@@ -9,14 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from turnstop.laptop import files, formats
+from turnstop.laptop import files, formats, jsonc
 from turnstop.laptop.addresses import Addresses
 from turnstop.laptop.formats import Format, UnreadableError, value_at
 from turnstop.laptop.journal import Change
 from turnstop.settings.values import without_secrets
 
-# Under a custom base URL, Claude Code otherwise sends every MCP tool in full, and any change there loses the cache.
-KEEP_CLAUDES_CACHE = {"ENABLE_TOOL_SEARCH": "true"}
 _STATUS_LINE = ("-m", "turnstop", "status", "--line")
 _CODE_ASSIST = "https://cloudcode-pa.googleapis.com"
 
@@ -39,8 +37,8 @@ class _File:
     def __init__(self, path: Path, kind: Format) -> None:
         self.path, self._kind = path, kind
         try:
-            self._text = files.read_text(path) or ""
-            self._content = formats.read(kind, self._text)
+            self.text = files.read_text(path) or ""
+            self._content = formats.read(kind, self.text)
         except UnreadableError as error:
             raise UnreadableError(f"{path}: {error}") from None
 
@@ -55,7 +53,7 @@ class _File:
         if value == self.get(*keys):
             return []
         try:
-            (change := Change(self.path, self._kind, keys, value)).made_in(self._text)
+            (change := Change(self.path, self._kind, keys, value)).made_in(self.text)
             files.check_writable(self.path)
         except UnreadableError as error:
             raise UnreadableError(f"{self.path}: {error}") from None
@@ -93,15 +91,14 @@ def _claude(survey: Survey, folder: Path) -> None:
     variables = {**survey.variables, **file.table("env")}
     url = addresses.instead_of(variables.get(name), usual="anthropic")
     survey.changes += file.needs(("env", name), url)
+    if not jsonc.is_strict(file.text):
+        survey.gaps.append(f"it ignores all of {file.path} until you take out its comments and trailing commas")
     for switch, cloud in _CLAUDE_CLOUDS.items():
         if _is_on(variables.get(switch)):
             if variables.get(cloud) and not _signs_for_aws(switch, variables):
                 survey.changes += file.needs(("env", cloud), addresses.instead_of(variables[cloud]))
             else:
                 survey.gaps.append(f"{switch} sends it to a cloud; see the manual's page on clients for {cloud}")
-    if url == addresses.proxy:  # a gateway may not know the beta that this needs
-        for key in KEEP_CLAUDES_CACHE.keys() - variables.keys():
-            survey.comforts += file.needs(("env", key), KEEP_CLAUDES_CACHE[key])
     command = shlex.join([sys.executable, "-P", *_STATUS_LINE])
     if file.get("statusLine") is None:  # it is drawn again on a timer, since a paused turn brings no reply
         survey.comforts += file.needs(("statusLine",), {"type": "command", "command": command, "refreshInterval": 2})
@@ -186,7 +183,10 @@ _OPENCODE_PROVIDERS = {
 
 
 def _opencode(survey: Survey, folder: Path) -> None:
-    """It merges its files, and offers every provider that they name. So only those that are in use are named."""
+    """It merges its files, and takes its default model from a provider that they name, those with keys first.
+
+    So the three built-in ones are named together, for keys that come later, unless only other providers are in use.
+    """
     paths = [folder / name for name in ("config.json", "opencode.json", "opencode.jsonc")]
     found = [_File(path, "JSON") for path in [path for path in paths if path.exists()] or [paths[1]]]
     data = Path(survey.variables.get("XDG_DATA_HOME") or Path.home() / ".local/share")
@@ -197,7 +197,9 @@ def _opencode(survey: Survey, folder: Path) -> None:
         *logins,
         *(name for name, built in _OPENCODE_PROVIDERS.items() if any(map(survey.variables.get, built.keys))),
     ]
-    for name in dict.fromkeys(in_use or _OPENCODE_PROVIDERS):
+    if not in_use or _OPENCODE_PROVIDERS.keys() & in_use:
+        in_use += _OPENCODE_PROVIDERS
+    for name in dict.fromkeys(in_use):
         keys, built = ("provider", name, "options", "baseURL"), _OPENCODE_PROVIDERS.get(name)
         file = next((each for each in reversed(found) if each.get(*keys)), found[-1])
         url = file.get(*keys) or (built and survey.variables.get(built.url_variable))

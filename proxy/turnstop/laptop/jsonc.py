@@ -28,6 +28,10 @@ def as_json(text: str) -> str:
     return plain if plain.strip() else "{}"
 
 
+def is_strict(text: str) -> bool:
+    return _blank(_TRAILING_COMMA, _blank(_COMMENT, text)) == text
+
+
 def put(text: str, keys: Sequence[str], value: Any) -> str:
     """Sets the value, with any object on the way to it. None removes it."""
     if not _blank(_COMMENT, text).strip():

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from turnstop.errors import StoreError
 from turnstop.events import Event, PauseEvent
-from turnstop.laptop.agents import KEEP_CLAUDES_CACHE
 from turnstop.laptop.takeover import as_before_setup, take_over
 from turnstop.limits import control
 from turnstop.limits.request import ExplicitIds
@@ -73,8 +72,6 @@ class Invoker:
         time_left = self._processes.deadline - time.monotonic()
         feeder = Feeder(to_bytes(prompt)) if prompt and not takes_prompt(words) else None
         variables = self.environment | pointing_at(self.proxy.url, self._settings, self._inherited)
-        if "ANTHROPIC_BASE_URL" not in self._inherited:  # a gateway may not know the beta that this needs
-            variables = KEEP_CLAUDES_CACHE | variables
         exit = await self._processes.run(
             *take_over(fill(words, prompt, self.proxy.url), variables, self.proxy.url),
             {0: feeder.descriptor} if feeder else {},
