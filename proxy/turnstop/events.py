@@ -40,6 +40,20 @@ class TurnEvent(Event, tag="turn", kw_only=True):
     traceparent: str | None = None
 
 
+class PaidCallEvent(Event, tag="paid_call", kw_only=True):
+    """A paid call that is no turn has ended."""
+
+    api: str  # its kind
+    provider: str
+    model: str
+    outcome: Outcome
+    status: int | None
+    tokens: dict[str, int]  # as far as the reply reports them
+    estimated: bool
+    cost_usd: float | None
+    seconds: float
+
+
 class UsageEvent(Event, tag="usage", kw_only=True):
     """The real usage of a background turn, which takes the place of its estimate."""
 

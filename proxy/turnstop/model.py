@@ -65,6 +65,16 @@ class Intent(NamedTuple):
     sample: bytes = b""  # the fields that tell one sample of a task from the next, such as `user` and `seed`
 
 
+class Work(NamedTuple):
+    """What a paid call that is no turn uses, in each unit by which it may be billed."""
+
+    usage: Usage
+    outputs: int = 1  # pictures, videos or search units, each of which pays a fee per request
+    characters: int = 0  # that are spoken
+    seconds: float = 0  # of audio that is heard
+    helper: Usage | None = None  # of a second model that had a part in it
+
+
 class ModelRequest(Struct, kw_only=True):
     model: str
     entries: Sequence[HistoryItem]

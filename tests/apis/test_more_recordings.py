@@ -55,7 +55,7 @@ async def test_a_recorded_reply_passes_unchanged_and_is_counted_exactly(behind, 
         answer = await send(rig.http, "POST", URL(f"{rig.url}/r/{name}{path}", encoded=True), data=body)
         assert (received.pop(), answer.status, answer.body) == ((path, body), exchange["status"], reply), name
         if name in EMBEDDINGS:
-            assert (await rig.admin("GET", f"/runs/{name}")).status == 404, name
+            assert not [run for run in await rig.runs() if run["id"] == name and run["turns"]], name
             continue
         run = await rig.run(name)
         prompt, read, write, output = (

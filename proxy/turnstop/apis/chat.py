@@ -32,7 +32,7 @@ class Chat(OpenAiApi):
     name = "chat"
     turn_paths = r"/completions$"
     provider_paths = (
-        r"^(/v1)?/(chat|completions|responses|conversations|embeddings|moderations|audio|images|batches"
+        r"^(/v1)?/(chat|completions|responses|conversations|embeddings|moderations|audio|images|videos|batches"
         r"|fine_tuning|vector_stores|uploads|assistants|threads|realtime)(/|$)"
     )
     layout = Layout(

@@ -28,9 +28,6 @@ _CLAUDE = re.compile(rb'"anthropic_version"\s*:')
 _NOVA = re.compile(rb'"(?:schemaVersion|inferenceConfig|toolConfig)"\s*:')
 _MESSAGES = re.compile(rb'"messages"\s*:')
 _NAMES_NO_MODEL = re.compile(r"^arn:(?!.*:(?:foundation-model|inference-profile)/)")
-_NO_TEXT = (
-    r"/model/(?:.*/)?(?:[a-z-]+\.)+(?:[a-z0-9-]*(?:embed|rerank|titan-image|nova-canvas)|stable-|sd3)[^/]*/invoke$"
-)
 _CAPS = ("max_tokens", "max_gen_len", "max_tokens_to_sample", "maxTokens")
 _TITAN_CONFIG, _TITAN_CAP = "textGenerationConfig", "maxTokenCount"
 _PROMPTS = ("prompt", "inputText", "message")
@@ -111,14 +108,7 @@ class _UnknownFormatReader(Reader):
 
 
 class _VendorReader(_Reader, _UnknownFormatReader):
-    _embeds = False
-
-    def read_body(self, body: Object) -> None:
-        super().read_body(body)
-        self._embeds = "embedding" in body or "embeddings" in body  # an ARN may not have told
-
-    def reply(self, prompt_estimate: int) -> Reply:
-        return Reply() if self._embeds else super().reply(prompt_estimate)
+    pass
 
 
 class _ClaudeReader(_Reader, MessagesReader):
@@ -160,7 +150,6 @@ class _Invoke(BedrockApi):
 
     name = "invoke"
     turn_paths = r"/model/.+/invoke(-with-response-stream)?$"
-    support_paths = _NO_TEXT
     stream_framer = _Chunks
     reader_type: type[_Reader]
 

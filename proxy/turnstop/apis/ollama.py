@@ -26,7 +26,7 @@ class Ollama(Api):
     provider = "ollama"
     turn_paths = r"/api/(chat|generate)$"
     provider_paths = r"^/api/(chat|generate|embed|embeddings|tags|show|ps|version|pull|push|create|copy|delete|blobs)\b"
-    support_paths = r"/api/(embed|show)$"
+    support_paths = r"/api/show$"
     key_header = "authorization"
     priced_at = FREE_HOST
     layout = Layout("messages", _FIELDS)

@@ -20,6 +20,7 @@ _OF_A_RESPONSE = re.compile(rb'\{\s*"type"\s*:\s*"response\.')
 class ClientMessage(msgspec.Struct):
     type: Any = ""
     generate: Any = True
+    prompt_cache_options: Any = None
     stream_id: Any = None
     client_metadata: Any = None
 
@@ -39,7 +40,7 @@ class ClientMessage(msgspec.Struct):
 
     @property
     def generates(self) -> bool:
-        return self.generate is not False
+        return self.generate is not False and obj(self.prompt_cache_options).get("prewarm") is not True
 
     @property
     def cancels(self) -> bool:

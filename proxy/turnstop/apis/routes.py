@@ -17,6 +17,8 @@ from turnstop.apis.invoke import Invoke
 from turnstop.apis.messages import Messages
 from turnstop.apis.ollama import Ollama
 from turnstop.apis.other import Other
+from turnstop.apis.paid import kinds
+from turnstop.apis.paid.kinds import CallKind
 from turnstop.apis.responses import Responses
 
 # A provider's first API stands for it on routes that are no turn.
@@ -38,9 +40,10 @@ class Purpose(IntEnum):
 
     TURN = auto()
     UNMETERED = auto()  # generates text that cannot be counted, or starts work that does
+    PAID = auto()  # costs money and is no turn, such as an embedding or an image
     SESSION_EVENTS = auto()  # of an agent that the provider runs; unmetered, unless the body only interrupts it
     FETCH = auto()  # a stored response, which may bring the usage of a background turn
-    SUPPORT = auto()  # token counts, embeddings and model lists; a held key is added to these too
+    SUPPORT = auto()  # token counts, model lists and the state of a video; a held key is added to these too
     PASS = auto()
     UNKNOWN = auto()  # a POST, which is treated as a turn if its body names a model
 
@@ -50,16 +53,22 @@ class Route(NamedTuple):
     api: Api | None = None
     provider: str | None = None  # the default provider that has exactly this path
     response_id: str = ""
+    call: CallKind | None = None  # the kind of paid call
+    stored: bool = False  # the call concerns data that the provider keeps, which a held key must not reach
+    any_model: bool = False  # only the body tells a paid call from a turn
 
     @property
     def may_use_held_key(self) -> bool:
-        return self.purpose in (Purpose.TURN, Purpose.FETCH, Purpose.SUPPORT)
+        return self.purpose in (Purpose.TURN, Purpose.PAID, Purpose.FETCH, Purpose.SUPPORT) and not self.stored
 
     @property
     def depends_on_body(self) -> bool:
-        return self.purpose in (Purpose.SESSION_EVENTS, Purpose.UNKNOWN) or bool(self.api and self.api.is_unmetered)
+        unclear = self.purpose in (Purpose.SESSION_EVENTS, Purpose.UNKNOWN) or self.any_model
+        return unclear or bool(self.api and self.api.is_unmetered)
 
     def with_body(self, body: bytes) -> "Route":
+        if self.any_model and (call := kinds.kind_of(body)):
+            return Route(Purpose.PAID, None, self.provider, call=call)
         if self.purpose is Purpose.SESSION_EVENTS:
             unmetered = not only_interrupts(body)
         else:
@@ -84,19 +93,20 @@ _SESSION_EVENTS = re.compile(r"/sessions/[^/]+/events$")
 _INTERRUPTS = ("user.interrupt", "agent.session.input.cancel")  # Anthropic, OpenAI
 # Routes that generate no text, though their bodies may name a model.
 _PASSES = re.compile(
-    r"/(embed|embeddings|rerank|reranking|moderations|tokenize|detokenize|api/(show|pull|push|create|delete))$"
-    r"|/(images|audio|videos)(/|$)|:(computetokens|asyncbatchembedcontent|predictlongrunning|fetchpredictoperation)$"
-    r"|/(cachedcontents|tuningjobs(:\w+)?)$|/(chat/completions|sessions|agents|deployments)/[^/]+$"
+    r"/(moderations|tokenize|detokenize|api/(show|pull|push|create|delete))$"
+    r"|/(images|audio|videos)(/|$)|:computetokens$"
+    r"|/tuningjobs(:\w+)?$|/(chat/completions|sessions|agents|deployments)/[^/]+$"
     r"|(^|/v\d[^/]*|/openai)/(agents(/(automations|environments|history_stores|memory_stores)/.+)?"
     r"|(assistants|auth_tokens|chatkit|compliance|containers|content_provenance_checks|credentials|environments|evals"
     r"|files|filesearchstores|fine[_-]tuning|memory_stores|organizations?|skills|threads|tunedmodels|tunnels|uploads?"
     r"|user_profiles|vaults|vector_stores|voices|webhook_endpoints|webhooks)([/:].*)?)$"
 )
-_COUNTS_OR_EMBEDS = re.compile(
-    r"/(count[_-]tokens|input_tokens|embeddings)$|:(counttokens|embedcontent|batchembedcontents)$"
-    r"|/count-tokens:rawpredict$|/models/[^/]*embedding[^/]*:predict$"
+_COUNTS_OR_POLLS = re.compile(
+    r"/(count[_-]tokens|input_tokens)$|:(counttokens|fetchpredictoperation)$|/count-tokens:rawpredict$"
 )
-_READS = re.compile(r"/models(/.+)?$|/responses/[^/]+/input_items$|^/api/(hello|tags|ps|version)$")
+_READS = re.compile(
+    r"/models(/.+)?$|/responses/[^/]+/input_items$|/videos/[^/]+(/content)?$|^/api/(hello|tags|ps|version)$"
+)
 _STORED_DATA = re.compile(
     r"/(files|uploads?|fine[_-]tuning|tunedmodels|vector_stores|containers|batches|organizations?)(/|$)"
 )
@@ -132,14 +142,17 @@ def _classify(method: str, cased: str) -> Route:
     plain = cased.lower()
     provider = next((api.provider for api in APIS if api.provider_paths and re.search(api.provider_paths, plain)), None)
     writes = method not in ("GET", "HEAD", "OPTIONS", "DELETE")
-    supports = _COUNTS_OR_EMBEDS.search(plain) if writes else method in ("GET", "HEAD") and _READS.search(plain)
+    if writes and (call := kinds.kind_at(plain)):
+        stored = bool(_STORED_DATA.search(plain)) or call == "warm_up"
+        return Route(Purpose.PAID, None, provider, call=call, stored=stored)
+    supports = _COUNTS_OR_POLLS.search(plain) if writes else method in ("GET", "HEAD") and _READS.search(plain)
     by_api = writes and any(re.search(api.support_paths, plain) for api in APIS if api.support_paths)
     if (supports or by_api) and not _STORED_DATA.search(plain):
         return Route(Purpose.SUPPORT, None, provider)
     if writes and not re.search(r"/threads/[^/]+/messages$", plain):
         for api in APIS:
             if re.search(api.turn_paths, plain):
-                return Route(Purpose.TURN, api, provider)
+                return Route(Purpose.TURN, api, provider, any_model=kinds.may_be_any(plain))
     if (fetch := _FETCH.search(cased)) and method == ("POST" if fetch[2] else "GET") and not _STORED_DATA.search(plain):
         return Route(Purpose.FETCH, RESPONSES, provider, fetch[1])
     if not writes or _ENDS_WORK.search(plain):

@@ -40,7 +40,7 @@ def is_first(usage: LimitUsage, kind: str) -> bool:
 
 
 def _fields(stop: Stop, run: Run | None) -> dict[str, Any]:
-    ids: dict[str, Any] = {"run": run.id, "session": run.session or None} if run else {}
+    ids: dict[str, Any] = {"run": run.id or None, "session": run.session or None} if run else {}
     team = stop.team or (run and run.team) or None
     ids |= {"budget": stop.budget, "value": stop.value or None} if stop.budget else {}
     return {**ids, "team": team, "reason": stop.reason, "scope": stop.kind, "used": stop.used, "allowed": stop.allowed}

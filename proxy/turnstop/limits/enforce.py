@@ -10,6 +10,7 @@ from turnstop.events import UNPRICED
 from turnstop.limits import lifecycle, messages, pauses, status
 from turnstop.limits.announce import is_first, is_nearly_spent, report_stop
 from turnstop.limits.budgets import rates
+from turnstop.limits.budgets.accounts import Account
 from turnstop.limits.budgets.budget import Mode
 from turnstop.limits.budgets.sizing import MustWait, NeedsCount, Sizing, TooLarge, Unpriced
 from turnstop.limits.budgets.usage import LimitUsage, blocked_by_reservations, tightest
@@ -40,6 +41,10 @@ def enforced(usages: Sequence[LimitUsage]) -> list[LimitUsage]:
     return [usage for usage in usages if usage.of.budget.mode == "enforce"]
 
 
+def enforced_rates(scopes: Scopes) -> list[Account]:
+    return [each for each in scopes.shared_accounts if each.budget.is_rate and each.budget.mode == "enforce"]
+
+
 def guards_for(scopes: Scopes) -> frozenset[Guard]:
     """What may be done to a turn of this run. A guard that is not listed only reports."""
     limits = scopes.limits
@@ -65,7 +70,7 @@ def observe_time(scopes: Scopes) -> None:
     """Record a turn that would have been cut, as it ends."""
     limits = scopes.limits
     if not limits.enforcing and limits.cut_in_flight and (time := tightest(scopes.usages(), "time")) and not time.left:
-        _record_would_stop(scopes, time.stop())
+        record_would_stop(scopes, time.stop())
 
 
 def stop_run(scopes: Scopes, stop: Stop) -> bool:
@@ -78,7 +83,7 @@ def stop_run(scopes: Scopes, stop: Stop) -> bool:
 def _apply(scopes: Scopes, stop: Stop) -> bool:
     repo, run = scopes.repo, scopes.run
     if not binds(scopes, stop):
-        _record_would_stop(scopes, stop)
+        record_would_stop(scopes, stop)
         return False
     if (run if stop.scope == "run" else scopes.session).stop:
         return False
@@ -91,7 +96,7 @@ def _apply(scopes: Scopes, stop: Stop) -> bool:
     return True
 
 
-def _record_would_stop(scopes: Scopes, stop: Stop) -> None:
+def record_would_stop(scopes: Scopes, stop: Stop) -> None:
     if not scopes.run.would_stop:
         scopes.run.would_stop = stop.reason
         report_stop(scopes.repo, stop, scopes.run, "observe")
@@ -107,7 +112,7 @@ def enforce(
             too_large = size.stops() if isinstance(size, TooLarge) else []
             whole = Breach(scopes.with_others(breach.stop, too_large), breach.usage)
             return _pause(identity, request, whole) or _refuse(identity, request, whole)
-        _record_would_stop(scopes, breach.stop)
+        record_would_stop(scopes, breach.stop)
     if throttled := _throttle(identity, request):
         return throttled
     if isinstance(size, NeedsCount):
@@ -155,7 +160,7 @@ def _throttle(identity: Identity, request: AdmissionRequest) -> Throttled | None
     """The request is stored as a paused one is, so that its wait cannot make it look like a new prompt."""
     scopes, conversation = identity.scopes, identity.conversation
     now, run = scopes.repo.now, scopes.run
-    own = [each for each in scopes.shared_accounts if each.budget.is_rate and each.budget.mode == "enforce"]
+    own = enforced_rates(scopes)
     if not (delay := own and rates.delay(own, now, request.is_behind)):
         return None
     usage, until = delay

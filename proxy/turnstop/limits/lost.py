@@ -6,6 +6,7 @@ dead, and only then are the runs searched.
 
 from collections.abc import Collection, Sequence
 
+from turnstop.limits import totals
 from turnstop.limits.budgets import reservations
 from turnstop.limits.budgets.reservations import LEASE_SECONDS
 from turnstop.limits.scopes import Scopes
@@ -35,6 +36,25 @@ def stay_alive(repo: Repository, proxy: str, turns: Collection[str]) -> None:
 def dead_proxies(repo: Repository) -> set[str]:
     busy = repo.busy_proxies().items()
     return {proxy for proxy, since in busy if repo.now - since > LEASE_SECONDS and not repo.lease(proxy)}
+
+
+def count_unsettled_call(repo: Repository, team: str, call: Reservation, sign: int) -> None:
+    """For a paid call that no stored run would lead to."""
+    calls, key = repo.unsettled_calls(call.proxy), f"{team} {call.model}"
+    count, cost = calls.pop(key, (0, 0))
+    if count + sign < 0:  # its proxy only seemed dead
+        totals.add(repo, team, call.model, cost=-call.prompt_cost, paid_calls=-1)
+    elif count + sign:
+        calls[key] = count + sign, cost + sign * call.prompt_cost
+    repo.save_unsettled_calls(call.proxy, calls)
+
+
+def report_calls(repo: Repository, dead: Collection[str]) -> None:
+    for proxy in dead:
+        for key, (count, cost) in repo.unsettled_calls(proxy).items():
+            team, _, model = key.partition(" ")
+            totals.add(repo, team, model, cost=cost, paid_calls=count)
+        repo.save_unsettled_calls(proxy, {})
 
 
 def _unreported(run: Run, dead: Collection[str]) -> list[Reservation]:

@@ -1,5 +1,6 @@
 """What turnstop says: to the model in a note, and to a person in a refusal."""
 
+import json
 import math
 import re
 import shlex
@@ -150,7 +151,8 @@ def refusal_message(stop: Stop, run: str, session: str, seconds_left: float | No
 
 
 def rate_message(stop: Stop, run: str) -> str:
-    return f"turnstop: run {run} has waited a minute for {limit_name(stop)}, which is a rate ({_used(stop)}); try again"
+    waited = f"has waited a minute for {limit_name(stop)}, which is a rate"
+    return f"turnstop: {_subject(run)} {waited} ({_used(stop)}); try again"
 
 
 def stop_announcement(stop: Stop, run: str, session: str, mode: str) -> str:
@@ -173,13 +175,34 @@ def too_many_paused_message(stop: Stop, run: str, session: str) -> str:
 def warning_message(stop: Stop, run: str, session: str) -> str:
     command = _resume_command(stop, run, session, grant=True)
     where = "is near" if (stop.used or 0) < (stop.allowed or 0) else "has reached"
-    return f"turnstop: run {run} {where} {limit_name(stop)} ({_used(stop)}). To allow more: {command}"
+    return f"turnstop: {_subject(run)} {where} {limit_name(stop)} ({_used(stop)}). To allow more: {command}"
 
 
 def unpriced_message(run: str, model: str, limit: str) -> str:
     return (
         f"turnstop: run {run} is refused: the model '{model}' has no known price, so {limit} cannot be kept. "
         "Add it under `prices` in the settings file."
+    )
+
+
+def _subject(run: str) -> str:
+    return f"run {run}" if run else "a paid call"
+
+
+def refused_call_message(stop: Stop, run: str, session: str) -> str:
+    """One that names no run or session is held to their limits by itself, and has nothing to be resumed."""
+    refused = (
+        f"turnstop: a paid call{run and f' of run {run}'} is refused: {cause(stop).replace('the next turn', 'it')}."
+    )
+    if not {"run": run, "session": session}.get(stop.scope, True):
+        return refused
+    return f"{refused} To go on: {_resume_command(stop, run, session, grant=True)}"
+
+
+def unpriced_call_message(model: str, limit: str, entry: str) -> str:
+    return (
+        f"turnstop: a paid call is refused: the model '{model}' has no known price for it, so {limit} cannot be kept. "
+        f"Add `prices: {{{json.dumps(model)}: {entry}}}` to the settings file."
     )
 
 

@@ -11,6 +11,7 @@ from genai_prices.types import ModelInfo, Provider
 from turnstop.prices.families import parse_name
 
 BUNDLED_VERSION, _BUNDLED_ON = "0.4.1", datetime(2026, 12, 22, tzinfo=UTC)  # the library does not date its data
+_MAKERS_OF_MEDIA = ("openai", "google", "cohere", "mistral", "voyageai")
 
 
 class Entry(NamedTuple):
@@ -25,6 +26,7 @@ class PriceList:
     def __init__(self, providers: list[Provider], dated: float) -> None:
         self._providers, self.dated = providers, dated
         self.find = lru_cache(maxsize=512)(self._find)
+        self.find_for_call = lru_cache(maxsize=512)(self._find_for_call)
         self.hosts = lru_cache(maxsize=64)(self._hosts)
 
     def _hosts(self, url: str) -> dict[str, Provider]:
@@ -38,6 +40,15 @@ class PriceList:
                 if found := seller.find_model(name, all_providers=self._providers):
                     return Entry(found) if self._by_the_token(found) else None
         return self._relative(model, url)
+
+    def _find_for_call(self, model: str, url: str) -> Entry | None:
+        """In any unit. The list does not say who makes `whisper-1` or `tts-1`, so the usual makers are tried."""
+        makers = [each for each in self._providers if each.id in _MAKERS_OF_MEDIA]
+        for name in dict.fromkeys([model.lower(), model.lower().rpartition("/")[2]]):
+            for seller in (*self.hosts(url).values(), *makers):
+                if found := seller.find_model(name, all_providers=self._providers):
+                    return Entry(found)
+        return self.find(model, url)
 
     def _relative(self, model: str, url: str) -> Entry | None:
         """Another snapshot of the same version, else the family's newest; of equals, the dearest."""

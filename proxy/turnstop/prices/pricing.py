@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from turnstop.digest import printable
-from turnstop.model import FREE_HOST, Usage
-from turnstop.prices import listed
+from turnstop.model import FREE_HOST, Usage, Work
+from turnstop.prices import calls, listed
 from turnstop.prices.families import parse_name
 from turnstop.prices.hosts import OLLAMA_CLOUD, is_cloud_model
 from turnstop.prices.quotes import Quote, quote
@@ -67,6 +67,21 @@ class Prices:
             if guess:
                 _say_guessed(names[0], url)
         return Priced(min(_MAX_COST, round(total)), guessed)
+
+    def charge_call(self, work: Work, served: str, asked: str, url: str, now: float, *, limited: bool) -> Priced | None:
+        """As `charge`, for a paid call that is no turn."""
+        own, reported = self._own.get(served) or self._own.get(asked), work.usage.reported_cost
+        if reported is not None and not own:
+            self._reported.setdefault(url, 0)
+            return Priced(round(reported * 1e9), False)
+        entries = [entry for name in (served, asked) if name and (entry := calls.entry_for(name, url))]
+        entry = min(entries, key=lambda each: each.guessed, default=None)
+        if (cost := calls.cost_of(work, own, entry, url, now)) is None:
+            stand_in = limited and work.usage.prompt and self._stand_in(asked, url)
+            return Priced(round(stand_in[0].at(0).cost(work.usage)), True) if stand_in else None
+        helped = work.helper and self.charge([work.helper], work.helper.model, "", url, now, limited=limited)
+        cost += helped.cost if helped else 0
+        return Priced(min(_MAX_COST, round(cost)), bool(not own and entry and entry.guessed))
 
     def rates(self, model: str, url: str, now: float, prompt_tokens: int, dearest: Usage | None = None) -> Rates | None:
         """The plain rates for a prompt of that size, or the highest that a request marked by `dearest` can incur."""

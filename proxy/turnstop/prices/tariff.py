@@ -88,6 +88,7 @@ class Tariff(NamedTuple):
             output_audio=output * _ratio(listed.output_audio, listed.output),
             output_image=output * _ratio(listed.output_image, listed.output),
             search=listed.search if plain or output else 0,
+            request=price.per_request * 1e9,
         )
 
     def scaled(self, new: "Tariff", old: "Tariff") -> "Tariff":

@@ -1,4 +1,4 @@
-"""The agents' listener. It authenticates a request, and routes it: a turn, a socket, a fetch, or the rest."""
+"""The agents' listener. It authenticates a request, and routes it: a turn, a paid call, a fetch, or the rest."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -26,6 +26,7 @@ from turnstop.server.http.body import send_100_continue
 from turnstop.server.http.errors import ProxyError, limit_error, shutting_down, unreadable
 from turnstop.server.http.exchange import Exchange
 from turnstop.server.http.headers import ENCODING, forwarded
+from turnstop.server.paid.call import HttpCall
 from turnstop.server.routing.browsers import is_preflight
 from turnstop.server.routing.callers import Caller, identify
 from turnstop.server.routing.credentials import KEY_HEADERS, OWN_HEADER, Shown
@@ -105,13 +106,18 @@ class RequestHandler:
         if peeked and peeked.fault and route.purpose is Purpose.UNKNOWN:
             self._check_unseen(config, caller, peeked.fault)
 
+        reroute = partial(self._turn, request, url, caller.key, route, {})
+        if route.call:
+            with HttpCall(
+                request, route.call, _error_format(request, url, route), peeked.read if peeked else b""
+            ) as kind:
+                return await serve_turn(runtime, reroute(), HttpTransport(runtime.client, http), reroute, kind)
         api = route.api or (routes.OTHER if peeked and names_a_model(peeked.json) else None)
         is_turn = route.purpose is Purpose.TURN or api is routes.OTHER
         upstream, claim = self._upstream(config, request, url, route, provider, caller, is_turn=is_turn)
         turn = api and Turn(
             config, api, ids, hints, upstream, team, _traceparent(request), self._payer(request, caller), claim
         )
-        reroute = partial(self._turn, request, url, caller.key, route, {})
         if turn and is_turn:
             upstream.body, peeked = peeked.read if peeked else None, None  # so that it is freed once it is sent
             return await serve_turn(runtime, turn, HttpTransport(runtime.client, http), reroute)

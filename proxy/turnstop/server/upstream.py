@@ -41,6 +41,7 @@ class UpstreamRequest:
     query: str
     headers: CIMultiDict[str]
     body: bytes | None = None
+    upload: AsyncIterable[bytes] | None = None  # in place of a body, and sent only once
     sent: bool = False  # the provider may have the body
     sent_at: float = 0
 
@@ -95,6 +96,7 @@ class UpstreamClient:
         Otherwise no redirect is given, since a client that followed it would leave the proxy.
         """
         url = request.provider.url(request.path, request.query)
+        stream = stream or request.upload
         if stream and request.provider.signer:
             request.body, stream = await _read_to_sign(stream), None
         for _ in range(_MAX_REDIRECTS + 1):
@@ -105,6 +107,8 @@ class UpstreamClient:
             reply.close()
             request.sent = False
             url = _redirect_target(url, reply, request.provider.name)
+            if stream:
+                raise _lasting_error(request.provider.name, "redirects an upload; give turnstop its final URL")
         raise _lasting_error(request.provider.name, f"redirects more than {_MAX_REDIRECTS} times")
 
     async def _send_to(

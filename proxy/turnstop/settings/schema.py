@@ -89,12 +89,19 @@ class ProviderSettings(Strict):
 
 
 class Price(Strict):
-    """US dollars per million tokens. A cache rate that is left out is the input rate."""
+    """US dollars per million tokens. A cache rate that is left out is the input rate. `per_request` is a fee."""
 
     input: TokenPrice
     output: TokenPrice
     cache_read: CachePrice = None
     cache_write: CachePrice = None
+    per_request: Annotated[float, BeforeValidator(values.dollars)] = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fee_alone(cls, given: Any) -> Any:
+        """Only a fee can stand without the rates, so that one that was forgotten is not taken for none."""
+        return {"input": 0, "output": 0} | given if isinstance(given, dict) and set(given) == {"per_request"} else given
 
 
 def _setting(default: object, description: str) -> Any:

@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.exposition import generate_latest
 
 from turnstop import __version__, events
+from turnstop.apis.paid.kinds import CallKind
 from turnstop.limits.budgets.budget import LIMITS, NAMED_KEYS
 from turnstop.limits.budgets.usage import LimitUsage
 from turnstop.limits.state.records import BUDGET, IDENTICAL, OPERATOR, REPETITION, STALE, LoopKind
@@ -62,6 +63,9 @@ class Metrics:
             return Histogram(f"turnstop_{name}", description, buckets=buckets, registry=registry)
 
         self._turns = counter("turns", "Model calls, by how they ended.", "api", "model", "outcome", "team")
+        self._paid_calls = counter(
+            "paid_calls", "Paid calls that are no turns, by how they ended.", "api", "model", "outcome", "team"
+        )
         self._tokens = counter("tokens", "Tokens, in four kinds that do not overlap.", "api", "model", "kind", "team")
         self._cost = counter("cost_usd", "US dollars spent on models with a known price.", "api", "model", "team")
         self._stops = counter(
@@ -101,6 +105,8 @@ class Metrics:
     def _start_at_zero(self, apis: Iterable[str]) -> None:
         for api in apis:
             self._model(api, OTHER_MODEL, NO_TEAM, served=False)
+        for kind in get_args(CallKind):
+            self._paid_calls(kind, OTHER_MODEL, "ok", NO_TEAM)
         for reason in STOP_REASONS:
             self._refusals(reason)
         for reason in (IDENTICAL, STALE, REPETITION):
@@ -121,11 +127,14 @@ class Metrics:
                 self._stops(reason, mode, team)
         return team in self._teams_at_zero
 
-    def _model(self, api: str, name: str, team: str, *, served: bool) -> str:
+    def _label(self, name: str, *, served: bool) -> str:
         """Only a model that a provider took on earns a label, so made-up names do not use up the room."""
         if served and name and len(self._models) < MAX_MODELS:
             self._models.add(name)
-        label = name if name in self._models else OTHER_MODEL
+        return name if name in self._models else OTHER_MODEL
+
+    def _model(self, api: str, name: str, team: str, *, served: bool) -> str:
+        label = self._label(name, served=served)
         if (api, label, team) not in self._started and self._starts_at_zero(team):
             self._started.add((api, label, team))
             self._cost(api, label, team)
@@ -146,6 +155,8 @@ class Metrics:
         match event:
             case events.TurnEvent():
                 self._count_turn(event, team)
+            case events.PaidCallEvent():
+                self._count_paid_call(event, team)
             case events.UsageEvent():
                 self._count_usage(event, self._model(event.api, event.model, team, served=True), team)
             case events.SteerEvent():
@@ -180,6 +191,12 @@ class Metrics:
             self._first_byte.observe(turn.first_byte_seconds)
         if turn.outcome != "queued":  # a counter cannot take an estimate back
             self._count_usage(turn, model, team)
+
+    def _count_paid_call(self, call: events.PaidCallEvent, team: str) -> None:
+        model = self._label(call.model, served=call.outcome not in events.NO_TURN)
+        outcome = "estimated" if call.outcome == "ok" and call.estimated else call.outcome
+        self._paid_calls(call.api, model, outcome, team).inc()
+        self._cost(call.api, model, team).inc(call.cost_usd or 0)
 
     def _count_usage(self, event: events.TurnEvent | events.UsageEvent, model: str, team: str) -> None:
         for kind in TOKEN_KINDS:

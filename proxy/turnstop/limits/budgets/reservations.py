@@ -47,7 +47,7 @@ def release(counters: Counters, turn: str, reserved: Reservation, charge: Charge
     key = key_of(counters, turn, reserved)
     if stored := counters.reservations.get(key):
         _add(stored, reserved, -1)
-        if stored.turns <= 0 and stored.tokens <= 0:
+        if stored.turns <= 0 and stored.tokens <= 0 and stored.cost <= 0:
             del counters.reservations[key]
         if stored.expired:
             _count_lost(counters, reserved, -1)

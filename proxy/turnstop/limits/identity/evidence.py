@@ -19,6 +19,19 @@ from turnstop.limits.state.runs import Refusal, Run
 QUICK_SECONDS = 2  # no person answers sooner
 
 
+def names_of(repo: Repository, ids: ExplicitIds, hints: ClientHints) -> tuple[str, str]:
+    """The session that the request names, and its thread there. A session's own first thread has no name."""
+    named = repo.run(ids.run_id)
+    parent = repo.conversation(hints.parent)  # a nested sub-agent names only that
+    own = parent.session if parent else hints.session
+    session = (named and named.session) or ids.session or own
+    if ids.run or not hints.session:
+        return session, ""
+    if parent:
+        return session, parent.thread
+    return session, digest(session, hints.session, hints.thread) if hints.thread or session != own else ""
+
+
 class Evidence:
     def __init__(
         self,
@@ -39,7 +52,7 @@ class Evidence:
             replies=keys_to_look_up(summary),
             caller=hints.caller * summary.has_history,
         )
-        self.named_session, self.thread = self._names()
+        self.named_session, self.thread = names_of(repo, ids, hints)
         self.scope = ids.run_id or self.named_session
         self.caller = hints.caller + self.named_session  # so that no quotation crosses a session that the client names
         opens_with = summary.first_prompt_hash, str(summary.prompt.has_tools)
@@ -66,18 +79,6 @@ class Evidence:
         self.aside = not (self.has_tools or hints.sub_agent or self.compacts or self.retried) and self._is_aside()
         self.helper = (hints.helper or summary.helper) and not (hints.sub_agent or ids.run)
         self.quoted: Source | None = None  # once `quoted_run` has looked
-
-    def _names(self) -> tuple[str, str]:
-        """The session that the request names, and its thread there. A session's own first thread has no name."""
-        ids, hints, named = self.ids, self.hints, self.repo.run(self.ids.run_id)
-        parent = self.repo.conversation(hints.parent)  # a nested sub-agent names only that
-        own = parent.session if parent else hints.session
-        session = (named and named.session) or ids.session or own
-        if ids.run or not hints.session:
-            return session, ""
-        if parent:
-            return session, parent.thread
-        return session, digest(session, hints.session, hints.thread) if hints.thread or session != own else ""
 
     # Which conversation it continues.
 

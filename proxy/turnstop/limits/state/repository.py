@@ -45,6 +45,7 @@ _CALLER = msgspec.json.Decoder(Caller)
 _IDS = msgspec.json.Decoder(list[str])
 _TURN_ENTRY = msgspec.json.Decoder(TurnEntry)
 _TOTALS = msgspec.json.Decoder(dict[str, dict[str, Totals]])
+_CALLS = msgspec.json.Decoder(dict[str, tuple[int, int]])
 _TIMES = msgspec.json.Decoder(dict[str, float])
 _TURNS = msgspec.json.Decoder(set[str])
 _DECIDED = msgspec.json.Decoder(Decided)
@@ -406,6 +407,13 @@ class Repository:
 
     def save_busy_proxies(self, proxies: dict[str, float]) -> None:
         self._put("proxies", proxies, FOR_EVER if proxies else 0, pinned=True)
+
+    def unsettled_calls(self, proxy: str) -> dict[str, tuple[int, int]]:
+        """A proxy's paid calls in flight that have no run: their number and likely cost, by team and model."""
+        return self._get(f"calls:{proxy}", _CALLS) or {}
+
+    def save_unsettled_calls(self, proxy: str, calls: dict[str, tuple[int, int]]) -> None:
+        self._put(f"calls:{proxy}", calls, self._retention + DAY if calls else 0)
 
     def lease(self, proxy: str) -> set[str]:
         """The keys of the reservations that a proxy has lately said it still needs."""

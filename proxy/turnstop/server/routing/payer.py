@@ -5,6 +5,7 @@ from urllib.parse import unquote
 from multidict import MultiMapping
 
 from turnstop.apis.document import Document
+from turnstop.apis.lenient_json import Object
 from turnstop.digest import printable
 from turnstop.limits.budgets.payer import NOBODY, Payer
 from turnstop.server.http.errors import ProxyError
@@ -24,7 +25,7 @@ def read_payer(headers: MultiMapping[str], given: Payer = NOBODY) -> Payer:
         raise ProxyError(400, "invalid_label", f"{LABELS_HEADER}: {error}") from None
 
 
-def user_in(document: Document) -> str:
+def user_in(document: Document | Object) -> str:
     """The end user whom an application names to the provider."""
     for field in ("safety_identifier", "user", "metadata.user_id"):
         key, _, inner = field.partition(".")

@@ -15,6 +15,7 @@ async def report_lost_turns(store: Transactions, most_pages: int | None = None) 
     with contextlib.suppress(StoreError):
         if not (dead := await store.run(lost.dead_proxies, writes=False)):
             return
+        await store.run(partial(lost.report_calls, dead=dead))
         cursor, done = None, True
         for _ in itertools.islice(itertools.count(), most_pages):
             runs, cursor = await store.run(partial(lost.find, dead=dead, before=cursor), writes=False)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from turnstop.errors import DamageError, RuleError, StoreError
@@ -14,6 +14,7 @@ from turnstop.limits.admit import admit
 from turnstop.limits.decisions import AdmissionRequest, Admitted, Decision, Wait
 from turnstop.limits.settle import Settlement, TurnRecord, settle
 from turnstop.limits.state.repository import Repository
+from turnstop.limits.state.turns import AdmittedTurn
 from turnstop.model import Reply
 from turnstop.server.runtime.transactions import Rule, Transactions
 from turnstop.server.runtime.waiting import WaitQueues
@@ -34,6 +35,10 @@ def unique_id() -> str:
     return f"{time.time_ns() // 1_000_000:011x}{secrets.token_hex(5)}".translate(_NO_4_OR_5)
 
 
+def _withdraw(repo: Repository, turn: AdmittedTurn) -> Settlement:
+    return settle(repo, turn, TurnRecord(Reply(), None))
+
+
 class Reservations:
     def __init__(
         self, transactions: Transactions, waiting: WaitQueues, live: LiveRuns, emit: Sink, progress: asyncio.Event
@@ -51,6 +56,15 @@ class Reservations:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def reserve(self, request: AdmissionRequest, settings: Settings) -> Decision:
+        return await self.reserve_by(request.turn, lambda repo: admit(repo, request), _withdraw, settings)
+
+    async def reserve_by(
+        self,
+        turn: str,
+        rule: Rule[Decision],
+        undo: Callable[[Repository, AdmittedTurn], Settlement],
+        settings: Settings,
+    ) -> Decision:
         """Raises StoreError. If it raises or is cancelled, whatever it may have reserved is released."""
         admitted: list[Admitted] = []
         begun = abandoned = False
@@ -60,14 +74,14 @@ class Reservations:
             begun = True
             if abandoned:
                 return Wait("")
-            decision = admit(repo, request)
+            decision = rule(repo)
             if not listed and isinstance(decision, Admitted):
                 lost.list_as_busy(repo, self.proxy_id)
             admitted[:] = [decision] if isinstance(decision, Admitted) else []
             return decision
 
         def roll_back(repo: Repository) -> Settlement:
-            return settle(repo, admitted[0].turn, TurnRecord(Reply(), None)) if admitted else Settlement()
+            return undo(repo, admitted[0].turn) if admitted else Settlement()
 
         if len(self._in_doubt) >= _MAX_IN_DOUBT:  # or each retry would add one, for as long as writes fail
             raise StoreError("the store takes no writes")
@@ -81,16 +95,16 @@ class Reservations:
             # The commit may still come, or only its answer may have been lost. This follows a job that has begun.
             abandoned = True
             if begun:
-                self.finish(request.turn, roll_back, settings)
+                self.finish(turn, roll_back, settings)
                 if isinstance(error, StoreError) and not isinstance(error, RuleError):
-                    self._in_doubt.add(request.turn)
+                    self._in_doubt.add(turn)
             raise
         finally:
             self._asking -= 1
         if isinstance(decision, Admitted):
             self._listed = True
-            self.unsettled.add(request.turn)
-            self._live.update(decision.turn.run, True, decision.usages)
+            self.unsettled.add(turn)
+            self._live.update(decision.turn.run, bool(decision.turn.run), decision.usages)
         return decision
 
     async def release(

@@ -60,6 +60,7 @@ class Runtime:
         self.recent_replies = RecentReplies()  # used on the store's thread alone
         self.caps = CapSupport(clock)
         self.usage_option = UsageOptionSupport(clock)
+        self.bills_warm_ups: set[str] = set()  # hosts that have charged for one that asked for no cache write
         self._periodic = [asyncio.create_task(_repeat(work)) for work in (self._watch, self._tidy)]
 
     async def _watch(self) -> None:

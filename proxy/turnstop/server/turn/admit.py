@@ -8,6 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from turnstop.apis.base import Api
 from turnstop.digest import digest
 from turnstop.errors import StoreError
 from turnstop.events import RefusalEvent
@@ -24,7 +25,7 @@ from turnstop.limits.decisions import (
 )
 from turnstop.limits.messages import with_flags
 from turnstop.limits.settle import expect_retry
-from turnstop.server.http.errors import limit_error, shutting_down, uncounted
+from turnstop.server.http.errors import ProxyError, limit_error, shutting_down, uncounted
 from turnstop.server.http.headers import id_headers
 from turnstop.server.runtime.reservations import unique_id
 from turnstop.server.runtime.services import Runtime
@@ -52,15 +53,20 @@ async def admit(runtime: Runtime, turn: Turn, client: Transport) -> bool:
             raise uncounted(error, "no turn goes uncounted") from None
         return True
     if isinstance(decision, Refused):
-        run, session, reason = decision.run, decision.session, decision.reason
-        runtime.emit(
-            RefusalEvent(run=run, session=session, reason=reason, budget=decision.budget or None, **turn.sender)
-        )
-        message = with_flags(decision.message, turn.config.command_flags)
-        raise limit_error(turn.config.settings, turn.api, reason, message, run, session, turn.client, decision.budget)
+        raise refusal(runtime, turn, decision, turn.api)
     turn.admitted, turn.prompt_estimate = decision, decision.turn.prompt_estimate
     turn.cutoff.run, turn.cutoff.control_version = turn.run, decision.control_version
     return True
+
+
+def refusal(runtime: Runtime, turn: Turn, refused: Refused, api: Api) -> ProxyError:
+    """Report it, and give its error in this API's shape."""
+    run, session, reason, budget = refused.run, refused.session, refused.reason, refused.budget
+    runtime.emit(
+        RefusalEvent(run=run or None, session=session or None, reason=reason, budget=budget or None, **turn.sender)
+    )
+    message = with_flags(refused.message, turn.config.command_flags)
+    return limit_error(turn.config.settings, api, reason, message, run, session, turn.client, budget)
 
 
 async def _decide(runtime: Runtime, turn: Turn, client: Transport) -> Admitted | Refused:
@@ -80,7 +86,7 @@ async def _decide(runtime: Runtime, turn: Turn, client: Transport) -> Admitted |
                 case Denied():
                     raise runtime.doorkeeper.refusal(turn.claim, decision)
                 case Wait():
-                    decision = await _wait_for_capacity(runtime, decision, ask)
+                    decision = await wait_for_capacity(runtime, decision, ask)
                 case Throttled():
                     turn.paused_conversation = decision.conversation
                     request = replace(request, conversation=decision.conversation)
@@ -126,7 +132,7 @@ def _request(runtime: Runtime, turn: Turn, gauge: RequestGauge) -> AdmissionRequ
     )
 
 
-async def _wait_for_capacity(runtime: Runtime, wait: Wait, ask: Callable[[], Awaitable[Decision]]) -> Decision:
+async def wait_for_capacity(runtime: Runtime, wait: Wait, ask: Callable[[], Awaitable[Decision]]) -> Decision:
     """Until the decision changes, which may be to a wait in another queue."""
     async with runtime.waiting.first_in(wait.queue_key):
         while not runtime.closing:

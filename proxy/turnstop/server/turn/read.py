@@ -8,12 +8,10 @@ from turnstop.apis.intent import intent_of
 from turnstop.apis.other import Other
 from turnstop.digest import printable
 from turnstop.events import MODEL, TOO_LARGE, RefusalEvent
-from turnstop.limits.budgets.payer import Payer
 from turnstop.limits.request import RequestSummary
 from turnstop.server.http.body import check_values
 from turnstop.server.http.errors import ProxyError, unreadable
 from turnstop.server.routing import models
-from turnstop.server.routing.payer import user_in
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.state import Turn
 from turnstop.server.turn.transport import Transport
@@ -64,6 +62,4 @@ def _parse(runtime: Runtime, turn: Turn, body: bytes) -> None:
     turn.model, turn.prompt_estimate = printable(prompt.model), prompt.size
     turn.tier = api.tier_asked(turn.document, upstream.headers)
     turn.client = turn.summary.client or turn.hints.client
-    # A known agent program puts the id of a device or a session there.
-    if not (turn.payer.user or turn.client) and turn.config.has_budget_per_user(turn.team):
-        turn.payer = Payer(user_in(turn.document), turn.payer.labels)
+    turn.take_user(turn.document)

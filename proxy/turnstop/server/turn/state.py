@@ -5,6 +5,7 @@ from typing import Any
 
 from turnstop.apis.base import Api
 from turnstop.apis.document import Document
+from turnstop.apis.lenient_json import Object
 from turnstop.apis.meter import Meter
 from turnstop.apis.routes import stored_id_in
 from turnstop.limits.access.claims import Claim
@@ -16,6 +17,7 @@ from turnstop.limits.request import ClientHints, ExplicitIds, RequestSummary
 from turnstop.limits.state.records import Stop
 from turnstop.prices import price_url
 from turnstop.server.config import Config
+from turnstop.server.routing.payer import user_in
 from turnstop.server.runtime.in_flight import Cutoff
 from turnstop.server.turn.cap import OutputCap
 from turnstop.server.upstream import UpstreamRequest
@@ -87,6 +89,11 @@ class Turn:
         """What it asks of the provider's storage."""
         prompt = self.summary and self.summary.prompt
         return (prompt.continues, prompt.conversation) if prompt else (stored_id_in(self.upstream.path),)
+
+    def take_user(self, body: Document | Object) -> None:
+        """The one whom the body names. A known agent program puts the id of a device or a session there."""
+        if not (self.payer.user or self.client) and self.config.has_budget_per_user(self.team):
+            self.payer = Payer(user_in(body), self.payer.labels)
 
     @property
     def limits(self) -> Settings:

@@ -24,6 +24,7 @@ from turnstop.server.connector import Connector
 from turnstop.server.http.errors import ProxyError, limit_error
 from turnstop.server.http.exchange import Exchange
 from turnstop.server.http.headers import ENCODING, forwarded
+from turnstop.server.paid.warm_up import WarmUp
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.ending import Failed
 from turnstop.server.turn.pipeline import Kind, serve_turn
@@ -134,11 +135,14 @@ class _Connection:
     async def _admit_warm_up(self, runtime: Runtime, turn: Turn, transport: Transport) -> bool:
         assert turn.document and turn.summary
         bound = turn.warmed_up + upper_bound(turn.document.body) if turn.config.has_hard_limits(turn.team) else 0
+        self._warming = WarmUp(runtime, turn)
+        await self._warming.reserve()
         self._last_warm_up = _WarmUp("", turn.summary.prompt.continues, bound)
         return True
 
     async def _store_warm_up(self, runtime: Runtime, turn: Turn, record: TurnRecord) -> None:
         self._last_warm_up = self._last_warm_up._replace(id=record.reply.id)
+        await self._warming.settle(record)
 
 
 async def _admit_other(message: ClientMessage, runtime: Runtime, turn: Turn, transport: Transport) -> bool:
