@@ -9,6 +9,7 @@ import pytest
 from tests.support.provider import Say
 from tests.support.world import World, agent
 from turnstop.limits.identity.quotations import Quotable, RecentReplies, Source
+from turnstop.limits.request import ExplicitIds
 from turnstop.limits.settle import expect_retry
 from turnstop.limits.state.repository import Repository
 
@@ -253,3 +254,98 @@ def test_a_run_waits_for_a_bounded_number_of_sub_agents():
     children = [agent(headers=SESSION | {"x-claude-code-agent-id": str(number)}) for number in range(300)]
     run = [world.turn(child, LS).run for child in children][-1]
     assert len(world.apply(Repository.run, run).sub_agents) == 256
+
+
+def test_a_conversation_remembers_a_bounded_number_of_runs_that_it_quoted():
+    world, reader = World(), agent()
+    world.turn(reader, Say("Ready."))
+    for number in range(20):
+        turn = world.turn(reader.say(world.turn(lone(f"Ticket {number}"), Say(sentence())).text), Say(sentence()))
+    assert len(world.apply(Repository.conversation, turn.decision.turn.conversation).quoted_runs) == 16
+
+
+def test_a_run_does_not_wait_for_a_forced_call_that_one_of_its_tools_made():
+    world, parent, brief = World(), agent(), sentence()
+    run = world.turn(parent, Say(calls=[("extract", {"text": brief})])).run
+    assert world.turn(agent(prompt=brief, tool_choice="required"), LS).run == run
+    world.turn(parent, Say("Done."))
+    assert world.apply(Repository.run, run).closed
+
+
+def test_a_turn_keeps_a_bounded_part_of_its_request():
+    assert len(World().ask(lone("word " * 200_000)).decision.trace.sample) < 300_000
+
+
+def test_a_newest_call_that_the_client_rewrote_is_passed_over():
+    world, worker = World(), agent("gemini", result=str)
+    run = [world.turn(worker, Say(calls=[("ls", {"page": page})])).run for page in range(3)][-1]
+    worker.history[-2]["parts"][0]["functionCall"]["args"] = {}
+    assert world.ask(worker).run == run
+
+
+@pytest.mark.parametrize(
+    ("call_id", "key", "joins"),
+    [("call_7Hq2xLm9Pz4R", "a", True), ("call_7Hq2xLm9Pz4R", "b", False), ("call_the_same_for_all_1", "a", False)],
+)
+def test_a_calls_id_links_another_history_only_if_it_is_random_and_the_key_is_the_same(call_id, key, joins):
+    world, other = World(), agent(prompt="A summary.", headers={"x-api-key": key})
+    first = world.turn(agent(headers={"x-api-key": "a"}), LS, call_id)
+    other._run("", [(call_id, "ls", "{}")])
+    assert (world.ask(other).run == first.run) == joins
+
+
+@pytest.mark.parametrize(("sentences", "joins"), [(1, False), (5, True)])
+def test_only_a_short_reply_may_be_a_greeting(sentences, joins):
+    world, chat = World(), lone("Hello")
+    first = world.turn(chat, Say(" ".join(sentence() for _ in range(sentences))))
+    chat.headers = {"x-api-key": "renewed"}
+    assert (world.ask(chat.say("Go on.")).run == first.run) == joins
+
+
+def test_a_watchdog_with_its_own_instructions_answers_no_call():
+    world, worker, watchdog = World(), agent(), lone("")
+    first = world.turn(worker, LS).decision.turn
+    watchdog.history = [{"role": "system", "content": "You watch."}, *worker.history]
+    watched = world.turn(watchdog.say("Is it stuck?"), Say("No.")).decision.turn
+    assert (watched.run, watched.conversation == first.conversation) == (first.run, False)
+
+
+def test_a_side_call_that_opens_a_run_gives_a_stopped_agents_retry_no_budget():
+    world, worker, side = World(max_turns=1), agent(), lone("")
+    world.turn(worker, Say(sentence(), capped=True))
+    side.history = list(worker.history)
+    assert not world.ask(worker.say("Go on.")).ok
+    world.now += 5
+    assert world.turn(side.say("Name this."), Say("A title")).ok
+    assert not world.ask(worker).ok
+
+
+@pytest.mark.parametrize(("headers", "served"), [({}, True), (SESSION, False)])
+def test_an_operators_stop_refuses_a_fork_only_in_a_session_that_is_named(headers, served):
+    world, worker = World(), agent(headers=headers)
+    world.turn(worker, Say(sentence()))
+    world.stop(world.turn(worker.say("One."), LS).run)
+    del worker.history[2:]
+    assert world.ask(worker.say("Two.")).ok == served
+
+
+def in_thread(name, **options):
+    worker = agent(headers={"x-claude-code-session-id": name}, **options)
+    worker.ids = ExplicitIds("night")
+    return worker
+
+
+def test_a_thread_that_copies_anothers_history_leaves_its_run_alone():
+    world, main, side = World(), in_thread("main"), in_thread("side")
+    run = world.turn(main, LS).run
+    side.history = list(main.history)
+    assert world.turn(side.say("What is it doing?"), Say("Listing.")).run != run
+    assert world.ask(main).run == run
+
+
+@pytest.mark.parametrize(("seconds", "served"), [(5, False), (61, True)])
+def test_a_new_thread_lifts_no_stop_of_its_session_within_the_gap(seconds, served):
+    world, worker = World(max_turns=1), in_thread("one")
+    assert [world.turn(worker, LS).ok for _ in range(2)] == [True, False]
+    world.now += seconds
+    assert world.ask(in_thread("two", prompt="Try again.")).ok == served

@@ -15,6 +15,7 @@ from turnstop.limits.scopes import Scopes, open_session
 from turnstop.limits.state.conversations import Conversation
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.runs import Refusal, Run
+from turnstop.model import HistoryItem
 
 QUICK_SECONDS = 2  # no person answers sooner
 
@@ -30,6 +31,13 @@ def names_of(repo: Repository, ids: ExplicitIds, hints: ClientHints) -> tuple[st
     if parent:
         return session, parent.thread
     return session, digest(session, hints.session, hints.thread) if hints.thread or session != own else ""
+
+
+def _without_call_ids(entry: HistoryItem, piece: bytes) -> bytes:
+    """A result names its own call, and that is no quotation."""
+    for result in entry.results:
+        piece = piece.replace(result.call_id.encode(errors="ignore"), b"")
+    return piece
 
 
 class Evidence:
@@ -54,7 +62,7 @@ class Evidence:
         )
         self.named_session, self.thread = names_of(repo, ids, hints)
         self.scope = ids.run_id or self.named_session
-        self.caller = hints.caller + self.named_session  # so that no quotation crosses a session that the client names
+        self.caller = hints.caller + (self.thread or self.named_session)  # so that no quotation crosses either
         opens_with = summary.first_prompt_hash, str(summary.prompt.has_tools)
         self.first_prompt_key = self.scope and digest(self.thread or self.scope, *opens_with)
 
@@ -195,7 +203,8 @@ class Evidence:
         # The calls in a history are the agent's own, and two agents may well make the same, or greet alike.
         entries, greeting = summary.prompt.entries, summary.newest_reply
         skipped = range(greeting.depth, summary.tail_start) if greeting and greeting.greets else ()
-        pieces = [piece for at, piece in self.message_ends if not entries[at].calls and at not in skipped]
+        kept = [(entries[at], piece) for at, piece in self.message_ends if at not in skipped]
+        pieces = [_without_call_ids(entry, piece) for entry, piece in kept if not entry.calls]
         text = b" ".join([ends(summary.prompt.system), *pieces]) if pieces else summary.raw_fields
         source = self._choose(self.recent.quoted(self.caller, text, since))
         if not source or (self.lone and not source.one_shot):
