@@ -74,11 +74,16 @@ def _instant(key: str, text: str | None, now: float, zone: str) -> float | None:
 
 
 async def _gather(
-    store: Transactions, rule: Callable[..., tuple[list[T], str | None]], cursor: str | None, most: int
+    store: Transactions,
+    rule: Callable[..., tuple[list[T], str | None]],
+    cursor: str | None,
+    most: int,
+    *,
+    briefly: bool = False,
 ) -> tuple[list[T], str | None]:
     """It gives up in time for a person to see what there is so far. So a page may be empty and not the last."""
     found: list[T] = []
-    deadline, transactions = time.monotonic() + _SECONDS_PER_PAGE, 0
+    deadline, transactions = time.monotonic() + (0 if briefly else _SECONDS_PER_PAGE), 0
     while len(found) < most and (transactions < _LEAST_TRANSACTIONS or time.monotonic() < deadline):
         more, cursor = await store.run(partial(rule, cursor=cursor, most=most - len(found)), writes=False)
         found, transactions = found + more, transactions + 1
@@ -97,7 +102,7 @@ async def list_runs(store: Transactions, call: Call) -> View:
     exact, start = await store.run(lambda repo: (search.exact(repo, wanted), search.start(repo, wanted)), writes=False)
     first = [] if query.cursor else exact
     rule = partial(search.list_runs, wanted=wanted)
-    runs, cursor = await _gather(store, rule, query.cursor or start, query.limit - len(first))
+    runs, cursor = await _gather(store, rule, query.cursor or start, query.limit - len(first), briefly=bool(first))
     if cursor and call.teams is not None and not (runs and cursor.endswith(f":{runs[-1]['id']}")):
         cursor = cursor.partition(":")[0] + ":"  # it would name another team's run
     page = {"runs": [dated(run) for run in first + runs], "next": cursor}

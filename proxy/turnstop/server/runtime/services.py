@@ -61,7 +61,9 @@ class Runtime:
         self.caps = CapSupport(clock)
         self.usage_option = UsageOptionSupport(clock)
         self.bills_warm_ups: set[str] = set()  # hosts that have charged for one that asked for no cache write
-        self._periodic = [asyncio.create_task(_repeat(work)) for work in (self._watch, self._tidy)]
+        self._periodic = [
+            asyncio.create_task(_repeat(work)) for work in (self._watch, self._report_presence, self._tidy)
+        ]
 
     async def _watch(self) -> None:
         """Keep this proxy's reservations alive, and notice what was decided elsewhere."""
@@ -75,8 +77,12 @@ class Runtime:
             elif tick % _TICKS_PER_LEASE == 0:
                 self.reservations.keep_alive()
             await self.apply_control_changes()
-            if healthy:
-                await self._presence.report(self.paused.run_ids(), self.busy_runs)
+
+    async def _report_presence(self) -> None:
+        """Apart from `_watch`, so that a slow write cannot delay a lease or a stop."""
+        await asyncio.sleep(TICK_SECONDS)
+        if self.transactions.healthy:
+            await self._presence.report(self.paused.run_ids(), self.busy_runs)
 
     def busy_runs(self) -> list[str]:
         """Those with a turn in flight come last, however long ago it began."""
