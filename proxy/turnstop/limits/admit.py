@@ -8,7 +8,7 @@ from turnstop.limits.budgets.accounts import Place, locate
 from turnstop.limits.budgets.budget import budgets_for
 from turnstop.limits.budgets.prompts import Forecast
 from turnstop.limits.budgets.sizing import Bound, Estimate
-from turnstop.limits.ceilings import size_turn
+from turnstop.limits.ceilings import costs_nothing, size_turn
 from turnstop.limits.decisions import (
     AddNote,
     AdmissionRequest,
@@ -61,8 +61,10 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
         timeline.mark(repo, scopes.run, conversation.id, loops.stop or loops.steers[-1])
     likely = prompts.forecast(conversation, summary, repo.now, request.gauge.counted if request.gauge else None)
     gains_note = bool(loops.steers or loops.state.steer or limits.warn_at or limits.final_answer)
-    size = size_turn(identity, request, usages, likely, gains_note=gains_note)
-    decision = enforce(identity, request, usages, loops.stop, size)
+    free = costs_nothing(repo, request, usages)
+    binding = [usage for usage in usages if usage.unit != "cost"] if free else usages
+    size = size_turn(identity, request, binding, likely, gains_note=gains_note)
+    decision = enforce(identity, request, binding, loops.stop, size, free=free)
     if awaited and not isinstance(decision, Wait | CountPrompt):  # after these two, the same request comes again
         repo.save_links("retry", request.retry_key(), awaited[1:])
     if is_first and isinstance(decision, Paused):
@@ -76,11 +78,11 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     turn = _reserve(
         identity, request, likely, size if isinstance(size, Estimate | Bound) else Estimate(summary.prompt.size, 0, 0)
     )
-    guards = guards_for(scopes)
+    guards, turn.free_model = guards_for(scopes), request.model if free else ""
     conversation.loops, turn.loop = loops.state, loops.kind
     turn.opening_key = request.retry_key() if not summary.has_history else ""
     report_steers(scopes, loops.steers, may_note="notes" in guards)
-    notes = add_notes(identity, summary, turn, usages, loops.steers, request.price, may_note="notes" in guards)
+    notes = add_notes(identity, summary, turn, binding, loops.steers, request.price, may_note="notes" in guards)
     edits: list[Edit] = [AddNote(*note) for note in reversed(notes)]
     edits += [ForbidTools()] if turn.last and summary.prompt.has_tools else []
     edits += [CapOutput(size.output)] if isinstance(size, Bound) and size.capped else []

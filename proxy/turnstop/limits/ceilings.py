@@ -17,6 +17,9 @@ from turnstop.limits.scopes import Scopes
 from turnstop.limits.state.records import Stop
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.turns import AdmittedTurn
+from turnstop.model import Usage
+
+_SOME_TOKENS = Usage(1000, 1000)
 
 
 class Allowance(NamedTuple):
@@ -34,6 +37,15 @@ def ceilings_among(scopes: Scopes, usages: Sequence[LimitUsage]) -> list[LimitUs
     return enforced(
         [each for each in usages if each.unit == "cost" or (each.unit == "tokens" and _is_hard(scopes, each))]
     )
+
+
+def costs_nothing(repo: Repository, request: AdmissionRequest, usages: Sequence[LimitUsage]) -> bool:
+    """Whether dollar limits do not concern this turn. If a paid model has answered in its place, it gets that price."""
+    if not (request.gauge and any(usage.unit == "cost" for usage in usages) and request.price(_SOME_TOKENS) == 0):
+        return False
+    if stand_in := repo.stand_in(request.model):
+        request.gauge.price_as(stand_in)
+    return not stand_in
 
 
 def size_turn(

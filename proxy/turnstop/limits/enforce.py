@@ -103,11 +103,19 @@ def record_would_stop(scopes: Scopes, stop: Stop) -> None:
 
 
 def enforce(
-    identity: Identity, request: AdmissionRequest, usages: Sequence[LimitUsage], loop: Stop | None, size: Sizing
+    identity: Identity,
+    request: AdmissionRequest,
+    usages: Sequence[LimitUsage],
+    loop: Stop | None,
+    size: Sizing,
+    *,
+    free: bool = False,
 ) -> Refused | Wait | Paused | Throttled | CountPrompt | None:
-    """None lets the turn go."""
+    """None lets the turn go. One that is `free` passes a stop that a dollar limit made."""
     scopes = identity.scopes
     for breach in _breaches(scopes, usages, loop, size):
+        if free and breach.stop.unit == "cost":
+            continue
         if binds(scopes, *breach):
             too_large = size.stops() if isinstance(size, TooLarge) else []
             whole = Breach(scopes.with_others(breach.stop, too_large), breach.usage)

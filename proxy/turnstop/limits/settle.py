@@ -67,6 +67,8 @@ def settle(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Settleme
         if record.outcome == "queued":
             n = run.last_turn.n if run.last_turn else 0
             repo.save_background(digest(record.reply.id), Background(turn, record.charge, record.reply.model, n=n))
+        if turn.free_model and record.charge.cost:
+            repo.save_stand_in(turn.free_model, record.reply.model)
         conversation.capped = record.capped
         repo.short_lived = bool(record.trace and record.trace.one_shot)
         if record.capped:

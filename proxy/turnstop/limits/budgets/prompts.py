@@ -16,6 +16,7 @@ _ECHO_MARGIN = 1.1
 _COMPARED_CHARACTERS = 2048
 _REWRITTEN_BYTES = 512  # as when a client moves its cache marks
 _LEAST_DOUBT, _MOST_DOUBT = 2, 4  # times the estimate, which takes four bytes for a token
+_ALWAYS_CACHEABLE = 4096  # tokens; a longer prompt that was not cached shows that this conversation's are not
 _MOSTLY = 0.9
 _CACHE_SECONDS, _LONG_CACHE_SECONDS = 300, 3600
 
@@ -39,8 +40,11 @@ class Gauge(Protocol):
     def rates(self, prompt: int) -> tuple[float, float] | None:
         """The dearest that it can incur for input and output, at this size of prompt."""
 
-    def prompt_cost(self, tokens: int, cached: int) -> int | None:
-        """At the tier that it asks for. What is not read from the cache is written to it, if that can happen."""
+    def prompt_cost(self, prompt: "Forecast") -> int | None:
+        """At the tier that it asks for."""
+
+    def price_as(self, model: str) -> None:
+        """From now on, go by the prices of this model."""
 
     def takes_cap(self) -> bool: ...
 
@@ -53,6 +57,7 @@ class Forecast(NamedTuple):
     cached: int = 0  # the part that is expected to be read from the cache
     doubt: int = 0  # how many more the part that the provider has not seen may well hold
     seen_items: int | None = None  # the start of the history, which the provider has counted
+    writes: bool = True  # what is not read from the cache is written to it, if the request allows that
 
 
 def forecast(conversation: Conversation, summary: RequestSummary, now: float, counted: int | None = None) -> Forecast:
@@ -66,10 +71,11 @@ def forecast(conversation: Conversation, summary: RequestSummary, now: float, co
         seen, new = 0, size
     cache = conversation.cached
     cached = min(seen, cache.tokens) if cache and now < cache.until and cache.setup == setup_of(summary) else 0
+    writes = bool(cache) or known < _ALWAYS_CACHEABLE
     if counted is not None:
-        return Forecast(counted, min(cached, counted))
+        return Forecast(counted, min(cached, counted), writes=writes)
     times = min(_MOST_DOUBT, max(_LEAST_DOUBT, known / (conversation.size or math.inf)))
-    return Forecast(seen + new, cached, int(new * (times - 1)), items)
+    return Forecast(seen + new, cached, int(new * (times - 1)), items, writes)
 
 
 def setup_of(summary: RequestSummary) -> str:

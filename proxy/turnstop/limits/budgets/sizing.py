@@ -125,7 +125,7 @@ def fit(
     """`hard` are the ceilings that go by the prompt's `bound`. `hidden` says that neither figure covers all of it."""
     tokens, dollars = bound if hard else likely.tokens, any(usage.unit == "cost" for usage in ceilings)
     rates = gauge.rates(tokens) if dollars else (0, 0)
-    likely_cost = gauge.prompt_cost(likely.tokens, likely.cached) if dollars else 0
+    likely_cost = gauge.prompt_cost(likely) if dollars else 0
     if rates is None or likely_cost is None:
         return Unpriced()
     per_input, per_output = rates

@@ -26,7 +26,7 @@ def add_notes(
 ) -> list[tuple[int, str]]:
     """Returns all of the request's notes, old and new, by position. Sets `turn.last` if no turn may follow."""
     scopes, conversation = identity.scopes, identity.conversation
-    due = compose.choose(identity, turn.prompt_estimate, usages, steers, price) if may_note else compose.NOTHING
+    due = compose.choose(identity, turn, usages, steers, price) if may_note else compose.NOTHING
     turn.last, writes, loops = due.last, may_note and scopes.limits.notes, conversation.loops
     if anchors.place(scopes.repo, conversation, summary, due.texts if writes else (), fresh=identity.fresh):
         turn.note, turn.note_text, loops.steer = due.kind, " ".join(due.texts) or None, None

@@ -401,12 +401,19 @@ class Repository:
     def save_background(self, key: str, background: Background) -> None:
         self._put(f"background:{key}", background, self._retention)
 
+    def stand_in(self, model: str) -> str | None:
+        """The paid model that has lately answered this team in the place of a free one."""
+        return self._get(f"stand-in:{self._own(model)}", _TEXT)
+
+    def save_stand_in(self, model: str, paid: str) -> None:
+        self._put(f"stand-in:{self._own(model)}", paid, DAY, pinned=True)
+
     def busy_proxies(self) -> dict[str, float]:
         """Those that may have turns in flight, each with the time since when."""
-        return self._get("proxies", _TIMES) or {}
+        return self._get("busy-proxies", _TIMES) or {}
 
     def save_busy_proxies(self, proxies: dict[str, float]) -> None:
-        self._put("proxies", proxies, FOR_EVER if proxies else 0, pinned=True)
+        self._put("busy-proxies", proxies, FOR_EVER if proxies else 0, pinned=True)
 
     def unsettled_calls(self, proxy: str) -> dict[str, tuple[int, int]]:
         """A proxy's paid calls in flight that have no run: their number and likely cost, by team and model."""

@@ -24,6 +24,7 @@ class AdmittedTurn(Record, kw_only=True):
     output_bounded: bool = False  # the reply must not pass that
     prompt_cost: int = 0  # under a ceiling on dollars, as is the next
     output_rate: float = 0
+    free_model: str = ""  # the one that it asks for, if that lets it past a dollar limit
     setup: str = ""
     provider_conversation: str = ""
     background: bool = False

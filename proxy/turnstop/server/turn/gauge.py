@@ -6,6 +6,7 @@ Admission asks on the store's thread, and only what it needs.
 from functools import cached_property
 
 from turnstop.apis.estimate import hides_size, upper_bound
+from turnstop.limits.budgets.prompts import Forecast
 from turnstop.model import Usage
 from turnstop.prices import listed
 from turnstop.server.runtime.services import Runtime
@@ -22,6 +23,7 @@ class RequestGauge:
         self.counted: int | None = None
         self._turn, self._body, self._summary = turn, turn.document.body, turn.summary
         self._prices, self._clock = turn.config.prices, runtime.clock
+        self._model = turn.model
         self._most_output = runtime.caps.most_output(turn.route)
 
     def _part(self, start: int | None) -> bytes:
@@ -34,7 +36,7 @@ class RequestGauge:
         return hides_size(self._part(start))
 
     def context_window(self) -> int | None:
-        entry = listed.in_force.find(self._turn.model, self._turn.price_url)
+        entry = listed.in_force.find(self._model, self._turn.price_url)
         return entry.model.context_window if entry and not entry.guessed else None
 
     @cached_property
@@ -42,11 +44,11 @@ class RequestGauge:
         return self._summary.prompt.dearest
 
     def rates(self, prompt: int) -> tuple[float, float] | None:
-        return self._prices.rates(self._turn.model, self._turn.price_url, self._clock(), prompt, self._kinds)
+        return self._prices.rates(self._model, self._turn.price_url, self._clock(), prompt, self._kinds)
 
-    def prompt_cost(self, tokens: int, cached: int) -> int | None:
-        kinds = self._kinds
-        written = (tokens - cached) * bool(kinds.cache_write)
+    def prompt_cost(self, prompt: Forecast) -> int | None:
+        kinds, tokens, cached = self._kinds, prompt.tokens, prompt.cached
+        written = (tokens - cached) * bool(prompt.writes and kinds.cache_write)
         hour, half_day = written * bool(kinds.cache_write_1h), written * bool(kinds.cache_write_12h)
         usage = Usage(tokens, 0, cached, written, hour, cache_write_12h=half_day)
         return self._cost(usage._replace(tier=kinds.tier, speed=kinds.speed, region=kinds.region))
@@ -58,8 +60,11 @@ class RequestGauge:
 
     def _cost(self, *usage: Usage) -> int | None:
         turn = self._turn
-        priced = self._prices.charge(usage, turn.model, turn.model, turn.price_url, self._clock())
+        priced = self._prices.charge(usage, self._model, self._model, turn.price_url, self._clock())
         return priced.cost if priced else None
+
+    def price_as(self, model: str) -> None:
+        self._model = model
 
     def takes_cap(self) -> bool:
         """A cap of the request's own can be lowered, whatever the host has said of added ones."""

@@ -3,8 +3,10 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
+from turnstop.limits.settle import expect_retry
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.ending import ClientLeft
 from turnstop.server.turn.state import Turn
@@ -29,8 +31,17 @@ async def despite_leaving(runtime: Runtime, turn: Turn, step: Callable[[], Await
                 raise
             if not (turn.awaits_reply or (turn.meter and turn.meter.reader.is_finishing)):
                 raise
+            if turn.awaits_reply and not turn.client_left:
+                _expect_retry(runtime, turn)
             turn.client_left = True
             runtime.in_flight.cut_within(turn.cutoff, _WHOLE_REPLY_SECONDS if turn.awaits_reply else _USAGE_SECONDS)
+
+
+def _expect_retry(runtime: Runtime, turn: Turn) -> None:
+    """A client that has timed out asks again before this turn ends. A first request would then start a new run."""
+    if turn.admitted and (opening := turn.admitted.turn).opening_key:
+        rule = partial(expect_retry, retry_key=opening.opening_key, conversation=opening.conversation)
+        runtime.reservations.finish(f"{opening.id}/retry", rule, turn.config.settings)
 
 
 def unseen_output(turn: Turn) -> int:

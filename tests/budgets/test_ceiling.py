@@ -1,0 +1,229 @@
+"""A dollar limit by default: what is admitted, what cap it gets, and what ends a reply that has none."""
+
+import asyncio
+import json
+
+import pytest
+
+from tests.budgets.test_hard_limits import is_retried, streaming
+from tests.support.billing import MODEL, BillingProvider, cap_field, cap_of
+from tests.support.provider import Say
+from tests.support.rig import all_apis, busy, eventually, in_order
+
+PRICES = {MODEL: {"input": 3, "cache_read": 0.3, "cache_write": 3.75, "output": 15}, "free": {"input": 0, "output": 0}}
+A_FILE = [{"role": "user", "content": [{"type": "input_file", "file_id": "file-1"}]}]
+
+
+@pytest.fixture
+async def provider():
+    async with BillingProvider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def limited(start):
+    return lambda **settings: start(**{"max_cost_usd": 1, "max_total_tokens": "off", "prices": PRICES} | settings)
+
+
+def agent_of(rig, api="chat", at="/r/job", cap=None, **options):
+    return rig.agent(api, at, **{"model": MODEL} | cap_field(api, cap) | options)
+
+
+def billed(provider):
+    return sum(3 * item.prompt + 15 * item.output for item in provider.bill) / 1e6
+
+
+@all_apis
+async def test_a_request_that_fits_its_share_passes_byte_for_byte(limited, provider, api):
+    rig = await limited(max_cost_usd=5)
+    for cap in (None, 128_000):
+        agent = agent_of(rig, api, f"/r/{cap}", cap)
+        sent = json.dumps(agent.body()).encode()
+        await agent.turns(1)
+        assert (provider.turns[-1].body, provider.counts) == (sent, [])
+
+
+@all_apis
+async def test_one_huge_turn_is_capped_at_what_is_left(limited, provider, api):
+    provider.wants = lambda seen: 64_000
+    answer = await agent_of(await limited(), api, cap=64_000, prompt="word " * 120_000, stream=api < "m").turn()
+    assert "max_cost_usd reached, and a reply cut short" in answer.error or is_retried(answer)
+    assert 0.85 < billed(provider) <= 1
+
+
+async def test_forty_parallel_turns_with_no_cap_are_billed_no_more_than_the_limit(limited, provider):
+    provider.wants, provider.delay = lambda seen: 64_000, lambda: 0.01
+    rig = await limited()
+    answers = await asyncio.gather(*(agent_of(rig, prompt=f"Task {number}").turn() for number in range(40)))
+    assert (any(answer.ok for answer in answers), 0.99 < billed(provider) <= 1) == (False, True)
+
+
+async def test_parallel_turns_that_ask_for_much_do_not_go_two_at_a_time(limited, provider):
+    provider.gate, rig = asyncio.Event(), await limited()
+    turns = asyncio.gather(*(agent_of(rig, cap=64_000, prompt=f"Task {number}").turn() for number in range(10)))
+    await eventually(lambda: provider.open_streams >= 4)
+    provider.gate.set()
+    assert all(answer.ok for answer in await turns)
+    assert sorted(map(cap_of, provider.turns[:4])) == [8192, 8192, 8192, 33_333]
+
+
+async def test_beside_another_turn_the_share_is_an_eighth(limited, provider):
+    provider.gate, rig = asyncio.Event(), await limited(max_cost_usd=6)
+    turns = asyncio.gather(*(agent_of(rig, cap=100_000, prompt=f"Task {number}").turn() for number in range(2)))
+    await eventually(lambda: provider.open_streams == 2)
+    provider.gate.set()
+    await turns
+    assert sorted(map(cap_of, provider.turns)) == [pytest.approx(4.5 / 8 / 15e-6, abs=10), 100_000]
+
+
+@pytest.mark.parametrize("hard", [False, True])
+async def test_a_reply_that_costs_under_half_of_what_is_left_is_whole(limited, provider, hard):
+    provider.wants = lambda seen: 33_000
+    await agent_of(await limited(hard_limits=hard), "messages", cap=64_000, prompt="word " * 20_000).turns(1)
+    assert len(provider.turns) == 1
+
+
+async def test_the_retry_of_a_capped_first_request_takes_all_under_a_runs_own_limit(limited, provider):
+    provider.wants = lambda seen: 10 if len(provider.turns) > 1 else 64_000
+    rig = await limited(max_cost_usd="off")
+    await rig.control("PUT", "/runs/job", json={"max_cost_usd": 1})
+    agent = agent_of(rig)
+    assert is_retried(await agent.turn())
+    await agent.turns(1)
+    assert cap_of(provider.turns[1]) > 33_000
+
+
+async def test_a_host_that_ends_a_reply_far_below_a_lowered_cap_is_believed(limited, provider):
+    provider.script = lambda seen: Say("As far as it goes.", output=8192, capped=True)
+    assert (await agent_of(await limited(), cap=128_000).ask()).ok
+
+
+async def test_a_reply_says_how_many_dollars_are_left(limited, provider):
+    provider.script = busy(prompt=1000, output=1000)
+    answers = await agent_of(await limited(window="365d", window_max_cost_usd=0.5)).turns(2)
+    assert [answer.headers["x-turnstop-cost-usd-left"] for answer in answers] == ["0.5", "0.482"]
+    [free] = await agent_of(await limited(max_cost_usd="off")).turns(1)
+    assert "x-turnstop-cost-usd-left" not in free.headers
+
+
+@pytest.mark.parametrize("change", ["nothing", "time", "model", "no cache"])
+async def test_the_seen_prompt_is_priced_as_a_cache_read_while_that_can_be_expected(limited, provider, clock, change):
+    provider.script = busy(prompt=200_000, cache_write=0 if change == "no cache" else 200_000)
+    rig = await limited(max_duration="off", prices=PRICES | {"twin": PRICES[MODEL]})
+    agent = agent_of(rig, "messages", cap=1000, cache_control={"type": "ephemeral"})
+    await agent.turns(1)
+    clock.skip(301 * (change == "time"))
+    agent.model = "twin" if change == "model" else MODEL
+    answer = await agent.turn()
+    assert answer.ok if change == "nothing" else "max_cost_usd would be passed" in answer.error
+
+
+async def test_parallel_prompts_that_are_larger_than_they_look_pass_the_limit_by_one_error(limited, provider):
+    provider.bytes_per_token, provider.delay, rig = 2, lambda: 0.02, await limited()
+    agents = [agent_of(rig, cap=10, prompt=f"Task {number} " + "word " * 8000) for number in range(40)]
+    await asyncio.gather(*(agent.ask() for agent in agents))
+    assert 0.9 < billed(provider) < 1.031
+
+
+async def test_a_stored_file_is_counted_by_the_provider_when_a_full_window_would_not_fit(limited, provider):
+    for dollars, counts in ((100, 0), (1, 1)):
+        await agent_of(await limited(max_cost_usd=dollars), "responses", input=A_FILE).ask()
+        assert len(provider.counts) == counts
+
+
+async def test_a_stored_file_goes_alone_where_nothing_counts(limited, provider):
+    async def script(seen):
+        most.append(provider.open_streams)
+        await asyncio.sleep(0.02)
+        return Say("Read.", prompt=100_000)
+
+    provider.script, most, rig = script, [], await limited()
+    file = [{"role": "user", "content": [{"type": "file", "file": {"file_id": "file-1"}}]}]
+    await asyncio.gather(*(agent_of(rig, cap=10, messages=file).ask() for _ in range(8)))
+    assert len(most) > 1 == max(most)
+
+
+@pytest.mark.parametrize("hard", [False, True])
+@pytest.mark.parametrize(
+    ("api", "budget"),
+    [
+        ("chat", {"reasoning": {"max_tokens": 16_000}}),
+        ("chat", {"thinking": {"budget_tokens": 16_000}}),
+        ("responses", {"reasoning": {"max_tokens": 16_000}}),
+        ("gemini", {"generationConfig": {"thinkingConfig": {"thinkingBudget": 16_000}}}),
+    ],
+)
+async def test_the_cap_stays_above_a_reasoning_budget(limited, provider, api, budget, hard):
+    await agent_of(await limited(max_cost_usd=0.3, hard_limits=hard), api, **budget).turns(1)
+    assert cap_of(provider.turns[0]) == 16_001
+
+
+async def test_a_reasoning_budget_that_does_not_fit_goes_unchanged_and_is_cut_at_what_is_left(behind):
+    rig = await behind(host := streaming("messages", 1000), max_cost_usd=0.15, prices=PRICES)
+    agent = agent_of(rig, "messages", cap=64_000, stream=True, thinking={"type": "enabled", "budget_tokens": 32_000})
+    assert "max_cost_usd reached, and a reply cut short" in (await agent.ask()).error
+    assert (host.bodies[0]["max_tokens"], (await rig.run("job"))["cost_usd"]) == (64_000, pytest.approx(0.15, 0.02))
+
+
+def no_caps(body):
+    return "max_output_tokens" in body and "Unsupported parameter: max_output_tokens"
+
+
+async def test_a_host_that_rejected_the_cap_gets_none_and_its_stream_may_pass_its_share(behind):
+    rig = await behind(host := streaming("responses", 30, "word" * 1500, no_caps), max_cost_usd=1, prices=PRICES)
+    for run in "ab":
+        assert (await agent_of(rig, "responses", f"/r/{run}", stream=True).ask()).ok
+    assert ["max_output_tokens" in body for body in host.bodies] == [True, False, False]
+
+
+async def test_parallel_streams_with_no_cap_share_what_is_left(start, aiohttp_raw_server):
+    server = await aiohttp_raw_server(host := streaming("responses", 1000, "word" * 400))
+    rig = await start(providers={"chatgpt": {"url": str(server.make_url(""))}}, max_cost_usd=1, prices=PRICES)
+    agents = [agent_of(rig, "responses", "/r/job/p/chatgpt", stream=True, prompt=f"Task {n}") for n in range(4)]
+    assert not any(answer.ok for answer in await asyncio.gather(*(agent.ask() for agent in agents)))
+    assert not any("max_output_tokens" in body for body in host.bodies)
+    assert 0.95 < (await rig.run("job"))["cost_usd"] < 1.05
+
+
+async def test_reasoning_beyond_the_requests_own_cap_is_not_cut(behind):
+    rig = await behind(streaming("chat", 30), max_cost_usd=1, prices=PRICES)
+    assert (await agent_of(rig, cap=100, stream=True).ask()).ok
+
+
+async def test_no_cap_is_added_above_what_a_rejection_showed_the_model_can_write(behind):
+    def rejects(body):
+        too_large = (cap := body.get("max_tokens", 0)) > 16_384
+        return too_large and f"max_tokens is too large: {cap}. This model supports at most 16384 completion tokens."
+
+    rig = await behind(host := streaming("chat", 1, rejects=rejects), max_cost_usd=1, prices=PRICES)
+    await rig.control("PUT", "/runs/low", json={"max_cost_usd": 0.3})
+    for run in ("a", "b", "low"):
+        await agent_of(rig, at=f"/r/{run}").turns(1)
+    assert [body.get("max_tokens") for body in host.bodies] == [33_333, None, None, 10_000]
+
+
+@pytest.mark.parametrize("limit", ["max_cost_usd", "session_max_cost_usd", "window_max_cost_usd"])
+async def test_a_free_model_is_served_when_the_dollars_are_spent(limited, provider, limit):
+    provider.script = busy(prompt=400_000)
+    rig = await limited(**{"max_cost_usd": "off", "window": "365d", limit: 1})
+    paid, free = (agent_of(rig, at="/s/night/r/job", model=model, prompt=model) for model in (MODEL, "free"))
+    assert (await paid.until_stopped()).reason == limit
+    await free.turns(2)
+    assert ((await paid.turn()).reason, cap_of(provider.turns[-1])) == (limit, None)
+    await rig.control("POST", "/runs/night:job/stop")
+    assert (await free.turn()).reason == "operator"
+
+
+async def test_a_free_model_for_which_a_paid_one_has_answered_gets_its_price(limited, provider):
+    provider.script = in_order(*(Say(calls=[("ls", {"n": n})], output=30_000, model=MODEL) for n in range(9)))
+    rig = await limited(window="365d", window_max_cost_usd=1, max_cost_usd="off")
+    assert (await agent_of(rig, model="free").until_stopped()).reason == "window_max_cost_usd"
+    assert (await agent_of(rig, at="/r/next", model="free").turn()).reason == "window_max_cost_usd"
+    assert cap_of(provider.turns[1]) < 20_000
+
+
+async def test_the_final_answer_is_asked_for_while_it_still_fits(limited, provider):
+    provider.script = busy(prompt=80_000)
+    agent = agent_of(await limited(final_answer=True))
+    await agent.until_stopped()
+    assert [seen.json.get("tool_choice") for seen in provider.turns] == [None, None, None, "none"]
