@@ -21,7 +21,7 @@ from turnstop.settings.values import show_duration
 View = dict[str, Any]
 STATES = ("open", "paused", "closed", "stopped")
 _OVERVIEW_PAUSED, _OVERVIEW_BUSY, _OVERVIEW_NEWEST = 200, 100, 50
-_TEAM_KEYS = [key for key in TeamLimits.model_fields if not key.startswith("webhook_")]
+_TEAM_KEYS = [key for key in TeamLimits.model_fields if not key.startswith(("webhook_", "budgets"))]
 
 
 def history_key(scope: Scope) -> str:
