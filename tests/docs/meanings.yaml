@@ -26,7 +26,8 @@ settings:
     `api_key_file` to [hold its key](security.md#keep-the-key-from-the-agent), or `sign: aws`.
   prices: >-
     Each has `input` and `output`, and optionally `cache_read` and `cache_write`, in US dollars per million tokens. A cache
-    rate that you leave out is the input rate.
+    rate that you leave out is the input rate. `per_request` is a fee in dollars, which may stand alone; a
+    [paid call](#paid-calls) pays it for each picture or video.
   store: That file is `store.db`.
   retention: >-
     That holds for sessions and for stopped runs too, but notes stay at least 90 days. A shorter time applies only to
@@ -117,6 +118,7 @@ headers:
 
 metrics:
   turnstop_turns_total: Only admitted calls count. See [Outcomes](#outcomes).
+  turnstop_paid_calls_total: Here, and for their dollars in `turnstop_cost_usd_total`, `api` is the [kind of call](#paid-calls).
   turnstop_tokens_total: Estimates are included.
   turnstop_stops_total: >-
     A spent window counts once, however many runs it refuses. In `observe` mode only a run's first counts.
@@ -153,6 +155,7 @@ alerts:
 
 events:
   turn: There is one for each admitted call, as it ends.
+  paid_call: There is one for each admitted [paid call](#paid-calls) that is no turn, as it ends.
   steer: A loop rule has asked the model to try something else.
   stop: >-
     A limit, a loop rule or an operator has stopped something, or a shared budget is spent. It is spent once a refusal
@@ -187,6 +190,9 @@ fields:
   cost_usd: The dollars that were charged, for turns that have a price.
   estimated: Whether the usage is an estimate.
   tool_calls: How many tool calls the model made.
+  paid_call.api: Its [kind](#paid-calls).
+  paid_call.tokens: The tokens that its reply reported, which count towards no limit.
+  paid_call.seconds: From having read the request to the end of the reply.
   turn.seconds: From having read the request to the end of the reply.
   first_byte_seconds: From forwarding to the first byte of a 2xx reply's body.
   overhead_seconds: As `turnstop_overhead_seconds`.
