@@ -11,6 +11,7 @@ from aiohttp import web
 
 from tests.control.test_start_up import imported_by
 from tests.support.commands import turnstop
+from tests.support.needs import ROOT
 from tests.support.provider import Say, reply_events
 from tests.support.redis import free_port
 from tests.support.rig import TOKEN, busy, command, eventually, in_order
@@ -140,3 +141,20 @@ async def test_exec_reads_the_users_file_without_its_preset(provider, laptop):
     await process.communicate()
     limits = json.loads((laptop.work / "report.json").read_text())["invocations"][0]["run"]["limits"]
     assert (limits["max_turns"], limits["max_cost_usd"]) == (50, 3)
+
+
+async def test_codex_with_a_chatgpt_login_reaches_its_plan_at_the_url_that_setup_writes(start, provider, laptop):
+    said = {"x-codex-primary-used-percent": "12.0", "x-codex-primary-window-minutes": "300"}
+    login = {"authorization": "Bearer a-login", "chatgpt-account-id": "a"}
+    body = b"".join(reply_events("responses", Say("Hi.")))
+    provider.script = lambda seen: web.Response(body=body, headers=said, content_type="text/event-stream")
+    rig = await start(providers={"chatgpt": {"url": f"{provider.url}/backend-api/codex"}})
+    await rig.agent("responses", stream=True, headers=login).turns(1)
+    assert provider.turns[0].path == "/backend-api/codex/responses"
+    assert "ChatGPT plan 12% of the 5h limit" in " ".join((await turnstop(rig, "status")).stdout.split())
+
+
+async def test_under_exec_the_line_shows_the_private_proxys_run(provider, laptop):
+    script = f"{sys.executable} {ROOT}/tests/exec/turn.py 2; {sys.executable} -m turnstop status --line"
+    process = await command(laptop.home, "exec", "--upstream", provider.url, "--", "/bin/sh", "-c", script)
+    assert (await process.communicate())[0].startswith(b"turnstop: 2/50 turns | ")

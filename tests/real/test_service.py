@@ -12,10 +12,11 @@ import pytest
 
 from tests.laptop.support import PROXY, Laptop
 from tests.support.agent import Agent
-from tests.support.agents import loopback_only
+from tests.support.agents import Launch, loopback_only
 from tests.support.needs import ROOT, need
 from tests.support.provider import Provider, Say
 from tests.support.rig import client, eventually
+from tests.support.terminal import in_terminal
 from turnstop.laptop.keeper import LOG_BYTES
 from turnstop.laptop.service import Systemd
 
@@ -148,3 +149,18 @@ async def test_a_file_that_cannot_be_read_is_named_and_the_rest_goes_on(laptop):
     claude.write_text(edited)
     await laptop.turnstop("setup", "--undo")
     assert claude.read_text() == "{}"
+
+
+async def test_a_person_is_asked_first_and_then_for_a_daily_budget(laptop):
+    async with Provider() as provider:
+        words = [sys.executable, "-m", "turnstop", "setup", "--upstream", provider.url]
+        async with in_terminal(Launch(words, laptop.environment, laptop.work)) as terminal:
+            await terminal.shows("Go ahead?")
+            terminal.press("y\r")
+            await terminal.shows("US dollars a day")
+            terminal.press("plenty\r")
+            await terminal.shows("US dollars a day", times=2)
+            assert laptop.snapshot() == {}
+            terminal.press("12.50\r")
+            await terminal.shows("The proxy runs at")
+            assert "of $12.50" in await laptop.turnstop("status")
