@@ -311,7 +311,8 @@ def test_a_watchdog_with_its_own_instructions_answers_no_call():
 
 
 def test_a_side_call_that_opens_a_run_gives_a_stopped_agents_retry_no_budget():
-    world, worker, side = World(max_turns=1), agent(), lone("")
+    world, worker, side = World(max_turns=2), agent(), lone("")
+    world.turn(worker, LS)
     world.turn(worker, Say(sentence(), capped=True))
     side.history = list(worker.history)
     assert not world.ask(worker.say("Go on.")).ok
