@@ -22,6 +22,7 @@ from tests.support.redis import PASSWORD, RedisServer
 from tests.support.rig import eventually
 from tests.support.sockets import SocketProvider, events_of
 from turnstop.errors import StoreError
+from turnstop.server.control import lists
 from turnstop.server.http import exchange
 from turnstop.server.runtime import services, transactions
 from turnstop.server.websocket.sockets import Socket
@@ -113,6 +114,7 @@ async def test_a_turn_is_stored_ahead_of_a_backlog_of_admissions(start, provider
 async def test_a_listing_passes_expired_runs_a_stretch_at_a_time(start, shared_store, clock, monkeypatch):
     monkeypatch.setattr(services, "TIDY_SECONDS", 1000)
     monkeypatch.setattr(base, "MAX_PASSED", 2)
+    monkeypatch.setattr(lists, "_SECONDS_PER_PAGE", 0)
     await (await start(store=shared_store)).agent(at="/r/lasting").turns(1)
     rig = await start(store=shared_store, retention="1h")
     for number in range(60):
