@@ -51,8 +51,8 @@ class Given(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown(cls, given: dict[str, object]) -> dict[str, object]:
-        *others, last = cls.model_fields
-        for key in given.keys() - cls.model_fields.keys():
+        *others, last = known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given.keys() - known:
             raise ValueError(f"unknown key '{printable(key)}'; use {', '.join(others)}{' or ' * bool(others)}{last}")
         return given
 
