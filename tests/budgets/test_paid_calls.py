@@ -133,6 +133,23 @@ async def test_parallel_calls_do_not_pass_a_limit(paying, host, settings, option
     assert "may need $0.30" in refused[0].error and "To go on: turnstop resume" in refused[0].error
 
 
+@pytest.mark.parametrize(("hard", "reason"), [(False, None), (True, "max_cost_usd")])
+async def test_only_a_hard_limit_needs_room_for_the_worst_case(paying, hard, reason):
+    assert (await call(await paying(max_cost_usd=0.2, hard_limits=hard), *PAINT, "/r/job")).reason == reason
+
+
+async def test_a_snapshot_has_its_models_price_and_another_version_has_none(paying):
+    rig, speak = await paying(max_cost_usd=5), {"model": "gpt-4o-mini-tts-2025-12-15", "input": "Hi."}
+    assert (await call(rig, "/v1/audio/speech", speak)).status == 200
+    assert (await call(rig, PAINT[0], PAINT[1] | {"model": "gpt-image-9"})).reason == "unpriced"
+
+
+async def test_a_turn_that_costs_only_a_fee_is_not_free(start):
+    rig = await start(max_cost_usd=0.7, prices=PRICES)
+    reasons = [(await rig.agent(at="/r/job", model="sora-2").turn()).reason for _ in range(3)]
+    assert reasons == [None, None, "max_cost_usd"]
+
+
 async def test_many_calls_in_flight_are_all_released(paying, host, store):
     rig = await paying(store=store, window_max_cost_usd=6.1)
     host.open.clear()

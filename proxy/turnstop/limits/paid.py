@@ -122,12 +122,14 @@ def _breaches(scopes: Scopes, usages: Sequence[LimitUsage], cost: Cost | None) -
         return
     yield from (Breach(stop) for stop in scopes.stops if stop.unit == "cost")
     yield from (Breach(each.stop(), each) for each in usages if not each.left)
-    yield from _too_small(usages, cost) if cost else (Breach(Stop(UNPRICED), each) for each in usages)
+    yield from _too_small(scopes, usages, cost) if cost else (Breach(Stop(UNPRICED), each) for each in usages)
 
 
-def _too_small(usages: Sequence[LimitUsage], cost: Cost) -> list[Breach]:
-    small = [each for each in usages if cost.likely > each.left]
-    return list(map(Breach, TooLarge([(each, cost.likely) for each in small]).stops(), small))
+def _too_small(scopes: Scopes, usages: Sequence[LimitUsage], cost: Cost) -> list[Breach]:
+    """A hard limit must have room for the worst case."""
+    needs = [(each, cost.most if each.of.budget.hard or scopes.limits.hard_limits else cost.likely) for each in usages]
+    needs = [(each, needed) for each, needed in needs if needed > each.left]
+    return [Breach(stop, each) for stop, (each, _) in zip(TooLarge(needs).stops(), needs, strict=True)]
 
 
 def _observe(scopes: Scopes, breach: Breach) -> None:
@@ -153,7 +155,7 @@ def _refuse(scopes: Scopes, call: PaidCall, breach: Breach) -> Refused:
         enforce.stop_run(scopes, stop)
     _save(scopes)
     in_dollars = [each for each in enforce.enforced(scopes.usages()) if each.unit == "cost"]
-    stop = scopes.with_others(stop, [each.stop for each in _too_small(in_dollars, call.cost or Cost(0, 0))])
+    stop = scopes.with_others(stop, [each.stop for each in _too_small(scopes, in_dollars, call.cost or Cost(0, 0))])
     stop.others = [each for each in stop.others if each.unit == "cost" or each.reason == OPERATOR]
     return Refused(
         run.id, session.id, stop.reason, messages.refused_call_message(stop, run.id, session.id), stop.budget

@@ -43,12 +43,16 @@ class PriceList:
 
     def _find_for_call(self, model: str, url: str) -> Entry | None:
         """In any unit. The list does not say who makes `whisper-1` or `tts-1`, so the usual makers are tried."""
-        makers = [each for each in self._providers if each.id in _MAKERS_OF_MEDIA]
+        sellers = [*self.hosts(url).values(), *(each for each in self._providers if each.id in _MAKERS_OF_MEDIA)]
         for name in dict.fromkeys([model.lower(), model.lower().rpartition("/")[2]]):
-            for seller in (*self.hosts(url).values(), *makers):
+            for seller in sellers:
                 if found := seller.find_model(name, all_providers=self._providers):
                     return Entry(found)
-        return self.find(model, url)
+        snapshots = (each for seller in sellers for each in seller.models if parse_name(each.id) == parse_name(model))
+        if same := next(snapshots, None):
+            return Entry(same, by_family=True)
+        entry = self.find(model, url)
+        return None if not entry or entry.guessed else entry  # versions of these differ in price by far too much
 
     def _relative(self, model: str, url: str) -> Entry | None:
         """Another snapshot of the same version, else the family's newest; of equals, the dearest."""

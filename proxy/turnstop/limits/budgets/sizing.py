@@ -129,13 +129,13 @@ def fit(
     if rates is None or likely_cost is None:
         return Unpriced()
     per_input, per_output = rates
-    most_cost = math.ceil(tokens * per_input)
+    most_cost = max(math.ceil(tokens * per_input), likely_cost)  # only the latter has a fee per request
     claims = [
         Claim(usage, most_cost if usage in hard else likely_cost, per_output)
         if usage.unit == "cost"
         else Claim(usage, tokens, 1)
         for usage in ceilings
-        if usage.unit != "cost" or per_input or per_output
+        if usage.unit != "cost" or most_cost or per_input or per_output
     ]
     if not claims:  # a model that costs nothing
         return Estimate(likely.tokens, likely_output(prompt), 0)
