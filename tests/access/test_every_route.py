@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
@@ -11,10 +10,11 @@ from tests.docs.tables import _built_on_mocks
 from tests.support.agent import path_of, send
 from tests.support.provider import ALL_APIS
 from tests.support.rig import TOKEN, busy
-from turnstop import page, server
+from turnstop import page
 from turnstop.apis.routes import APIS, Purpose, find_route
 from turnstop.server.admin import Admin
 from turnstop.server.control.roles import PERMISSIONS
+from turnstop.server.own_routes import OWN_ROUTES
 
 # By route: who may call it, and what a key for one team gets of it.
 ADMIN_ROUTES = {
@@ -70,9 +70,8 @@ def test_the_tables_have_every_route():
     served = _built_on_mocks(Admin).application().router.routes()
     routes = {f"{route.method} {route.resource.canonical}" for route in served if route.method != "HEAD"}
     assert routes - {f"GET {path}" for path in page.PATHS} == ADMIN_ROUTES.keys() == set(map(" ".join, PERMISSIONS))
-    source = "".join(file.read_text() for file in Path(server.__file__).parent.rglob("*.py"))
     asked = [route.split() for route in AGENT_ROUTES]
-    assert set(re.findall(r'"(/turnstop/\w+)"', source)) == {path for _, path in asked if "/turnstop/" in path}
+    assert set(map(" ".join, OWN_ROUTES)) <= AGENT_ROUTES.keys()
     found = [find_route(method, path) for method, path in asked]
     assert ({route.purpose for route in found}, {route.api for route in found} >= set(APIS)) == (set(Purpose), True)
 

@@ -37,9 +37,12 @@ async def test_no_other_place_for_a_model_gets_around_the_list(start, provider):
         ("/openai/deployments/large/chat/completions", {}),
         ("/v1/responses", {"model": None, "prompt": {"id": "stored"}}),
         ("/v1/novel", {"model": "large"}),
+        ("/v1/embeddings", {"model": "large", "input": "Hi."}),
     ]
     answers = [await rig.send(path, json={"model": "small", "messages": []} | fields) for path, fields in asks]
     assert ([answer.reason for answer in answers], provider.requests) == (["model"] * len(asks), [])
+    await rig.agent("messages", model="small", fallbacks="default").turns(1)
+    assert "fallbacks" not in provider.turns[0].json
 
 
 async def test_a_socket_is_refused_a_model_and_stays_open(behind):

@@ -31,6 +31,8 @@ async def read_request(runtime: Runtime, turn: Turn, transport: Transport) -> No
 
 def _check_models(runtime: Runtime, turn: Turn, document: Document, lists: list[tuple[str, ...]]) -> None:
     """What the request asks for, before any pin."""
+    if document.get("fallbacks") == "default":  # which names no model, and lets Anthropic choose any
+        document.remove("fallbacks")
     prompt = turn.api.prompt(document, turn.upstream.path)
     asked = [prompt.model, *filter(None, (prompt.advisor, models.deployment_in(turn.upstream.path)))]
     if refusal := models.refusal(lists, [*asked, *models.fallbacks_in(document)]):
