@@ -13,17 +13,19 @@ from aiohttp.test_utils import RawTestServer
 
 from tests.chaos.proxies import NETWORK_ERRORS
 from tests.chaos.sockets import AgentOnSockets, ProviderWithSockets
-from tests.support.agent import Agent
+from tests.support.agent import MODEL, Agent
 from tests.support.provider import ALL_APIS, Say
 from tests.support.receiver import SECRET
 
 MAX_TURNS, GRANT, MAX_TOKENS, POOL_TOKENS, OUTPUT = 5, 2, 9000, 20_000, 1500
+MAX_DOLLARS, INPUT_RATE, OUTPUT_RATE = 0.06, 2.5, 10  # the rates are for a million tokens
 TEAM_TOKEN = "token-of-the-hard-team"
 # A finished turn reports BASE ** N cached tokens, with N its place on the run's bill. No estimate has cached tokens,
 # so digit N of the run's stored total says how often that very turn was counted.
 BASE = 3
 # What happens to a job, and its team.
 KINDS = {"limited": "turns", "granted": "turns.paused", "stopped": "open", "hard": "hard", "loop": "open", "lone": ""}
+KINDS |= {"dollars": "dollars"}
 POOLED = {"pooled": "hard.pooled"}  # these jobs share one window, which is soon spent
 SOCKET = "websocket"
 PRICE = {"id": "new", "match": {"equals": "new"}, "prices": {"input_mtok": 7}}
@@ -35,6 +37,7 @@ def settings_for(provider, sink, store):
     teams = {
         "turns": {"max_turns": MAX_TURNS, "window": "month", "window_max_cost_usd": 10**7},
         "turns.paused": {"max_turns": MAX_TURNS, "pause_for": "3s"},
+        "dollars": {"max_cost_usd": MAX_DOLLARS},
         "open": {"max_turns": 12, "final_answer": True},
         "hard": {"hard_limits": True, "max_total_tokens": MAX_TOKENS, "token_env": "TEAM_TOKEN"},
         "hard.pooled": {"hard_limits": True, "window": "3650d", "window_max_tokens": POOL_TOKENS},
@@ -42,6 +45,7 @@ def settings_for(provider, sink, store):
     settings = {
         "upstream": provider.url,
         "store": store,
+        "prices": {MODEL: {"input": INPUT_RATE, "output": OUTPUT_RATE}},
         "preset": "coding",
         "max_total_tokens": "off",
         "window": "3650d",
@@ -90,6 +94,10 @@ class Job:
         return self.team.startswith("hard")
 
     @property
+    def capped(self):
+        return self.hard or self.kind == "dollars"
+
+    @property
     def run(self):
         return f"{self.team}~{self.name}"
 
@@ -109,6 +117,7 @@ class Request:
     status: int | None = None
     billed: bool = False
     tokens: int = 0
+    output: int = 0  # the part of those
     digit: int | None = None
     delivered: bool = False
     may_be_lost: bool = False  # it was open while the store's replica was behind
@@ -154,18 +163,22 @@ class Traffic:
         request.reached_provider.set()
         arguments = {"path": "." if job.kind == "loop" else seen.headers["x-request"]}
         say = Say(_finding(job)) if job.kind == "lone" else Say("Working.", [("ls", arguments)])
-        if job.hard:
+        if job.capped:
             say.output = _output_cap(seen.json)
             say.capped = say.output < OUTPUT
         if request.fate != "served":
             request.tokens = say.prompt
             say.midway = asyncio.Event() if request.fate == "left" else _BreakOff()
+            if request.fate == "left" and not seen.streamed and job.team.startswith(("turns", "dollars")):
+                # Under a dollar limit the proxy stays for this reply, so the provider writes it to its end.
+                request.tokens, request.output, say.midway = say.prompt + say.output, say.output, None
+                await asyncio.sleep(0.2)
             return say
-        if not job.hard:
+        if not job.capped:
             request.digit = 1 + max((each.digit for each in job.requests if each.digit is not None), default=-1)
             say.cache_read = BASE**request.digit
             say.prompt += say.cache_read
-        request.tokens = say.prompt + say.output
+        request.tokens, request.output = say.prompt + say.output, say.output
         await asyncio.sleep(self._chance.uniform(0, 0.4))
         return say
 

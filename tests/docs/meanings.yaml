@@ -110,6 +110,7 @@ headers:
   x-turnstop-session: The same for the session.
   x-turnstop-team: On a request, it names the team.
   x-turnstop-turns-left: On a turn's reply, the turns that are left after this one.
+  x-turnstop-cost-usd-left: On a turn's reply, the dollars that were left as it was admitted.
   x-turnstop-tokens-left: On a turn's reply, the tokens that were left as it was admitted.
   x-turnstop-seconds-left: On a turn's reply, the time that was left as it was admitted.
   x-turnstop-reason: >-
