@@ -130,9 +130,11 @@ def _chat_events(reply):
 def _responses(say, model):
     part = {"type": "output_text", "text": say.text, "annotations": [], "logprobs": []}
     output = [{"type": "message", "id": _new_id("msg_"), "role": "assistant", "content": [part]}] if say.text else []
-    for name, arguments in say.calls:
+    for tool, arguments in say.calls:
         ids = {"id": _new_id("fc_"), "call_id": _new_id("call_")}
-        output.append({"type": "function_call", **ids, "name": name, "arguments": _encoded(arguments)})
+        namespace, _, name = tool.rpartition("::")
+        named = {"name": name} | ({"namespace": namespace} if namespace else {})
+        output.append({"type": "function_call", **ids, **named, "arguments": _encoded(arguments)})
     usage = {
         "input_tokens": say.prompt,
         "input_tokens_details": {"cached_tokens": say.cache_read, "cache_write_tokens": say.cache_write},
