@@ -18,7 +18,7 @@ async def test_a_client_that_leaves_during_admission_uses_no_turn_and_reserves_n
     body = json.dumps(rig.agent().body()).encode()
     reader, writer = await asyncio.open_connection("127.0.0.1", URL(rig.url).port)
     with locked(sqlite):
-        writer.write(b"POST /r/job/v1/chat/completions HTTP/1.1\r\nhost: x\r\n")
+        writer.write(b"POST /r/job/v1/chat/completions HTTP/1.1\r\nhost: localhost\r\n")
         writer.write(b"content-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
         await rig.catch_up()
         writer.write_eof()

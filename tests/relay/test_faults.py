@@ -120,7 +120,7 @@ async def test_malformed_http_is_answered_and_not_logged(start):
     rig = await start()
     for request in (
         b"NOT HTTP\r\n\r\n",
-        b"POST /v1/messages HTTP/1.1\r\nhost: x\r\ntransfer-encoding: chunked\r\n\r\nzz\r\n",
+        b"POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked\r\n\r\nzz\r\n",
     ):
         reader, writer = await asyncio.open_connection("127.0.0.1", int(rig.url.rpartition(":")[2]))
         writer.write(request)

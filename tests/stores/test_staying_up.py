@@ -350,7 +350,7 @@ async def test_a_client_that_never_reads_is_disconnected_at_the_deadline(behind,
     rig = await behind(flood, max_duration=0.5 if streamed else 2)
     port = int(rig.url.rpartition(":")[2])
     with socket.create_connection(("127.0.0.1", port)) as client:
-        client.sendall(b"POST /v1/messages HTTP/1.1\r\nhost: x\r\ncontent-length: 2\r\n\r\n{}")
+        client.sendall(b"POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-length: 2\r\n\r\n{}")
         await eventually(lambda: rig.logged("turn"))
         await eventually(lambda: not is_connected_to(port))
 
@@ -366,7 +366,7 @@ async def test_a_websocket_that_is_never_read_is_closed_at_the_deadline(behind, 
     port, message = int(rig.url.rpartition(":")[2]), b'{"type": "response.create", "model": "m", "input": "Hi"}'
     with socket.create_connection(("127.0.0.1", port)) as client:
         client.sendall(
-            b"GET /v1/responses HTTP/1.1\r\nhost: x\r\nconnection: upgrade\r\nupgrade: websocket\r\n"
+            b"GET /v1/responses HTTP/1.1\r\nhost: localhost\r\nconnection: upgrade\r\nupgrade: websocket\r\n"
             b"sec-websocket-version: 13\r\nsec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
         )
         assert b" 101 " in await asyncio.to_thread(client.recv, 4096)
