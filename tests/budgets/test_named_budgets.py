@@ -187,7 +187,8 @@ async def test_past_the_bound_new_users_share_one_allowance_and_that_is_said(sta
     rig = await start(budgets={"daily": DAILY["daily"] | {"for": {"ci-bot": {"turns": 1}}}})
     assert [await served(rig, user, most=1) for user in [*"abcdef", "a", "ci-bot"]] == [1, 1, 1, 1, 1, 0, 1, 1]
     assert {row["for"]: row["used"]["turns"] for row in await listed(rig)}[crowding.OTHERS] == 2
-    assert ["share one allowance" in warning["message"] for warning in rig.logged("warn")] == [True]
+    (warning,) = (each for each in rig.logged("warn") if each["budget"] == "daily")
+    assert "share one allowance" in warning["message"]
     clock.skip(86400)
     assert await served(rig, "f") == 2
 

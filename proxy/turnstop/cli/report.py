@@ -11,25 +11,36 @@ from turnstop.cli import lookup
 from turnstop.cli.options import with_control_settings
 from turnstop.cli.tables import short, table
 from turnstop.limits.views import View
-from turnstop.server.control.report import AMOUNTS, first_day, grouping
+from turnstop.server.control.report import AMOUNTS, GROUPS, days_between, grouping
 from turnstop.settings.schema import Settings
 
 _RARE = {"paid_calls": "PAID CALLS", "unpriced_turns": "UNPRICED"}  # columns that the table has only where they count
 
 
 @click.command()
-@click.option("--by", default="team", metavar="KEYS", help="Any of team, model and day, with commas between.  [team]")
-@click.option("--since", default="30d", metavar="WHEN", help="A duration, or a date such as 2026-03-01.  [30d]")
+@click.option(
+    "--by",
+    default="team",
+    metavar="KEYS",
+    help=f"Any of {', '.join(GROUPS)} and label:NAME, with commas between.  [team]",
+)
+@click.option(
+    "--since", default="30d", metavar="WHEN", help="today, a duration, a date, or a month such as 2026-03.  [30d]"
+)
+@click.option("--until", default="today", metavar="WHEN", help="The last day or month to include.  [today]")
+@click.option("--team", default="", metavar="NAME", help="Only this team, with its kinds of job.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, as the control API gives it.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @with_control_settings
-def report(settings: Settings, by: str, since: str, as_json: bool, as_csv: bool) -> None:
-    """Sum turns, tokens, dollars and stops over whole UTC days."""
+def report(settings: Settings, by: str, since: str, until: str, team: str, as_json: bool, as_csv: bool) -> None:
+    """Sum turns, tokens, dollars and stops over whole days."""
     if as_json and as_csv:
         raise click.UsageError("give --json or --csv, not both")
     groups = grouping(by)
-    first_day(since, now=0)  # a bad value is wrong usage, whether or not a proxy answers
-    answer = lookup.connect(settings).call("GET", "/report", query={"by": by, "since": since})
+    days_between(since, until, 0, "UTC")  # a bad value is wrong usage, whether or not a proxy answers
+    answer = lookup.connect(settings).call(
+        "GET", "/report", query={"by": by, "since": since, "until": until, "team": team}
+    )
     if as_json:
         click.echo(dumps(answer, indent=True))
     elif as_csv:

@@ -7,7 +7,7 @@ from turnstop.events import PauseEvent, StopEvent, WarnEvent
 from turnstop.limits import messages, totals
 from turnstop.limits.budgets.budget import Mode
 from turnstop.limits.budgets.usage import LimitUsage
-from turnstop.limits.state.records import BUDGET, Stop
+from turnstop.limits.state.records import BUDGET, Stop, Totals
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.runs import Run
 
@@ -51,7 +51,7 @@ def report_stop(repo: Repository, stop: Stop, run: Run | None, mode: Mode, **ids
     message = messages.stop_announcement(stop, run.id if run else "", fields.get("session") or "", mode)
     repo.events.append(StopEvent(mode=mode, message=message, loop=stop.loop, **fields))
     if run and mode == "enforce":
-        totals.add(repo, run.team, run.last_turn.model if run.last_turn else "", stops=1)
+        totals.add(repo, totals.line_of(run, run.last_turn.model if run.last_turn else ""), Totals(stops=1))
         repo.save_stopped_runs([*(other for other in repo.stopped_runs() if other != run.id), run.id][-_STOPS_LISTED:])
 
 

@@ -1,5 +1,7 @@
 """What a person at the keys wants to know at a glance: this prompt, today's dollars, and what waits for them."""
 
+from functools import reduce
+
 from turnstop.limits import messages, totals
 from turnstop.limits.budgets.accounts import open_accounts
 from turnstop.limits.budgets.budget import budgets_for
@@ -34,9 +36,8 @@ def _holding(state: str, reason: str, message: str) -> View:
 
 def at_everyone(repo: Repository) -> View:
     """`held` is what refuses every new prompt, which then leaves no run to show it."""
-    sums: totals.Sums = {}
-    totals.add_up(sums, totals.of_days(repo, [day_number(repo.now, repo.settings.timezone)]), ())
-    day = next(iter(sums.values()), Totals())
+    entries = totals.entries_in(totals.of_days(repo, [day_number(repo.now, repo.settings.timezone)]))
+    day = reduce(totals.plus, (amounts for _, _, amounts in entries), Totals())
     accounts = open_accounts(repo, [budget for budget in budgets_for(repo, "") if not budget.is_rate])
     usages = measure(accounts, repo.now)
     left = [usage.allowed - usage.used for usage in usages if (usage.unit, usage.of.budget.period) == ("cost", "day")]

@@ -11,7 +11,7 @@ from turnstop.limits.budgets import reservations
 from turnstop.limits.budgets.reservations import LEASE_SECONDS
 from turnstop.limits.scopes import Scopes
 from turnstop.limits.settle import add_lost_to_totals
-from turnstop.limits.state.records import Reservation
+from turnstop.limits.state.records import Reservation, Totals
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.runs import Run
 
@@ -43,7 +43,7 @@ def count_unsettled_call(repo: Repository, team: str, call: Reservation, sign: i
     calls, key = repo.unsettled_calls(call.proxy), f"{team} {call.model}"
     count, cost = calls.pop(key, (0, 0))
     if count + sign < 0:  # its proxy only seemed dead
-        totals.add(repo, team, call.model, cost=-call.prompt_cost, paid_calls=-1)
+        totals.add(repo, totals.Line(team, call.model), Totals(cost=-call.prompt_cost, paid_calls=-1))
     elif count + sign:
         calls[key] = count + sign, cost + sign * call.prompt_cost
     repo.save_unsettled_calls(call.proxy, calls)
@@ -53,7 +53,7 @@ def report_calls(repo: Repository, dead: Collection[str]) -> None:
     for proxy in dead:
         for key, (count, cost) in repo.unsettled_calls(proxy).items():
             team, _, model = key.partition(" ")
-            totals.add(repo, team, model, cost=cost, paid_calls=count)
+            totals.add(repo, totals.Line(team, model), Totals(cost=cost, paid_calls=count))
         repo.save_unsettled_calls(proxy, {})
 
 

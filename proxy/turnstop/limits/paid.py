@@ -25,7 +25,7 @@ from turnstop.limits.request import ClientHints, ExplicitIds
 from turnstop.limits.scopes import Scopes, new_run, open_session
 from turnstop.limits.settle import Settlement, add_lost_to_totals
 from turnstop.limits.state.conversations import LoopState
-from turnstop.limits.state.records import OPERATOR, Reservation, Stop
+from turnstop.limits.state.records import OPERATOR, Reservation, Stop, Totals
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.runs import Run, Session
 from turnstop.limits.state.turns import AdmittedTurn
@@ -204,7 +204,8 @@ def settle(repo: Repository, call: AdmittedTurn, bill: Bill | None) -> Settlemen
     if bill:
         unpriced = int(bill.cost is None)
         run.unpriced_turns += unpriced
-        totals.add(repo, call.team, bill.model, cost=bill.cost or 0, unpriced_turns=unpriced, paid_calls=1)
+        line = totals.line_of(run, bill.model, Payer(call.user, call.labels))
+        totals.add(repo, line, Totals(cost=bill.cost or 0, unpriced_turns=unpriced, paid_calls=1))
         report_warnings(repo, run, [each for each in usages if each.unit == "cost" and (run.id or each.shared)])
     _save(scopes)
     return Settlement(None, status.run_status(scopes, usages) if run.id else None)

@@ -9,6 +9,7 @@ from turnstop.limits import enforce, lifecycle, presence, status, timeline, tota
 from turnstop.limits.access import owners
 from turnstop.limits.announce import report_warnings
 from turnstop.limits.budgets import prompts, reservations
+from turnstop.limits.budgets.payer import Payer
 from turnstop.limits.budgets.usage import usage_behind
 from turnstop.limits.decisions import Admitted
 from turnstop.limits.identity import apply
@@ -18,7 +19,7 @@ from turnstop.limits.loops.rules import judge_reply
 from turnstop.limits.notes.delivery import report_steers
 from turnstop.limits.scopes import Scopes, alert_turns_in_flight
 from turnstop.limits.state.conversations import Conversation
-from turnstop.limits.state.records import Charge, Reservation, Stop, Tokens
+from turnstop.limits.state.records import Charge, Reservation, Stop, Tokens, Totals
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.runs import Errors, Run
 from turnstop.limits.state.turns import AdmittedTurn, Background
@@ -121,7 +122,7 @@ def _release(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> tuple[
         reservations.release(account.counters, turn.id, turn.reservation, record.charge)
     if record.charge:
         owners.record(repo, turn, record.reply)
-        _add_to_totals(scopes, record.reply.model, record.charge, 1)
+        _add_to_totals(scopes, _line(run, turn, record.reply.model), record.charge, 1)
     else:
         lifecycle.withdraw_clock(run)
         lifecycle.withdraw_clock(scopes.session)
@@ -151,7 +152,7 @@ def collect(repo: Repository, response_id: str, record: TurnRecord) -> Settlemen
     scopes, conversation = _open(repo, run, turn)
     repo.team = turn.team
     for model, charge, sign in ((background.model, background.charge, -1), (record.reply.model, record.charge, 1)):
-        _add_to_totals(scopes, model, charge, sign)
+        _add_to_totals(scopes, _line(run, turn, model), charge, sign)
         for account in scopes.accounts:
             reservations.spend(account.counters, charge, sign)
     background.collected = True
@@ -176,15 +177,16 @@ def _save(scopes: Scopes, conversation: Conversation, stop: Stop | None) -> Sett
 def add_lost_to_totals(scopes: Scopes, model: str, lost: Reservation, sign: int) -> None:
     tokens, cost = lost.lost
     charge = Charge(Tokens(input=lost.prompt, output=max(0, tokens - lost.prompt), total=tokens), cost, True)
-    _add_to_totals(scopes, model, charge, sign, lost.turns)
+    _add_to_totals(scopes, totals.line_of(scopes.run, model), charge, sign, lost.turns)
 
 
-def _add_to_totals(scopes: Scopes, model: str, charge: Charge, sign: int, turns: int = 1) -> None:
-    amounts, unpriced = (
-        (sign * turns, sign * charge.tokens.total, sign * (charge.cost or 0)),
-        sign * (charge.cost is None),
-    )
-    totals.add(scopes.repo, scopes.run.team, model, *amounts, unpriced_turns=unpriced)
+def _line(run: Run, turn: AdmittedTurn, model: str) -> totals.Line:
+    return totals.line_of(run, model, Payer(turn.user, turn.labels))
+
+
+def _add_to_totals(scopes: Scopes, line: totals.Line, charge: Charge, sign: int, turns: int = 1) -> None:
+    tokens, cost, unpriced = sign * charge.tokens.total, sign * (charge.cost or 0), sign * (charge.cost is None)
+    totals.add(scopes.repo, line, Totals(sign * turns, tokens, cost, unpriced_turns=unpriced))
     scopes.run.tokens.add(charge.tokens, sign)
     scopes.session.tokens.add(charge.tokens, sign)
     scopes.run.unpriced_turns += unpriced

@@ -13,6 +13,7 @@ from tests.benchmarks.cost.loads import Client, Series
 from tests.benchmarks.cost.programs import Program, Programs
 from tests.benchmarks.cost.traffic import SMALL, Conversation, Shape
 from turnstop.limits import totals
+from turnstop.limits.state.records import Totals
 from turnstop.limits.state.repository import DAY, Repository
 from turnstop.settings.schema import Settings
 from turnstop.stores.base import Transaction
@@ -61,7 +62,7 @@ def _fill(location: str) -> None:
     def add_day(now: float, transaction: Transaction) -> None:
         repo = Repository(transaction, defaults, now)
         for name in NAMES:
-            totals.add(repo, name, "gpt-4o", 1, 1000, 2_500_000)
+            totals.add(repo, totals.Line(name, "gpt-4o"), Totals(1, 1000, 2_500_000))
 
     defaults, today = Settings.model_validate({}), time.time()
     with closing(open_store(location)) as store:

@@ -102,6 +102,6 @@ def save_account(repo: Repository, account: Account) -> None:
     budget, ends = account.budget, account.ends
     if _is_new_value(account):
         account.counters.value = budget.scope.value
-        crowding.count_value(repo, budget)
+        crowding.count_value(repo, budget.scope.name, budget.scope.value, budget.period)
     until = ends and ends + (RATE_SECONDS if budget.is_rate else DAY)
     repo.save_counters(account.key, account.counters, until, listed=budget.scope.kind == "budget")

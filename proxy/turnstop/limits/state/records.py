@@ -150,3 +150,12 @@ class Totals(NamedTuple):
     stops: int = 0
     unpriced_turns: int = 0  # and paid calls, whose cost is missing from `cost`
     paid_calls: int = 0
+
+
+class PayerTotals(Record):
+    """What one user with one set of labels has spent in one team on one day."""
+
+    team: str
+    user: str
+    labels: dict[str, str]
+    lines: dict[str, Totals] = {}

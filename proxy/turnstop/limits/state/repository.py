@@ -11,7 +11,7 @@ from turnstop.limits.state.access import Access, Key
 from turnstop.limits.state.audit import Decided, History, Ledger
 from turnstop.limits.state.conversations import Caller, Conversation, IndexKind, Link
 from turnstop.limits.state.presence import Presence, Waiter
-from turnstop.limits.state.records import Counters, Totals
+from turnstop.limits.state.records import Counters, PayerTotals, Totals
 from turnstop.limits.state.runs import Control, Run, Session
 from turnstop.limits.state.turns import Background, TurnEntry
 from turnstop.settings.schema import Settings
@@ -24,7 +24,7 @@ FOR_EVER = 100 * 365 * DAY
 NOTE_LIFETIME = 90 * DAY
 _RETRY_SECONDS = 600
 _EXPIRED_KEY_SECONDS = 30 * DAY  # for which it is still listed
-_ACCOUNT_RANK = "!"  # below the digits with which the rank of a run begins
+_LISTED = "!"  # starts the rank of what is no run, and sorts below the digits with which that of a run begins
 CONTROL_KEY = "control:all"
 
 _encode = msgspec.json.Encoder().encode
@@ -39,6 +39,7 @@ _NUMBER = msgspec.json.Decoder(int)
 _ACCESS = msgspec.json.Decoder(Access)
 _KEY = msgspec.json.Decoder(Key)
 _ISSUED = msgspec.json.Decoder(int)
+_PAYER_TOTALS = msgspec.json.Decoder(PayerTotals)
 _TEXT = msgspec.json.Decoder(str)
 _POSITIONS = msgspec.json.Decoder(list[int])
 _CALLER = msgspec.json.Decoder(Caller)
@@ -180,7 +181,7 @@ class Repository:
 
     def runs(self, before: str | None, most: int, holding: Sequence[bytes] = ()) -> RunPage:
         """Newest first. Only records that hold each of these pieces, in any case, are decoded."""
-        rows = [row for row in self._transaction.scan(before, most) if not row[0].startswith(_ACCOUNT_RANK)]
+        rows = [row for row in self._transaction.scan(before, most) if not row[0].startswith(_LISTED)]
         has_more = len(rows) == most or bool(rows and not rows[-1][1])
         for piece in holding:
             rows = [(rank, stored if piece in stored.lower() else b"") for rank, stored in rows]
@@ -226,13 +227,13 @@ class Repository:
     def save_counters(self, key: str, counters: Counters, until: float | None, *, listed: bool = False) -> None:
         """With no end they are kept as long as a run. They always outlast their turns in flight."""
         seconds = self._retention if until is None else min(max(0, until - self.now), FOR_EVER)
-        rank = _ACCOUNT_RANK + key if listed else None
+        rank = _LISTED + key if listed else None
         self._put(f"account:{key}", counters, seconds + DAY * counters.in_flight, rank=rank, pinned=True)
 
     def listed_counters(self, prefix: str, before: str, most: int) -> list[tuple[str, Counters | None]]:
         """Those whose keys start so, by falling key. A list that ends early ends with no counters."""
-        rows = self._transaction.scan(_ACCOUNT_RANK + before, most)
-        rows = [(rank[1:], stored) for rank, stored in rows if rank.startswith(_ACCOUNT_RANK + prefix)]
+        rows = self._transaction.scan(_LISTED + before, most)
+        rows = [(rank[1:], stored) for rank, stored in rows if rank.startswith(_LISTED + prefix)]
         return [(key, _decode(_COUNTERS, stored) if stored else None) for key, stored in rows]
 
     def tally(self, key: str) -> int:
@@ -394,6 +395,17 @@ class Repository:
 
     def save_totals(self, key: str, totals: dict[str, dict[str, Totals]], seconds: float) -> None:
         self._put(f"totals:{key}", totals, seconds, pinned=True)
+
+    def payer_totals(self, key: str) -> PayerTotals | None:
+        return self._get(f"totals:{key}", _PAYER_TOTALS)
+
+    def save_payer_totals(self, key: str, totals: PayerTotals, seconds: float) -> None:
+        self._put(f"totals:{key}", totals, seconds, rank=_LISTED + key, pinned=True)
+
+    def listed_payer_totals(self, before: str, first: str, most: int) -> list[tuple[str, PayerTotals | None]]:
+        """By falling key, down to `first`. A list that ends early ends with no totals."""
+        rows = [(rank[1:], stored) for rank, stored in self._transaction.scan(_LISTED + before, most)]
+        return [(key, _decode(_PAYER_TOTALS, stored) if stored else None) for key, stored in rows if key >= first]
 
     def background(self, key: str) -> Background | None:
         return self._get(f"background:{key}", _BACKGROUND)
