@@ -15,7 +15,7 @@ from tests.support.provider import Provider
 from turnstop.events import Event
 
 PAGE = (ROOT / "docs/reference.md").read_text()
-OPEN_ENDED = {"le", "model", "run", "team", "version"}
+OPEN_ENDED = {"le", "model", "run", "team", "budget", "version"}
 EVENTS = event_types()
 
 
@@ -35,7 +35,7 @@ async def exported(folder):
     """After one turn under a window's budget and beside a team's, which gives every metric a series."""
     async with Provider() as provider:
         flags = ["--upstream", provider.url, "--listen", "0", "--admin-listen", "0", "--window-max-tokens", "1M"]
-        (folder / "teams.yaml").write_text("teams: {search: {window_max_tokens: 1M}}")
+        (folder / "teams.yaml").write_text("teams: {search: {window_max_tokens: 1M}}\nbudgets: {all: {turns: 9}}")
         flags += ["--config", folder / "teams.yaml"]
         async with serving([*TURNSTOP, "serve", *flags], folder / "log", env={"HOME": str(folder)}) as proxy:
             assert await proxy.turn("a") == (200, None)
@@ -62,7 +62,7 @@ async def test_the_page_has_every_metric_with_its_type_labels_and_their_values(t
 
 @pytest.mark.parametrize("tag", sorted(EVENTS))
 def test_the_page_has_every_event_with_its_fields(tag):
-    own = {field.name for field in msgspec.structs.fields(EVENTS[tag])} - set(Event.__struct_fields__)
+    own = {field.encode_name for field in msgspec.structs.fields(EVENTS[tag])} - set(Event.__struct_fields__)
     assert {name for fields, *_ in rows(section(f"`{tag}`")) for name in names(fields)} == own
 
 

@@ -89,7 +89,7 @@ routes:
   GET /sessions/{id}: One session.
   GET /teams: '`{"teams": […]}`.'
   GET /teams/{id}: One team's current window.
-  GET /report: "[The spending report](#the-spending-report). It takes `by` and `since`."
+  GET /report: "[The spending report](#the-spending-report). It takes `by`, `since`, `until` and `team`."
   POST /runs/{id}/stop: Stops a run.
   POST /sessions/{id}/stop: Stops a session, with all its runs.
   POST /teams/{id}/stop: Stops a team, with its kinds of job.
