@@ -49,18 +49,21 @@ async def test_words_that_come_at_once_after_an_abandoned_pause_wait_in_it(start
     assert len(provider.turns) == 1
 
 
-@pytest.mark.parametrize("answered_before", [False, True])
-async def test_a_prompt_in_place_of_one_that_was_cancelled_has_its_whole_budget(start, provider, answered_before):
+@pytest.mark.parametrize("before", ["nothing", "an answer", "a stop"])
+async def test_a_prompt_in_place_of_one_that_was_cancelled_has_its_whole_budget(start, provider, clock, before):
     rig = await start(max_turns=2)
     agent = rig.agent("messages", headers=CLAUDE, stream=True)
-    if answered_before:
-        await agent.turns(1)
+    if before != "nothing":
+        provider.script = busy() if before == "a stop" else provider.script
+        await (agent.until_stopped() if before == "a stop" else agent.turns(1))
+        clock.skip(3)
         agent.say("A slip.")
+    turns = len(provider.turns)
     provider.script = lambda seen: Say("Well.", before=asyncio.Event())
     turn = asyncio.create_task(agent.turn())
     await eventually(lambda: provider.open_streams)
     await abandon(rig, turn)
-    await eventually(lambda: len(rig.logged("turn")) == 1 + answered_before)
+    await eventually(lambda: len(rig.logged("turn")) == turns + 1)
     agent.history.pop()
     provider.script = busy()
     await agent.say("What I meant.").turns(2)

@@ -193,7 +193,9 @@ def unfinished(seen: Evidence, run: Run) -> object:
 
 def _takes_back(seen: Evidence, run: Run, main: Conversation) -> bool:
     """Whether a person's words take the place of a prompt that was cancelled before its first reply."""
-    if main.reply != "answer" or not main.continued or main.in_flight or seen.summary.results or seen.adds_to(main):
+    if not main.continued or main.in_flight or seen.adds_to(main):
+        return False
+    if main.head >= run.id.removeprefix("r-"):  # a run's id is its first turn's, so the model has replied in this run
         return False
     return seen.idle(run) > QUICK_SECONDS or seen.hints.client in clients.PROGRAMS
 
@@ -220,7 +222,7 @@ def new_prompt(seen: Evidence) -> Placement:
     return START
 
 
-_WAIT = "To start a new run, wait a few seconds and send other words, or wait for prompt_gap."
+_WAIT = "For a new run, wait a few seconds and send other words in the same conversation, or wait for prompt_gap."
 
 RULES = (
     Rule(named_run, "The URL, a header or `force_run` names its run."),
@@ -237,7 +239,7 @@ RULES = (
     Rule(regeneration, "It asks again or for a summary more than 2 s after the answer, so it starts a run."),
     Rule(same_prompt, "It brings results or a notice, or is a retry or a compaction."),
     Rule(fork, "It brings new words to an answer that was already continued, so it starts a run."),
-    Rule(too_soon, "It came within 2 s of a refusal, or repeats the task or the refusal, as programs do.", _WAIT),
+    Rule(too_soon, "It follows a refusal within 2 s, has no history, or repeats the task or the refusal.", _WAIT),
     Rule(text_agent, "It offers no tools, and its words look like the result of an action.", _WAIT),
     Rule(unfinished, "Its words came while the run was at work, or within `prompt_gap` of its last turn.", _WAIT),
     Rule(nudge, "The same words came within 2 s of the answer for the third time, as a hook's do.", _WAIT),
