@@ -1,0 +1,1 @@
+"""What a conversation loses to the prompt cache, and why."""
