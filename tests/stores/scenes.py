@@ -32,11 +32,13 @@ TEAMS = {
 }
 SETTINGS = {"f66a4a1": FIRST_SETTINGS, "368f963": FIRST_SETTINGS | {"teams": TEAMS}}
 FINISHED = reply_json("responses", Say("Done.", prompt=700, output=70), "gpt-4o") | {"id": "resp_queued"}
+OBSERVATION = "Observation: three files"
 SCRIPTS = {
     "busy": lambda seen: Say(calls=[("ls", {"page": str(uuid.uuid4())})], cache_read=60),
     "stuck": lambda seen: Say(calls=[("ls", {"path": "same-place"})]),
     "circling": lambda seen: Say(calls=[("ls", {"path": "ab"[seen.body.count(b'"ok"') % 2]})]),
     "answers": lambda seen: Say(f"That is all there is to say about {uuid.uuid4()}."),
+    "acts in text": lambda seen: Say(f"Action: ls {uuid.uuid4()}"),
     "babbles": lambda seen: Say("and so on, " * 400),
     "hangs": lambda seen: Say("A long reply.", midway=asyncio.Event()),
     "queues": lambda seen: web.json_response(FINISHED | {"status": "queued", "output": [], "usage": None}),
@@ -85,6 +87,11 @@ async def play_first_scenes(stage):
     await play("lone", 1, "answers", tools=False)
     for api in APIS:
         await play(f"midway-{api}", 3, api=api)
+    await play("keyed", 3, api="messages", headers={"x-api-key": "a-key"}, system="Be brief.")
+    await play("in-a-clients-session", 3, api="messages", headers={"x-claude-code-session-id": str(uuid.uuid4())})
+    await play("in-a-named-session", 3, at="/s/named")
+    texter = await play("in-text", 1, "acts in text", tools=False, headers={"authorization": "Bearer a-key"})
+    await texter.say(OBSERVATION).turns(1)
     await play("spent", None)
     await play("ahead", 0, limits={"max_turns": 3})
     await play("own-limit", 1, limits={"max_turns": 4})
@@ -104,6 +111,7 @@ async def play_first_scenes(stage):
     await post("/runs/halted/stop")
     await play("in-a-halted-session", 1, api="responses", at="/s/halted")
     await post("/sessions/halted/stop")
+    await play("session-to-be-resumed", None, at="/s/later/r/job", then=[["POST", "/sessions/later/resume", None]])
     await play("to-be-resumed", None, at="/r/to-be-resumed", then=[["POST", "/runs/to-be-resumed/resume", None]])
     resumed = await play("resumed", None, at="/r/resumed")
     await post("/runs/resumed/resume")
@@ -132,6 +140,7 @@ async def play_later_scenes(stage):
     await play("window-granted", None, at="/t/granted.inner")
     await post("/teams/granted/resume", tokens=300)
     await play("in-a-halted-team", 1, at="/t/halted")
+    await play("team-to-be-resumed", 2, at="/t/halted", then=[["POST", "/teams/halted/resume", None]])
     await post("/teams/halted/stop")
     await play("session-spent", None, at="/t/brief/s/short/r/job")
     await play("session-granted", None, at="/t/brief/s/longer/r/job")
@@ -164,6 +173,8 @@ async def go_on(rig, provider, kept):
     if kept["script"] == "answers":
         return None
     while len(runs) < 12:
+        if not agent.tools:
+            agent.say(f"{OBSERVATION}, and {'more ' * len(runs)}folders")
         agent.extra |= {"previous_response_id": previous} if previous else {}
         if not (answer := await turn_unless_paused(rig, agent)):
             break
