@@ -34,6 +34,7 @@ class TurnEvent(Event, tag="turn", kw_only=True):
     first_byte_seconds: float | None
     overhead_seconds: float
     unlinked: bool = False
+    refused_upstream: str | None = None  # the reason, if another turnstop upstream refused it
     placed_by: str | None = None  # the rule that put it in its run
     paused_seconds: float = 0
     note: str | None = None  # the kind that the request gained

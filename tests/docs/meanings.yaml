@@ -176,6 +176,7 @@ events:
 
 # Unlike the others, a text here takes the place of the comment beside the field. `EVENT.FIELD` beats `FIELD`.
 fields:
+  refused_upstream: The reason, if another turnstop upstream refused the turn. It is `upstream` where that gave none.
   budget: The budget's name, if the reason is `budget`.
   for: Whose allowance of that budget it is.
   api: As the [label](#labels).

@@ -51,6 +51,7 @@ class Meter:
         self._framer: Framer | None = None
         self._opening = b""  # what may be the start of a byte order mark
         self._held = bytearray()
+        self.failure = b""  # the event with which the stream failed
         self._sent_any = False
 
     def feed(self, data: bytes) -> bytes:
@@ -88,6 +89,8 @@ class Meter:
             self.opaque.add(event)
         else:
             kind = reader.other(data)
+        if reader.failed and not self.failure:
+            self.failure = bytes(raw)
         if kind is EventKind.UNORDERED and not (self._hold_capped and reader.capped):
             return raw
         if kind is EventKind.USAGE_ONLY and self._hide_usage:

@@ -11,7 +11,9 @@ from click.core import ParameterSource
 
 from turnstop.cli.options import with_settings
 from turnstop.errors import SetupError
+from turnstop.limits.budgets.payer import Payer
 from turnstop.settings import values
+from turnstop.settings.budgets import label, payer_value
 from turnstop.settings.load import load_settings, read_yaml
 from turnstop.settings.schema import Settings
 from turnstop.supervisor.contract import load_checks
@@ -84,6 +86,17 @@ class _Exec(click.Command):
     "--timeout", type=_timeout, metavar="D", help="Time per invocation, pauses aside; 1h at most.  [default: 30m]"
 )
 @click.option("--fallback", multiple=True, metavar="'CMD...'", help="The next agent to try. May be repeated.")
+@click.option(
+    "--user",
+    type=payer_value,
+    default="",
+    show_default=False,
+    metavar="NAME",
+    help="Whose job this is, for budgets and the report.",
+)
+@click.option(
+    "--label", "labels", type=label, multiple=True, metavar="NAME=VALUE", help="A label of this job. May be repeated."
+)
 @click.option("--report", type=_FILE, metavar="FILE", help="Write the outcome and each invocation here, as JSON.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- CMD...")
 @with_settings(defaults=_DEFAULTS, load=_load)
@@ -99,6 +112,8 @@ def exec_command(
     transient_retries: int,
     timeout: float | None,
     fallback: tuple[str, ...],
+    user: str,
+    labels: tuple[tuple[str, str], ...],
     report: Path | None,
 ) -> None:
     """Run an agent under limits, check its work and let it repair.
@@ -127,5 +142,6 @@ def exec_command(
         report=report and report.absolute(),
         interactive=interactive,
         config=context.params["config"],
+        payer=Payer(user, {name: value for name, value in labels if value}),
     )
     sys.exit(uvloop.run(supervise(plan, settings)))

@@ -11,10 +11,10 @@ from turnstop.cli.local import Local, store_exists
 from turnstop.cli.options import is_direct, with_control_settings
 from turnstop.cli.remote import ConnectionRefused, Remote
 from turnstop.cli.tables import local_time, table
-from turnstop.digest import printable
 from turnstop.limits.access.keys import PREFIX, digest_of, id_of
 from turnstop.limits.state.access import KeyRole
 from turnstop.limits.views import View
+from turnstop.settings.budgets import label
 from turnstop.settings.schema import Settings
 from turnstop.stores.opening import IN_MEMORY
 
@@ -27,20 +27,24 @@ def keys() -> None:
 @keys.command()
 @click.option("--team", metavar="NAME", help="The team that it is for, with its kinds of job.")
 @click.option("--user", metavar="NAME", help="The user whose budgets it spends, and whom its decisions name.")
-@click.option("--label", "labels", metavar="K=V", multiple=True, help="A label for all its requests; may be repeated.")
+@click.option(
+    "--label",
+    "labels",
+    type=label,
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="A label for all its requests; may be repeated.",
+)
 @click.option("--role", type=click.Choice(get_args(KeyRole), case_sensitive=False), help="What it may do.  [agent]")
 @click.option("--expires", metavar="DURATION", help="How long it lasts, such as 90d.  [for ever]")
 @click.option("--json", "as_json", is_flag=True, help="Print its id and the rest too, as JSON.")
 @with_control_settings
-def add(settings: Settings, labels: tuple[str, ...], as_json: bool, **wanted: str | None) -> None:
+def add(settings: Settings, labels: tuple[tuple[str, str], ...], as_json: bool, **wanted: str | None) -> None:
     """Issue a key, and print it this once.
 
     Standard output gets the key alone, so that a script can take it.
     """
-    for label in labels:
-        if "=" not in label:
-            raise click.BadParameter(f"expected NAME=VALUE, and not '{printable(label, 40)}'", param_hint="--label")
-    body = dumps({**wanted, "labels": dict(label.split("=", 1) for label in labels)})
+    body = dumps({**wanted, "labels": dict(labels)})
     issued = _connect_or_create(settings).call("POST", "/keys", body=body)
     click.echo(dumps(issued, indent=True) if as_json else issued["key"])
     if not as_json:

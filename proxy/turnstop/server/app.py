@@ -6,6 +6,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, Self
 
 from aiohttp import web
@@ -18,6 +19,7 @@ from turnstop.events import BudgetEvent, Event, StopEvent, StoreErrorEvent, Unli
 from turnstop.limits import views
 from turnstop.limits.access.keys import digest_of
 from turnstop.limits.audit import ADMIN
+from turnstop.limits.budgets.payer import Payer
 from turnstop.limits.control import record_reload
 from turnstop.limits.messages import with_flags
 from turnstop.limits.request import ExplicitIds
@@ -80,6 +82,12 @@ class App:
     def force(self, session: str, run: str) -> None:
         """Put all later traffic in this run."""
         self._handler.forced = ExplicitIds(session, run)
+
+    async def charge_to(self, payer: Payer) -> None:
+        """Give all later traffic this user and these labels. A turnstop upstream is told them, and no provider."""
+        self._handler.payer, others = payer, self.config.providers.not_public()
+        found = await asyncio.gather(*map(self.runtime.client.is_turnstop, others))
+        self.runtime.turnstops = {provider.name for provider in compress(others, found)}
 
     async def reload(self, actor: str = ADMIN) -> dict[str, list[str]]:
         """Put the settings and key files in force as they are now. Raises SetupError, and then changes nothing."""

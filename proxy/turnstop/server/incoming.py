@@ -17,7 +17,7 @@ from turnstop.server.config import Config
 from turnstop.server.http.headers import ENCODING, forwarded
 from turnstop.server.routing.callers import Caller, identify
 from turnstop.server.routing.credentials import KEY_HEADERS, OWN_HEADER, Shown
-from turnstop.server.routing.payer import read_payer
+from turnstop.server.routing.payer import payer_headers, read_payer
 from turnstop.server.routing.providers import Provider
 from turnstop.server.routing.teams import hints_within
 from turnstop.server.routing.url_prefix import UrlPrefix
@@ -92,6 +92,8 @@ class Incoming:
             headers["Accept-Encoding"] = "identity"
         if self.runtime.private and (key := request.headers.get(OWN_HEADER)) and key not in ours:
             headers[OWN_HEADER] = printable(key, 1000)  # it is for another turnstop upstream
+        if provider.name in self.runtime.turnstops:
+            headers.update(payer_headers(self.payer()))
         query = credentials.apply(provider.name, route, headers, url.query, ours, lent=lent)
         return UpstreamRequest(provider.for_request(route, headers), request.method, url.path, query, headers), claim
 

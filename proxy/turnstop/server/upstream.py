@@ -1,6 +1,7 @@
 """The connection to providers, with every aiohttp default that would harm a proxy turned off."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterable
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from turnstop.telemetry.dispatch import Sink
 HEADER_BYTES = 1 << 20
 _CONNECT_SECONDS = 30
 _COUNT_SECONDS = 10
+_TURNSTOP_ANSWER = re.compile(rb'^{"budgets":|"turnstop: ')
 _MAX_REDIRECTS = 5
 _STALE_CONNECTION_SECONDS = 1.0  # one that drops later was at work on the request
 _MAX_SIGNED_BYTES = 32 << 20  # more than Bedrock takes
@@ -156,6 +158,15 @@ class UpstreamClient:
                 return api.read_count(await read_start(reply)) if reply.ok else None
         except (ProxyError, aiohttp.ClientError, TimeoutError):
             return None
+
+    async def is_turnstop(self, provider: Provider) -> bool:
+        """It is asked with no key. So it gives its budgets, or an error in its own words."""
+        request = UpstreamRequest(provider.without_version(), "GET", "/turnstop/budgets", "", CIMultiDict())
+        try:
+            async with asyncio.timeout(_COUNT_SECONDS), await self.send(request, retries=0) as reply:
+                return bool(_TURNSTOP_ANSWER.search(await read_start(reply)))
+        except (ProxyError, aiohttp.ClientError, TimeoutError):
+            return False
 
     def report_status(self, request: UpstreamRequest, status: int, run: str) -> None:
         if status >= 400:

@@ -33,6 +33,17 @@ def payer_value(given: object) -> str:
     return text
 
 
+def label(given: str) -> tuple[str, str]:
+    name, equals, value = given.partition("=")
+    if not equals:
+        raise ValueError(f"expected NAME=VALUE, and not '{printable(given.strip(), 40)}'")
+    name = label_name(name)
+    try:
+        return name, payer_value(value)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
 def time_zone(given: object) -> str:
     try:
         return ZoneInfo(name := str(given).strip()).key

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from turnstop.events import ONE_REQUEST
+from turnstop.limits.state.records import BUDGET, OPERATOR
+from turnstop.server.turn.chained import UNNAMED
 from turnstop.supervisor.attempts import ExitKind, Invoke
 from turnstop.supervisor.exits import Exit
 from turnstop.supervisor.runs import ClosedRun
@@ -58,11 +60,15 @@ class Invocation:
             return "not_started"
         # A stop takes precedence over a death: a refused agent may crash, or retry until its timeout.
         if reason := self.stop_reason:
-            return "halted" if reason == "operator" or reason.startswith("session_") else "stopped"
+            lasts = reason in (OPERATOR, BUDGET) or reason.startswith("session_") or self.traffic.refused_upstream
+            return "halted" if lasts else "stopped"
         if self.attended and self.exit.cut_by == "timeout":
             return "stopped"  # a person's session that outlasts its timeout has not hung
         return "died" if self.death else "exited"
 
     def __str__(self) -> str:
-        how = f"was stopped by {self.stop_reason}" if self.stop_reason else self.death or self.exit
-        return f"{self.program} {how}"
+        if not (reason := self.stop_reason):
+            return f"{self.program} {self.death or self.exit}"
+        if self.traffic.refused_upstream:
+            return f"{self.program} was stopped by the turnstop upstream" + f" ({reason})" * (reason != UNNAMED)
+        return f"{self.program} was stopped by {reason}"

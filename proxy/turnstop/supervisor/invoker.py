@@ -10,6 +10,7 @@ from turnstop.errors import StoreError
 from turnstop.events import Event, PauseEvent
 from turnstop.laptop.takeover import as_before_setup, take_over
 from turnstop.limits import control
+from turnstop.limits.budgets.payer import NOBODY
 from turnstop.limits.request import ExplicitIds
 from turnstop.server.app import App
 from turnstop.server.routing.teams import ids_within
@@ -61,6 +62,8 @@ class Invoker:
         """Raise StoreError if the store is unusable, since the proxy would then refuse every turn."""
         if self._enforcing:
             await self.proxy.runtime.transactions.run(control.version, writes=False)
+        if self._plan.payer != NOBODY:
+            await self.proxy.charge_to(self._plan.payer)
         self.proxy.runtime.on_final_answer = lambda reply: self._traffic.keep_final_answer(reply)
         if (self._plan.interactive or self._may_pause) and not grants.nameable_store(self._settings):
             warn("`turnstop resume` cannot reach a store in memory; one with a password needs --direct --store URL")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnstop.errors import SetupError
+from turnstop.limits.budgets.payer import Payer
 from turnstop.supervisor.contract import Check
 from turnstop.supervisor.output import to_bytes
 from turnstop.supervisor.prompts import LEAST_FEEDBACK_BYTES, Words, room_for_feedback, takes_prompt
@@ -25,6 +26,7 @@ class Plan:
     report: Path | None
     interactive: bool
     config: Path | None  # the settings file
+    payer: Payer
 
     def __post_init__(self) -> None:
         for words in filter(takes_prompt, self.agents):

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from signal import Signals
-from typing import Any
+from typing import Any, NamedTuple
 
 from turnstop.apis import lenient_json
 from turnstop.errors import SetupError
+from turnstop.limits.budgets.payer import Payer
 from turnstop.server.control.calls import dated
 from turnstop.settings.values import show_duration
 from turnstop.supervisor.attempts import Outcome
@@ -23,6 +24,29 @@ _STATUSES: dict[Outcome, int] = {"passed": 0, "failed": 1, "stopped": 3, "unavai
 _OUTPUT_BYTES = 4096
 
 
+class Spent(NamedTuple):
+    turns: int
+    tokens: int
+    cost_usd: float | None  # None if nothing had a price
+    unpriced_turns: int
+
+    @classmethod
+    def of(cls, invocations: Sequence[Invocation]) -> "Spent":
+        runs = [run.view for invocation in invocations for run in invocation.runs]
+        dollars, unpriced = (
+            round(sum(run["cost_usd"] or 0 for run in runs), 9),
+            sum(run["unpriced_turns"] for run in runs),
+        )
+        turns, tokens = sum(run["turns"] for run in runs), sum(run["tokens"]["total"] for run in runs)
+        return cls(turns, tokens, None if unpriced and not dollars else dollars, unpriced)
+
+    @property
+    def cost(self) -> str:
+        if self.cost_usd is None:
+            return "cost unknown"
+        return f"{'at least ' * bool(self.unpriced_turns)}${self.cost_usd:,.4f}"
+
+
 @dataclass(frozen=True)
 class Report:
     outcome: Outcome
@@ -33,19 +57,19 @@ class Report:
     seconds: float
     baselines: Sequence[CheckResult]
     invocations: Sequence[Invocation]
+    payer: Payer
+
+    @property
+    def spent(self) -> Spent:
+        return Spent.of(self.invocations)
 
     @property
     def exit_status(self) -> int:
         return 128 + self.interruption if self.interruption else _STATUSES[self.outcome]
 
     def closing_line(self) -> str:
-        runs = [run.view for invocation in self.invocations for run in invocation.runs]
-        dollars = sum(run["cost_usd"] or 0 for run in runs)
-        cost = f"${dollars:,.4f}"
-        if any(run["unpriced_turns"] for run in runs):
-            cost = f"at least {cost}" if dollars else "cost unknown"
-        turns = counted(sum(run["turns"] for run in runs), "turn")
-        tokens = counted(sum(run["tokens"]["total"] for run in runs), "token")
+        spent = self.spent
+        turns, tokens, cost = counted(spent.turns, "turn"), counted(spent.tokens, "token"), spent.cost
         cause = f" ({self.cause})" if self.cause else ""
         advice = f"; {self.advice}" if self.advice else ""
         return f"{self.outcome}{cause}: {turns}, {tokens}, {cost}, {show_duration(round(self.seconds, 1))}{advice}"
@@ -56,6 +80,9 @@ class Report:
             "exit_status": self.exit_status,
             "interrupted_by": self.interruption.name if self.interruption else None,
             "session": self.session,
+            "user": self.payer.user or None,
+            "labels": self.payer.labels,
+            **self.spent._asdict(),
             "seconds": round(self.seconds, 3),
             "baselines": list(map(_check_result, self.baselines)),
             "not_started": [_agent(each) | {"error": each.exit.error} for each in self.invocations if each.exit.error],

@@ -7,6 +7,7 @@ import time
 
 from turnstop.settings.schema import Settings
 from turnstop.settings.teams import settings_of
+from turnstop.supervisor import ci
 from turnstop.supervisor.attempts import Allowance, Attempt, Invoke, Outcome, next_step
 from turnstop.supervisor.checks import Checker
 from turnstop.supervisor.invocation import Invocation
@@ -48,8 +49,10 @@ async def supervise(plan: Plan, settings: Settings) -> int:
             seconds=time.monotonic() - began,
             baselines=checker.baselines,
             invocations=session.invocations,
+            payer=plan.payer,
         )
         say(report.closing_line())
+        ci.publish(report, os.environ)
         if plan.report:
             report.write(plan.report)
     return report.exit_status

@@ -19,6 +19,7 @@ class Traffic:
     provider_fault: bool = False  # the last turn ended in a provider fault
     store_fault: bool = False  # the store went out of reach, and no turn has come through since
     refusal: str | None = None  # the reason, if the last request was refused
+    refused_upstream: bool = False  # that refusal was another turnstop's
     _refused_at: float = 0
 
     def see(self, event: Event) -> None:
@@ -29,12 +30,15 @@ class Traffic:
         if isinstance(event, StoreErrorEvent):
             self.store_fault = True
         elif isinstance(event, RefusalEvent):
-            self.refusal, self._refused_at = event.reason, time.monotonic()
+            self.refusal, self.refused_upstream, self._refused_at = event.reason, False, time.monotonic()
+        elif isinstance(event, TurnEvent) and event.refused_upstream:
+            self.refusal, self.refused_upstream, self._refused_at = event.refused_upstream, True, time.monotonic()
+            self.provider_fault = False
         elif isinstance(event, TurnEvent):
             self.provider_fault = _is_fault(event)
             # A turn that was already in flight does not show that the refusal has been lifted.
             if time.monotonic() - event.seconds > self._refused_at:
-                self.refusal = None
+                self.refusal, self.refused_upstream = None, False
 
     def keep_final_answer(self, reply: Reply) -> None:
         """A reply keeps only the start and the end of a long text."""

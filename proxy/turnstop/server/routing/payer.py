@@ -1,15 +1,14 @@
 """The user and the labels that a request names."""
 
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from multidict import MultiMapping
 
 from turnstop.apis.document import Document
 from turnstop.apis.lenient_json import Object
-from turnstop.digest import printable
 from turnstop.limits.budgets.payer import NOBODY, Payer
 from turnstop.server.http.errors import ProxyError
-from turnstop.settings.budgets import MAX_LABELS, label_name, payer_value
+from turnstop.settings.budgets import MAX_LABELS, label, payer_value
 
 USER_HEADER, LABELS_HEADER = "x-turnstop-user", "x-turnstop-labels"
 
@@ -23,6 +22,11 @@ def read_payer(headers: MultiMapping[str], given: Payer = NOBODY) -> Payer:
         return Payer(user, _labels(",".join(headers.getall(LABELS_HEADER, ()))) | given.labels)
     except ValueError as error:
         raise ProxyError(400, "invalid_label", f"{LABELS_HEADER}: {error}") from None
+
+
+def payer_headers(payer: Payer) -> dict[str, str]:
+    labels = ",".join(f"{name}={quote(value, safe='')}" for name, value in payer.labels.items())
+    return {name: value for name, value in ((USER_HEADER, payer.user), (LABELS_HEADER, labels)) if value}
 
 
 def user_in(document: Document | Object) -> str:
@@ -49,14 +53,5 @@ def _labels(header: str) -> dict[str, str]:
     members = [member.partition(";")[0] for member in header.split(",") if member.strip()]
     if len(members) > MAX_LABELS:
         raise ValueError(f"there are more than {MAX_LABELS} labels")
-    labels = {}
-    for member in members:
-        key, equals, value = member.partition("=")
-        if not equals:
-            raise ValueError(f"expected NAME=VALUE, and not '{printable(member.strip(), 40)}'")
-        name = label_name(key)
-        try:
-            labels[name] = payer_value(unquote(value))
-        except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
+    labels = dict(label(unquote(member)) for member in members)
     return {name: value for name, value in labels.items() if value}

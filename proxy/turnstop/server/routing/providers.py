@@ -88,6 +88,9 @@ class Provider(NamedTuple):
             repeated = "/v1" if not version else repeated
         return self.base_path + path.removeprefix(repeated)
 
+    def without_version(self) -> "Provider":
+        return self._replace(base=_VERSION.sub("", self.base), base_path=_VERSION.sub("", self.base_path), signer=None)
+
     def url(self, path: str, query: str) -> URL:
         address = self.base.removesuffix(self.base_path) + self.path(path)
         query = f"{self.query}&{query}" if self.query and query else self.query or query
@@ -104,6 +107,10 @@ class Providers:
         self._upstream = Provider.at(UPSTREAM, settings.upstream) if settings.upstream else None
         self._public = {name: Provider.at(name, url).base for name, url in PUBLIC_URLS.items()}
         self.names = [*self._named, *([UPSTREAM] if self._upstream else [])]
+
+    def not_public(self) -> list[Provider]:
+        every = [*self._named.values(), *filter(None, [self._upstream])]
+        return [provider for provider in every if provider.base not in self._public.values()]
 
     def choose(self, url: UrlPrefix, route: Route, headers: Mapping[str, str]) -> Provider:
         name = url.prefix.get("p")

@@ -44,6 +44,7 @@ class Runtime:
         self.page_origin = ""
         self.listen = ""  # where agents connect, once that is known
         self.private = False  # no other proxy has these settings
+        self.turnstops: set[str] = set()  # the providers that are another turnstop, and are told a request's payer
         self.on_final_answer: Callable[[Reply], None] | None = None  # no event holds text, since events are logged
         self.live = LiveRuns(clock)
         emit.sinks.append(self.live)

@@ -7,6 +7,7 @@ import time
 from turnstop.apis.document import Document
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.cap import Told
+from turnstop.server.turn.chained import refusal_in_head
 from turnstop.server.turn.state import Turn
 from turnstop.server.turn.transport import Head, Transport
 from turnstop.server.turn.unseen import despite_leaving
@@ -33,6 +34,7 @@ async def forward(runtime: Runtime, turn: Turn, transport: Transport) -> Head:
     turn.status, turn.asked_for_usage = head.status, turn.plain_body is not None
     upstream.body = turn.plain_body = None
     if turn.provider_refused:
+        turn.refused_upstream = refusal_in_head(head)
         runtime.client.report_status(upstream, head.status, turn.run)
         return head
     if complaint and turn.cap and turn.cap.told is Told.NOTHING:

@@ -14,6 +14,7 @@ from turnstop.limits.settle import TurnRecord
 from turnstop.limits.state.records import Charge, Stop, Tokens
 from turnstop.model import Reply, Usage
 from turnstop.server.runtime.services import Runtime
+from turnstop.server.turn.chained import refusal_in_error
 from turnstop.server.turn.ending import Broken, Capped, ClientLeft, Complete, Cut, Ending, Failed, Repeated
 from turnstop.server.turn.state import Turn
 from turnstop.server.turn.unseen import unseen_output
@@ -24,6 +25,8 @@ StoreRecord = Callable[[Runtime, Turn, TurnRecord], Coroutine[None, None, Stop |
 
 def settle(runtime: Runtime, turn: Turn, ending: Ending, store: StoreRecord) -> asyncio.Task[Stop | None]:
     turn.ended_at = time.monotonic()
+    if turn.meter and turn.meter.failure:
+        turn.refused_upstream = refusal_in_error(turn.meter.failure)
     if isinstance(ending, Broken) or (turn.received and turn.meter and turn.meter.reader.failed):
         runtime.emit(UpstreamErrorEvent(run=turn.run or None, provider=turn.upstream.provider.name, kind="stream"))
     return runtime.reservations.start(store(runtime, turn, _record_of(turn, ending, runtime.clock())))
@@ -144,6 +147,7 @@ def _event(turn: Turn, record: TurnRecord, stop: Stop | None) -> TurnEvent:
         paused_seconds=round(turn.paused, 3),
         note=turn.admitted.turn.note if turn.admitted else None,
         traceparent=turn.traceparent,
+        refused_upstream=turn.refused_upstream,
         unlinked=bool(turn.admitted and turn.admitted.unlinked),
         placed_by=turn.admitted.turn.placed_by if turn.admitted else None,
     )

@@ -65,6 +65,7 @@ class Turn:
     forwarded_at: float = 0
     asked_for_usage: bool = False
     status: int | None = None
+    refused_upstream: str | None = None  # by another turnstop; an error in a stream is found by settle
     # stream
     meter: Meter | None = None
     watch: ReplyWatch | None = None
