@@ -86,7 +86,8 @@ class ModelRequest(Struct, kw_only=True):
     min_output: int = 1  # the lowest cap that the API takes for this request
     choices: int = 1
     advisor: str = ""  # a second model that the request lets the first consult
-    find_dearest: Callable[[], Usage] = lambda: Usage(0, 0)
+    # Its dearest rates, given the part of its body to search. A count of 1 marks a kind that may occur.
+    dearest: Callable[[bytes], Usage] = lambda part: Usage(0, 0)
     find_intent: Callable[[], Intent] = Intent  # only a conversation's first request needs it
     continues: str = ""  # the response or conversation under which the provider keeps the history
     inherits_setup: bool = False  # the provider also keeps the tools and system prompt, so neither is sent again
@@ -94,11 +95,6 @@ class ModelRequest(Struct, kw_only=True):
     stored_days: int = 0  # for how long the provider keeps the reply, so that its id can read or continue it
     compaction: bool = False
     background: bool = False
-
-    @property
-    def dearest(self) -> Usage:
-        """The dearest rates it can incur; a count of 1 marks a kind of token that may occur. Searches the body."""
-        return self.find_dearest()
 
 
 class Reply(Struct, kw_only=True):

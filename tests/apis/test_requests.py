@@ -178,7 +178,7 @@ def test_a_thread_has_no_count_request():
     ],
 )
 def test_the_dearest_rates_follow_the_request(api, fields, rates):
-    assert read(api, fields).dearest == Usage(0, 0, **rates)
+    assert read(api, fields).dearest(json.dumps(fields).encode()) == Usage(0, 0, **rates)
 
 
 def pdf(pages, packed):

@@ -58,7 +58,7 @@ class Chat(OpenAiApi):
             output_cap=cap and min(cap * choices, lenient_json.MAX_TOKENS),
             min_output=choices * above_budget(_reasoning_budget(document), cap),
             choices=choices,
-            find_dearest=lambda: dearest(document.body, document.get("service_tier"), document.get("modalities")),
+            dearest=lambda part: dearest(part, document.get("service_tier"), document.get("modalities")),
         )
 
     def reader(self) -> Reader:

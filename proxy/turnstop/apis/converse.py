@@ -47,7 +47,7 @@ class Converse(BedrockApi):
             has_tools=document.has("toolConfig"),
             output_cap=cap,
             min_output=_min_output(document, cap),
-            find_dearest=lambda: _dearest(document),
+            dearest=lambda part: _dearest(part, document),
         )
 
     def reader(self) -> Reader:
@@ -110,9 +110,9 @@ def _min_output(document: Document, cap: int | None) -> int:
     return min(above_budget, cap or above_budget)
 
 
-def _dearest(document: Document) -> Usage:
-    usage = dearest(document.body, _tier(obj(document.get("serviceTier"))))
-    return usage._replace(cache_write=int(b'"cachePoint"' in document.body))
+def _dearest(part: bytes, document: Document) -> Usage:
+    usage = dearest(part, _tier(obj(document.get("serviceTier"))))
+    return usage._replace(cache_write=int(b'"cachePoint"' in part))
 
 
 def _tier(given: Object) -> str:

@@ -49,7 +49,7 @@ class Gemini(Api):
             output_cap=cap and min(cap * candidates, lenient_json.MAX_TOKENS),
             min_output=candidates * above_budget(_thinking_budget(config), cap),
             choices=candidates,
-            find_dearest=lambda: _dearest(document, config, path),
+            dearest=lambda part: _dearest(part, document, config, path),
         )
 
     def reader(self) -> Reader:
@@ -124,11 +124,11 @@ def _candidates(config: Object) -> int:
     return _integer(config.get("candidateCount") or config.get("candidate_count")) or 1
 
 
-def _dearest(document: Document, config: Object, path: str) -> Usage:
+def _dearest(part: bytes, document: Document, config: Object, path: str) -> Usage:
     by_default = ["image"] if "image" in model_path.model_in(path) else []
     modalities = config.get("responseModalities") or config.get("response_modalities") or by_default
     tier = document.get("serviceTier") or document.get("service_tier")
-    return dearest(document.body, tier, modalities)._replace(cache_write=0)
+    return dearest(part, tier, modalities)._replace(cache_write=0)
 
 
 def _offers_tools(tools: bytes) -> bool:

@@ -46,7 +46,7 @@ class Interactions(Api):
             size=estimate_tokens(document.body),
             has_tools=document.has("tools"),
             output_cap=number(obj(document.get(_CONFIG)).get(_CAP)) or None,
-            find_dearest=lambda: _dearest(document),
+            dearest=lambda part: _dearest(part, document),
             continues=text(document.get("previous_interaction_id")),
             stored_days=_STORED_DAYS if document.get("store") is not False else 0,
             background=document.has("background") or document.has("agent"),  # in a body too large to look into first
@@ -87,10 +87,10 @@ class Interactions(Api):
         return sse_event({"event_type": "error"} | self.error(status, code, message), "error")
 
 
-def _dearest(document: Document) -> Usage:
+def _dearest(part: bytes, document: Document) -> Usage:
     by_default = ["image"] if "image" in text(document.get("model")) else []
     modalities = document.get("response_modalities") or by_default
-    return dearest(document.body, document.get("service_tier"), modalities)._replace(cache_write=0)
+    return dearest(part, document.get("service_tier"), modalities)._replace(cache_write=0)
 
 
 def _call(step: Object) -> ToolCall:

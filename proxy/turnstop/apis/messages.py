@@ -54,7 +54,7 @@ class Messages(Api):
             has_tools=document.has("tools") or bool(continues and any(entry.results for entry in entries[:2])),
             output_cap=max(caps, default=None),
             min_output=max(map(_min_output, attempts)),
-            find_dearest=lambda: _dearest(document)._replace(model=advisor),
+            dearest=lambda part: _dearest(part, document)._replace(model=advisor),
             continues=continues,
             stored_days=_STORED_DAYS if document.has("thread") else 0,
             inherits_setup=bool(continues),
@@ -128,10 +128,10 @@ def _min_output(attempt: Object) -> int:
     return above_budget(number(obj(attempt.get("thinking")).get("budget_tokens")), number(attempt.get("max_tokens")))
 
 
-def _dearest(document: Document) -> Usage:
+def _dearest(part: bytes, document: Document) -> Usage:
     speeds = [document.get("speed"), *(attempt.get("speed") for attempt in objects(document.get("fallbacks")))]
-    usage = dearest(document.body)._replace(
-        cache_write=int(b'"cache_control"' in document.body),
+    usage = dearest(part)._replace(
+        cache_write=int(b'"cache_control"' in part),
         speed="fast" if "fast" in speeds else "",
         region=label(document.get("inference_geo")),
     )

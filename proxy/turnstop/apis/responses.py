@@ -53,7 +53,7 @@ class Responses(OpenAiApi):
             or document.has("prompt"),  # a stored prompt may have tools
             output_cap=(cap := number(document.get("max_output_tokens"))),
             min_output=max(_MIN_OUTPUT, above_budget(number(obj(document.get("reasoning")).get("max_tokens")), cap)),
-            find_dearest=lambda: dearest(document.body, document.get("service_tier")),
+            dearest=lambda part: dearest(part, document.get("service_tier")),
             continues=text(document.get("previous_response_id")) or conversation,
             conversation=conversation,
             stored_days=_STORED_DAYS if conversation or document.get("store") is not False else 0,

@@ -146,7 +146,7 @@ def _reserve(identity: Identity, request: AdmissionRequest, likely: Forecast, si
         owned_days=summary.prompt.stored_days if request.claim and request.claim.has_owners(scopes.repo) else 0,
         may_compact=identity.may_compact,
         placed_by=identity.rule.name,
-        counted=(summary.prompt.model[:128], summary.depth, request.gauge.body_bytes if request.gauge else 0),
+        counted=(request.model, summary.depth, request.gauge.body_bytes if request.gauge else 0),
         retry_key=request.retry_key() if bound else "",
         at_cap=bound.final if bound and not scopes.limits.pause_for else None,
     )

@@ -14,11 +14,12 @@ from turnstop.limits.decisions import AdmissionRequest
 from turnstop.limits.enforce import enforced
 from turnstop.limits.identity.apply import Identity
 from turnstop.limits.scopes import Scopes
-from turnstop.limits.state.records import Stop
+from turnstop.limits.state.records import NANO, Stop
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.turns import AdmittedTurn
 from turnstop.model import Usage
 
+_VAST = 10_000 * NANO  # with so many dollars free, no prompt's media or cache marks can tip the balance
 _SOME_TOKENS = Usage(1000, 1000)
 
 
@@ -57,7 +58,10 @@ def size_turn(
     hard = [usage for usage in ceilings if _is_hard(scopes, usage)]
     bound = prompts.bound(conversation, summary, gauge, gains_note=gains_note) if hard else 0
     unknown_history = bool(summary.prompt.continues and not conversation.prompt_tokens)
-    hidden = gauge.counted is None and (unknown_history or gauge.hides_size(likely.seen_items))
+    # A search of a long body costs as much as the rest of a turn, so it leaves out what cannot matter.
+    is_vast = all(usage.left - usage.reserved > _VAST for usage in ceilings)
+    hides_size = gauge.search(None if hard else summary.depth if is_vast else likely.seen_items)
+    hidden = gauge.counted is None and (unknown_history or hides_size)
     return sizing.fit(
         ceilings, hard, summary.prompt, gauge, likely, bound, hidden=hidden, takes_all=conversation.capped
     )

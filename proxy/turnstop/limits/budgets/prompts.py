@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from turnstop.digest import digest
+from turnstop.digest import digest, printable
 from turnstop.limits.request import RequestSummary
 from turnstop.limits.signatures import signature
 from turnstop.limits.state.conversations import Cached, Conversation
@@ -32,8 +32,11 @@ class Gauge(Protocol):
     def bound(self, start: int | None) -> int:
         """The most tokens in the history from this position on; with None, in the whole body."""
 
-    def hides_size(self, start: int | None) -> bool:
-        """Whether that part has something whose bytes say nothing of its tokens, such as a stored file."""
+    def search(self, start: int | None) -> bool:
+        """Look through that part for what moves its price, which the methods below then go by.
+
+        Returns whether it has something whose bytes say nothing of its tokens, such as a stored file.
+        """
 
     def context_window(self) -> int | None: ...
 
@@ -82,9 +85,9 @@ def setup_of(summary: RequestSummary) -> str:
     """What precedes the history in a cached prefix."""
     prompt = summary.prompt
     return (
-        prompt.model[:128]
+        printable(prompt.model)
         if prompt.inherits_setup
-        else f"{prompt.model[:128]} {len(prompt.tools)} {len(prompt.system)}"
+        else f"{printable(prompt.model)} {len(prompt.tools)} {len(prompt.system)}"
     )
 
 
@@ -112,7 +115,7 @@ def bound(conversation: Conversation, summary: RequestSummary, gauge: Gauge, *, 
         return whole + seen + notes
     model, depth, size = conversation.counted
     rewritten = abs(gauge.body_bytes - sum(len(item) + 1 for item in summary.raw_items[depth:]) - size)
-    if model == summary.prompt.model[:128] and 0 < depth <= summary.depth and rewritten <= _REWRITTEN_BYTES:
+    if model == printable(summary.prompt.model) and 0 < depth <= summary.depth and rewritten <= _REWRITTEN_BYTES:
         return min(whole, seen + rewritten + gauge.bound(depth) - _counted_twice(conversation, summary)) + notes
     return whole + notes
 

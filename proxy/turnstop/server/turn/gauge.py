@@ -3,8 +3,6 @@
 Admission asks on the store's thread, and only what it needs.
 """
 
-from functools import cached_property
-
 from turnstop.apis.estimate import hides_size, upper_bound
 from turnstop.limits.budgets.prompts import Forecast
 from turnstop.model import Usage
@@ -23,7 +21,7 @@ class RequestGauge:
         self.counted: int | None = None
         self._turn, self._body, self._summary = turn, turn.document.body, turn.summary
         self._prices, self._clock = turn.config.prices, runtime.clock
-        self._model = turn.model
+        self._model, self._kinds = turn.model, Usage(0, 0)
         self._most_output = runtime.caps.most_output(turn.route)
 
     def _part(self, start: int | None) -> bytes:
@@ -32,16 +30,14 @@ class RequestGauge:
     def bound(self, start: int | None) -> int:
         return self._turn.warmed_up + upper_bound(self._part(start))
 
-    def hides_size(self, start: int | None) -> bool:
-        return hides_size(self._part(start))
+    def search(self, start: int | None) -> bool:
+        part = self._body if start is None else self._summary.raw_fields + self._part(start)
+        self._kinds = self._summary.prompt.dearest(part)
+        return hides_size(part)
 
     def context_window(self) -> int | None:
         entry = listed.in_force.find(self._model, self._turn.price_url)
         return entry.model.context_window if entry and not entry.guessed else None
-
-    @cached_property
-    def _kinds(self) -> Usage:
-        return self._summary.prompt.dearest
 
     def rates(self, prompt: int) -> tuple[float, float] | None:
         return self._prices.rates(self._model, self._turn.price_url, self._clock(), prompt, self._kinds)
