@@ -124,8 +124,10 @@ class App:
             await runtime.transactions.run(lambda repo: record_reload(repo, actor))
 
     async def _remember_tokens(self) -> None:
-        admin_token = self.config.settings.admin_token or self._admin_token
-        await self.runtime.doorkeeper.remember(self.config.credentials.digests | {digest_of(admin_token)})
+        """A generated token is not stored, or those of many short-lived pods would push out the withdrawn ones."""
+        given = map(digest_of, filter(None, [self.config.settings.admin_token]))
+        digests = self.config.credentials.digests.union(given)
+        await self.runtime.doorkeeper.remember(digests, only_here=[digest_of(self._admin_token)])
 
     async def _refresh_prices_from(self, url: str | None) -> None:
         if self._price_refresh:

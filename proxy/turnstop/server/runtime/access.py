@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from cachetools import LRUCache
@@ -27,9 +27,10 @@ class Doorkeeper:
         self._unsaved: frozenset[str] = frozenset()
         self._asked_at = 0.0
 
-    async def remember(self, digests: frozenset[str] = frozenset()) -> None:
-        """If the store fails, the next call tries again."""
-        self._tokens |= digests
+    async def remember(self, digests: Iterable[str] = (), *, only_here: Iterable[str] = ()) -> None:
+        """Know these tokens for ours from now on. If the store fails, the next call tries again."""
+        digests = frozenset(digests)
+        self._tokens = self._tokens.union(digests, only_here)
         self._unsaved |= digests
         if unsaved := self._unsaved:
             with contextlib.suppress(StoreError):
