@@ -113,7 +113,7 @@ def _target(stop: Stop, run: str, session: str) -> str:
     return {"run": run, "session": f"--session {session}", "team": f"--team {stop.team}"}.get(stop.kind, "--all")
 
 
-def _grant_flags(stops: Sequence[Stop]) -> str:
+def enough_for(stops: Sequence[Stop]) -> dict[Unit, float]:
     """Half of each limit again, and on top of that the prompt of a request that did not fit."""
     more: dict[Unit, float] = {}
     for stop in stops:
@@ -121,6 +121,11 @@ def _grant_flags(stops: Sequence[Stop]) -> str:
             wanted = (stop.allowed or 0) / 2 + (stop.needed or 0)
             rounded = math.ceil(100 * wanted) / 100 if unit == "cost" else math.ceil(wanted)
             more[unit] = max(more.get(unit, 0), rounded or 1)
+    return more
+
+
+def _grant_flags(stops: Sequence[Stop]) -> str:
+    more = enough_for(stops)
     return "".join(f" {_GRANT_FLAGS[unit]} {amount(value, unit).removeprefix('$')}" for unit, value in more.items())
 
 

@@ -1,6 +1,7 @@
 """Runs, sessions and windows as people see them: in the control API and the metrics. A view never writes."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 from typing import Any
 
 from msgspec.structs import asdict
@@ -9,6 +10,7 @@ from turnstop.limits import activity, messages, presence, versions, words
 from turnstop.limits.announce import is_spent
 from turnstop.limits.budgets.accounts import Account, open_accounts, own_account
 from turnstop.limits.budgets.budget import SETTINGS, Scope, settings_for, window_of
+from turnstop.limits.budgets.periods import EPOCH, day_number
 from turnstop.limits.budgets.usage import LimitUsage, measure, used
 from turnstop.limits.scopes import Scopes, open_session, wide_stop
 from turnstop.limits.state.records import NANO, Stop
@@ -44,6 +46,7 @@ def run_view(scopes: Scopes) -> View:
     run, repo, (shown, stop) = scopes.run, scopes.repo, shown_state(scopes)
     at = repo.now if shown in ("open", "paused") else run.counters.clock_held or run.last_at
     left = round(run.phase.until - repo.now, 3) if isinstance(run.phase, Paused) and shown == "paused" else None
+    stop = stop and scopes.with_others(stop)
     budget = _budget(scopes.accounts[0], scopes.limits, RunLimits.model_fields, at)
     budget["spent"] += [usage.key for usage in scopes.usages() if usage.scope != "run" and is_spent(usage)]
     return {
@@ -61,7 +64,8 @@ def run_view(scopes: Scopes) -> View:
         "one_shot": run.one_shot,
         "helper": run.helper,
         "started_at": run.started_at or run.created_at,
-        "stop_message": stop and _message(scopes.with_others(stop), run, left),
+        "stop_message": stop and _message(stop, run, left),
+        "way_on": stop and _way_on(scopes, stop),
         "blocked": stop and _blocked(stop, run.session, left),
         **budget,
     }
@@ -71,6 +75,28 @@ def _message(stop: Stop, run: Run, seconds_left: float | None) -> str:
     if seconds_left is None:
         return messages.stop_message(stop, run.id, run.session)
     return messages.pause_message(stop, run.id, run.session, seconds_left)
+
+
+def _scope_behind(stop: Stop, run: Run) -> Scope:
+    names = {"run": run.id, "session": run.session, "team": stop.team, "budget": stop.budget}
+    return Scope(stop.scope, names.get(stop.scope, ""), stop.value)
+
+
+def _way_on(scopes: Scopes, stop: Stop) -> View:
+    """The version of the scope that holds a run, and a grant to it that is enough. Both are of the same instant."""
+    repo, run, scope = scopes.repo, scopes.run, _scope_behind(stop, scopes.run)
+    if scope.kind == "run":
+        version = versions.version(run.counters.history, ended=activity.has_finished(scopes))
+    elif scope.kind == "session":
+        version = session_view(repo, open_session(repo, scope.name))["version"]
+    elif scope.kind == "budget":
+        version = versions.version(
+            next((each.counters.history for each in scopes.accounts if each.budget.scope == scope), None)
+        )
+    else:
+        version = versions.version(repo.history(history_key(scope)))
+    enough = messages.enough_for([each for each in (stop, *stop.others) if _scope_behind(each, run) == scope])
+    return {"version": version, "amounts": {key: enough[unit] for key, unit in words.UNITS.items() if unit in enough}}
 
 
 def _blocked(stop: Stop, session: str, seconds_left: float | None = None) -> View:
@@ -108,6 +134,7 @@ def overview(repo: Repository, busy: list[str]) -> View:
         "state": "stopped" if "" in repo.control().stops else "open",
         **versions.view(repo.history(history_key(Scope("all")))),
         "mode": repo.settings.mode,
+        "today": str(EPOCH + timedelta(day_number(repo.now, repo.settings.timezone))),
         "window": show_window(repo, "") if repo.settings.has_window else None,
         "teams": list_teams(repo),
     }

@@ -117,7 +117,7 @@ async def narrowed_overview(store: Transactions, call: Call, whole: View) -> Vie
     wanted = search.RunFilter(teams=call.teams)
     newest, _ = await store.run(lambda repo: search.list_runs(repo, wanted, None, _NEWEST), writes=False)
     runs = {run["id"]: run for run in (*map(dated, newest), *whole["runs"]) if call.sees(run["team"])}
-    return {key: whole[key] for key in ("capped", "state", "version", "mode")} | {
+    return {key: whole[key] for key in ("capped", "state", "version", "mode", "today")} | {
         "runs": sorted(runs.values(), key=lambda run: datetime.fromisoformat(run["started_at"]), reverse=True),
         "teams": [team for team in whole["teams"] if call.sees(team["id"])],
         "window": None,
