@@ -89,6 +89,10 @@ async def play_first_scenes(stage):
         await play(f"midway-{api}", 3, api=api)
     await play("keyed", 3, api="messages", headers={"x-api-key": "a-key"}, system="Be brief.")
     await play("in-a-clients-session", 3, api="messages", headers={"x-claude-code-session-id": str(uuid.uuid4())})
+    for turns in (3, None):
+        prompt = json.dumps({"root_turn_id": str(uuid.uuid4())})
+        headers = {"session-id": str(uuid.uuid4()), "thread-id": str(uuid.uuid4()), "x-codex-turn-metadata": prompt}
+        await play(f"in-a-second-thread-{turns}", turns, api="responses", headers=headers)
     await play("in-a-named-session", 3, at="/s/named")
     texter = await play("in-text", 1, "acts in text", tools=False, headers={"authorization": "Bearer a-key"})
     await texter.say(OBSERVATION).turns(1)

@@ -29,7 +29,7 @@ def names_of(repo: Repository, ids: ExplicitIds, hints: ClientHints) -> tuple[st
     if ids.run or not hints.session:
         return session, ""
     if parent:
-        return session, parent.thread
+        return session, parent.thread or ""
     return session, digest(session, hints.session, hints.thread) if hints.thread or session != own else ""
 
 

@@ -31,7 +31,8 @@ class Sender(NamedTuple):
         """No link leaves the run, the session or the thread that the request names."""
         if self.run:
             return other.role != "marked" and other.run == self.run
-        other_thread = self.hints.session and (other.thread or self.hints.thread) and other.thread != self.thread
+        threads = self.hints.session and (other.thread or self.hints.thread)
+        other_thread = threads and other.thread not in (None, self.thread)
         return other.role != "marked" and self.session in ("", other.session) and not other_thread
 
     def has_key_of(self, other: Conversation) -> bool:

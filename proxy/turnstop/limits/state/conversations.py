@@ -57,7 +57,7 @@ class Conversation(Record):
     id: str
     session: str = ""
     run: str = ""
-    thread: str = ""
+    thread: str | None = ""  # None if it is not known
     key: str = ""  # a short digest of its client's API key
     system: int | None = None  # a checksum of its system prompt
     has_tools: bool = False

@@ -103,7 +103,7 @@ def _conversation(old: Fields) -> Fields:
         old["loops"]["from_format_1"] = True
     roles = [role for role in ("marked", "quoting", "side", "sub_agent") if old.pop(role, False)]
     kinds = [kind for flag, kind in (("calling", "calls"), ("compacted", "summary")) if old.pop(flag, False)]
-    old |= {"role": [*roles, "main"][0], "reply": [*kinds, "answer"][0]}
+    old |= {"role": [*roles, "main"][0], "reply": [*kinds, "answer"][0], "thread": None}
     return _renamed(old, adopted="joined_midway", claimed="continued", asked="last_request_hash")
 
 
