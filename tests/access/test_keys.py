@@ -168,6 +168,7 @@ async def test_the_commands(start):
     assert (await turnstop(rig, "runs", TURNSTOP_ADMIN_TOKEN=key)).exit_code == 0
     assert "needs admin_token" in (await turnstop(rig, "keys", "add", TURNSTOP_ADMIN_TOKEN=key)).stderr
     assert (await turnstop(rig, "keys", "add", "--label", "repo")).exit_code == 2
+    assert "refused inside" in (await turnstop(rig, "keys", "add", TURNSTOP_UNATTENDED="1")).stderr
     assert listed["id"] in (await turnstop(rig, "keys", "revoke", key)).stdout
     assert "revoked" in (await turnstop(rig, "runs", TURNSTOP_ADMIN_TOKEN=key)).stderr
 

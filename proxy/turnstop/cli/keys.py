@@ -8,7 +8,7 @@ from turnstop.apis.lenient_json import dumps
 from turnstop.cli import lookup
 from turnstop.cli.api import Api
 from turnstop.cli.local import Local, store_exists
-from turnstop.cli.options import is_direct, with_control_settings
+from turnstop.cli.options import is_direct, refuse_when_unattended, with_control_settings
 from turnstop.cli.remote import ConnectionRefused, Remote
 from turnstop.cli.tables import local_time, table
 from turnstop.limits.access.keys import PREFIX, digest_of, id_of
@@ -44,6 +44,7 @@ def add(settings: Settings, labels: tuple[tuple[str, str], ...], as_json: bool, 
 
     Standard output gets the key alone, so that a script can take it.
     """
+    refuse_when_unattended()
     body = dumps({**wanted, "labels": dict(labels)})
     issued = _connect_or_create(settings).call("POST", "/keys", body=body)
     click.echo(dumps(issued, indent=True) if as_json else issued["key"])
