@@ -18,7 +18,7 @@ from tests.support.provider import ALL_APIS, Say
 from tests.support.receiver import SECRET
 
 MAX_TURNS, GRANT, MAX_TOKENS, POOL_TOKENS, OUTPUT = 5, 2, 9000, 20_000, 1500
-MAX_DOLLARS, INPUT_RATE, OUTPUT_RATE = 0.06, 2.5, 10  # the rates are for a million tokens
+MAX_DOLLARS, INPUT_RATE, OUTPUT_RATE = 0.05, 2.5, 10  # the rates are for a million tokens
 TEAM_TOKEN = "token-of-the-hard-team"
 # A finished turn reports BASE ** N cached tokens, with N its place on the run's bill. No estimate has cached tokens,
 # so digit N of the run's stored total says how often that very turn was counted.
