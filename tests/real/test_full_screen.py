@@ -55,6 +55,16 @@ async def test_a_new_prompt_after_escape(program, during, tmp_path):
     assert person.served["blue"] == turn
 
 
+async def test_a_prompt_that_claude_code_takes_back_after_a_stop_costs_the_next_one_nothing(tmp_path):
+    """Both prompts come beside the result that the stopped run could not send."""
+    async with behind_the_proxy("claude", tmp_path) as person, person.at_the_screen():
+        await person.is_stopped("amber")
+        await person.asks("blue", {1: SILENCE}.get)
+        await person.until(lambda: person.served["blue"], "the turn to interrupt")
+        await person.interrupts()
+        await person.is_stopped("coral")
+
+
 @pytest.mark.parametrize(("program", "wait"), [("claude", 0), ("claude", 700), ("codex", 0), ("codex-socket", 700)])
 async def test_a_typed_compaction_and_a_new_prompt(program, wait, tmp_path):
     async with behind_the_proxy(program, tmp_path) as person, person.at_the_screen():
