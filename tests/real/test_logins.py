@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import time
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -40,6 +41,7 @@ def codex(folder, rig, recipe, *, logged_in, **variables):
     (home := folder / "home/.codex").mkdir()
     (home / "config.toml").write_text(recipe.replace("http://127.0.0.1:8787", rig.url))
     if logged_in:
+        launch.argv[2:2] = ["--disable", "apps"]  # or it waits for ChatGPT's own servers before each turn
         identity = jwt({"email": "someone@example.com", "https://api.openai.com/auth": {"chatgpt_plan_type": "plus"}})
         tokens = {
             "id_token": identity,
@@ -114,6 +116,22 @@ async def test_an_issued_key_names_the_user_whose_budget_stops_it(tmp_path, name
     assert key not in str([list(each.values()) for each in sent])
 
 
+def with_key(name, folder, rig, key):
+    if name == "claude":
+        return claude(folder, rig, ANTHROPIC_API_KEY=key)
+    return codex(folder, rig, from_the_manual("openai_base_url ="), logged_in=False, CODEX_API_KEY=key)
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+async def test_a_rate_slows_a_keys_user_without_an_error(tmp_path, name):
+    budgets, times = {"burst": {"per": "user", "period": "2s", "turns": 1}}, []
+    sinks = [lambda event: event["event"] == "turn" and times.append(time.monotonic())]
+    async with company(tmp_path, script_for(name, answers_after=3), budgets=budgets, sinks=sinks) as rig:
+        result = await run(with_key(name, tmp_path, rig, (await issue(rig, user="ada"))["key"]))
+    assert (result.status, "All done." in result.output, rig.logged("refusal")) == (0, True, []), result.output
+    assert (len(times), times[-1] - times[0] > 3.5) == (4, True)
+
+
 @pytest.mark.parametrize("name", ["claude", "codex"])
 @pytest.mark.parametrize(("fault", "said"), [("revoked", "unknown, expired or revoked"), ("model", "allows: other-*")])
 async def test_a_refusal_of_its_key_or_model_is_shown(tmp_path, name, fault, said):
@@ -121,11 +139,5 @@ async def test_a_refusal_of_its_key_or_model_is_shown(tmp_path, name, fault, sai
         issued = await issue(rig)
         if fault == "revoked":
             await rig.control("DELETE", f"/keys/{issued['id']}")
-        if name == "codex":
-            launch = codex(
-                tmp_path, rig, from_the_manual("openai_base_url ="), logged_in=False, CODEX_API_KEY=issued["key"]
-            )
-        else:
-            launch = claude(tmp_path, rig, ANTHROPIC_API_KEY=issued["key"])
-        result = await run(launch, timeout=60)
+        result = await run(with_key(name, tmp_path, rig, issued["key"]), timeout=60)
     assert (result.status != 0, said in result.output) == (True, True), result.output
