@@ -51,6 +51,7 @@ ADMIN_ROUTES = {
 # By a request of each kind: whether it is refused to a stranger, as one that would get the held key is.
 AGENT_ROUTES = {
     **{f"POST {path_of(api)}": True for api in ALL_APIS},
+    "POST /v1internal:generateContent": True,
     "GET /v1/responses/resp_1": True,
     "GET /v1/models": True,
     "POST /v1/embeddings": True,

@@ -35,12 +35,41 @@ def test_an_openai_key_stays_with_openai(key):
         ("/v1/messages", CHATGPT, "/p/chatgpt"),
         ("/v1/chat/completions", bearer(CLAUDE_LOGIN), "/p/anthropic"),
         ("/v1/chat/completions", bearer("ya29.1"), "/p/NAME"),
+        ("/v1internal:loadCodeAssist", bearer("ya29.1"), "https://cloudcode-pa.googleapis.com"),
+        ("/v1internal:streamGenerateContent", bearer("ya29.1"), "/p/code-assist"),
+        ("/projects/p/locations/us-east5/publishers/anthropic/models/m:rawPredict", bearer("ya29.1"), "/p/vertex"),
+        ("/v1beta1/publishers/google/models/m:generateContent", {"x-goog-api-key": "k"}, "LOCATION-aiplatform"),
+        ("/openai/deployments/d/chat/completions", {"api-key": "k"}, "/p/azure"),
+        ("/v1/messages", {"x-api-key": f"{'a' * 52}JQQJ99{'b' * 26}"}, "/p/azure"),
+        ("/anthropic/v1/messages", {"x-api-key": "ABSK1"}, "/p/NAME"),
     ],
 )
 def test_another_hosts_credential_is_refused_with_the_setting_that_it_needs(path, headers, needs):
     with pytest.raises(ProxyError) as raised:
         url_for(path, headers)
     assert (needs in raised.value.message, "providers" in raised.value.message) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("location", "host"),
+    [
+        ("us-east5", "us-east5-aiplatform"),
+        ("eu", "aiplatform.eu.rep"),
+        ("global", "aiplatform"),
+        ("elsewhere.example%23", "aiplatform"),
+    ],
+)
+def test_vertex_is_reached_in_the_location_of_each_request(location, host):
+    path = f"/v1/projects/p/locations/{location}/publishers/anthropic/models/m:rawPredict"
+    providers = {"vertex": {"url": "https://LOCATION-aiplatform.googleapis.com"}}
+    assert url_for(f"/p/vertex{path}", {}, providers=providers) == f"https://{host}.googleapis.com{path}"
+
+
+async def test_the_ollama_command_finds_a_server(start, provider, default_ollama):
+    rig = await start(providers={})
+    assert (await rig.send("/", "HEAD")).status == 200
+    assert (await rig.send("/api/status", "GET", headers={"user-agent": "ollama/0.30"})).status == 200
+    assert [(seen.method, seen.path) for seen in provider.requests] == [("HEAD", "/"), ("GET", "/api/status")]
 
 
 async def test_a_login_goes_where_it_is_told_to_and_not_to_a_moved_default(start, provider):

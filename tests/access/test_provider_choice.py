@@ -10,9 +10,10 @@ from turnstop.server.routing.url_prefix import UrlPrefix
 from turnstop.settings.schema import Settings
 
 
-def url_for(path, headers):
-    provider = Providers(Settings()).choose(UrlPrefix.parse(path), find_route("POST", path.partition("?")[0]), headers)
-    return str(provider.url(path, ""))
+def url_for(path, headers, **settings):
+    url = UrlPrefix.parse(path)
+    provider = Providers(Settings(**settings)).choose(url, find_route("POST", url.path), headers)
+    return str(provider.url(url.path, url.query))
 
 
 def test_each_route_goes_to_its_default_provider():

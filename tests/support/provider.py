@@ -27,6 +27,7 @@ ROUTES = {
     "/messages": "messages",
     ":generateContent": "gemini",
     ":streamGenerateContent": "gemini",
+    ":streamRawPredict": "messages",
     "/converse": "converse",
     "/converse-stream": "converse",
     "/invoke": "invoke",
@@ -75,7 +76,14 @@ class Seen:
     def model(self):
         if self.api in ("converse", "invoke"):
             return unquote(re.search(r"/model/(.*)/", self.path)[1])
-        return re.search(r"([^/]*):\w+Content", self.path)[1] if self.api == "gemini" else self.json.get("model")
+        if self.api == "gemini" and not self.wrapped:
+            return re.search(r"([^/]*):\w+Content", self.path)[1]
+        return self.json.get("model")
+
+    @property
+    def wrapped(self):
+        """Gemini behind a Google login."""
+        return "/v1internal:" in self.path
 
 
 class Provider:
@@ -142,12 +150,15 @@ async def _send(request, seen, say, threads):
         pieces = reply_events(seen.api, say, seen.model, include_usage)
         text_deltas = (index for index, piece in enumerate(pieces) if TEXT_DELTA[seen.api] in piece)
         pause = next(text_deltas, len(pieces) // 2 - 1) + 1
+        if seen.wrapped:
+            pieces = [b'data: {"response": %b}\r\n\r\n' % piece.removeprefix(b"data: ").strip() for piece in pieces]
         if seen.api == "gemini" and "alt=sse" not in seen.path:
             pieces = _as_json_array(pieces)
         else:
             response.content_type = STREAM_TYPES.get(seen.api, "text/event-stream")
     else:
         body = json.dumps(reply_json(seen.api, say, seen.model)).encode()
+        body = b'{"response": %b}' % body if seen.wrapped and say.status == 200 else body
         response.content_length = len(body)
         pieces, pause = [body[: len(body) // 2], body[len(body) // 2 :]], 1
     if seen.api == "messages" and seen.json.get("thread"):

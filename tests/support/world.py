@@ -22,7 +22,7 @@ from turnstop.limits.state.repository import Repository
 from turnstop.settings.schema import Settings
 from turnstop.stores.memory import MemoryStore
 
-FORMATS = {api.name: api for api in APIS}
+FORMATS = {api.name: api for api in reversed(APIS)}  # of two with one name, the first
 CALL_ID = re.compile(rb"(?:call|toolu)_[0-9a-f]{24}")
 
 

@@ -185,6 +185,9 @@ class Api(ABC):
         """The API that reads this request, where one route takes bodies of several formats."""
         return self
 
+    def document(self, body: bytes) -> Document:
+        return Document(body, self.layout)
+
     def is_turn(self, document: Document) -> bool:
         """False for a request that asks the model nothing, which is relayed without being counted or refused."""
         return True

@@ -30,15 +30,20 @@ class Document:
     """A body that cannot be read raises ValueError or RecursionError, at once or when it is first edited."""
 
     def __init__(self, body: bytes, layout: Layout) -> None:
-        self.body = body
+        self.body = self._object = body
         self._layout = layout
         self._edited = self._history_edited = self._has_all_fields = False
         self._original_items: Sequence[Raw] = ()
         self.items = self._split()
 
+    @property
+    def outer(self) -> "Document":
+        """The body's top level, where that is not what the other methods read."""
+        return self
+
     def _split(self) -> list[Raw]:
         try:
-            self._fields: dict[str, Any] = self._layout.split(self.body)
+            self._fields: dict[str, Any] = self._layout.split(self._object)
         except ValueError:  # the history is not an array, or only the lenient parser accepts the JSON
             return lenient_json.split_array(self._all_fields().get(self._layout.history, Raw(b"null")))
         items: list[Raw] = self._fields.pop(self._layout.history, [])
@@ -47,13 +52,13 @@ class Document:
 
     def _all_fields(self) -> dict[str, Raw]:
         if not self._has_all_fields:
-            self._fields = self._split_around_history() or lenient_json.split_object(self.body)
+            self._fields = self._split_around_history() or lenient_json.split_object(self._object)
             self._has_all_fields = True
         return self._fields
 
     def _split_around_history(self) -> dict[str, Raw] | None:
         """Every field, without parsing the history a second time. None if the history cannot be located."""
-        body, key = self.body, self._layout.history
+        body, key = self._object, self._layout.history
         if not self._original_items or not (match := self._layout.history_start.search(body)):
             return None
         items, start = self._original_items, match.start(1)
@@ -96,7 +101,7 @@ class Document:
         return raw is not None and (len(raw) > 32 or bool(lenient_json.parse(raw)))
 
     def set(self, key: str, value: object) -> None:
-        self._all_fields()[key] = lenient_json.encode(value)
+        self._all_fields()[key] = value if isinstance(value, Raw) else lenient_json.encode(value)
         self._edited = True
 
     def remove(self, key: str) -> None:
@@ -117,7 +122,7 @@ class Document:
     def to_bytes(self) -> bytes:
         """The body with any edits applied. Values that were not edited keep their original bytes."""
         if not (self._edited or self._history_edited):
-            return self.body
+            return self._object
         pieces: list[bytes | Raw] = []
         for key, value in self._all_fields().items():
             pieces += (b"," if pieces else b"{", lenient_json.encode(key), b":")
@@ -128,6 +133,24 @@ class Document:
             else:
                 pieces.append(value)
         return b"".join([*pieces, b"}"])
+
+
+class Wrapped(Document):
+    """A request that stands under one key of the body. `body` and `to_bytes` give the whole."""
+
+    def __init__(self, body: bytes, layout: Layout, key: str) -> None:
+        self._outer, self._key = Document(body, layout), key
+        super().__init__(self._outer.raw(key) or b"{}", layout)
+        self.body = body
+
+    @property
+    def outer(self) -> Document:
+        return self._outer
+
+    def to_bytes(self) -> bytes:
+        if (inner := super().to_bytes()) is not self._object:
+            self._outer.set(self._key, Raw(inner))
+        return self._outer.to_bytes()
 
 
 class History(Sequence[HistoryItem]):

@@ -28,7 +28,7 @@ _Strings = dict[tuple[int, int | str], tuple[Any, list[str]]]
 class Gemini(Api):
     name = "gemini"
     provider = "gemini"
-    turn_paths = r":(stream)?generatecontent$"
+    turn_paths = r"(?<!\dinternal):(stream)?generatecontent$"
     provider_paths = r"^/(upload/|download/)?v1(alpha|beta)/|^/v1/(models|tunedmodels)/[^/]+:\w+$"
     key_header = "x-goog-api-key"
     layout = Layout("contents", "tools generationConfig generation_config systemInstruction system_instruction")
@@ -36,11 +36,14 @@ class Gemini(Api):
     keep_alive = b"\n"
     pause_before_error = 0.03  # Google's JavaScript SDK detects an error only if it arrives in a read of its own
 
+    def model(self, document: Document, path: str) -> str:
+        return model_path.model_in(path)
+
     def prompt(self, document: Document, path: str) -> ModelRequest:
         config = obj(document.get(_config_key(document)))
-        cap, candidates = _cap(config), _candidates(config)
+        model, cap, candidates = self.model(document, path), _cap(config), _candidates(config)
         return ModelRequest(
-            model=model_path.model_in(path),
+            model=model,
             entries=History(document.items, _history_item),
             system=document.raw("systemInstruction") or document.raw("system_instruction"),
             tools=document.raw("tools"),
@@ -49,7 +52,7 @@ class Gemini(Api):
             output_cap=cap and min(cap * candidates, lenient_json.MAX_TOKENS),
             min_output=candidates * above_budget(_thinking_budget(config), cap),
             choices=candidates,
-            dearest=lambda part: _dearest(part, document, config, path),
+            dearest=lambda part: _dearest(part, document, config, model),
         )
 
     def reader(self) -> Reader:
@@ -124,8 +127,8 @@ def _candidates(config: Object) -> int:
     return _integer(config.get("candidateCount") or config.get("candidate_count")) or 1
 
 
-def _dearest(part: bytes, document: Document, config: Object, path: str) -> Usage:
-    by_default = ["image"] if "image" in model_path.model_in(path) else []
+def _dearest(part: bytes, document: Document, config: Object, model: str) -> Usage:
+    by_default = ["image"] if "image" in model else []
     modalities = config.get("responseModalities") or config.get("response_modalities") or by_default
     tier = document.get("serviceTier") or document.get("service_tier")
     return dearest(part, tier, modalities)._replace(cache_write=0)

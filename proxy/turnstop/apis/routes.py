@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from turnstop.apis import lenient_json
 from turnstop.apis.base import Api
 from turnstop.apis.chat import Chat
+from turnstop.apis.code_assist import CodeAssist
 from turnstop.apis.converse import Converse
 from turnstop.apis.gemini import Gemini
 from turnstop.apis.interactions import Interactions
@@ -31,6 +32,7 @@ APIS = (
     Invoke(),
     Ollama(),
     Interactions(),
+    CodeAssist(),
 )
 OTHER = Other()
 
@@ -141,6 +143,8 @@ def find_route(method: str, path: str, sent_path: str = "") -> Route:
 def _classify(method: str, cased: str) -> Route:
     plain = cased.lower()
     provider = next((api.provider for api in APIS if api.provider_paths and re.search(api.provider_paths, plain)), None)
+    if (method, plain) == ("HEAD", "/"):  # the `ollama` command starts with this, and gives up if it fails
+        provider = Ollama.provider
     writes = method not in ("GET", "HEAD", "OPTIONS", "DELETE")
     if writes and (call := kinds.kind_at(plain)):
         stored = bool(_STORED_DATA.search(plain)) or call == "warm_up"

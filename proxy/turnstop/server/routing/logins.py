@@ -1,6 +1,7 @@
 """Whose key or login a request carries, where that shows. A credential must go to its own host alone."""
 
 import base64
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -29,8 +30,10 @@ class Issuer(NamedTuple):
 
 CHATGPT = Issuer("a ChatGPT login", "chatgpt", PUBLIC_URLS["chatgpt"], subscription=True)
 CLAUDE = Issuer("a Claude subscription", "anthropic", PUBLIC_URLS["anthropic"], ("sk-ant-oat",), subscription=True)
+CODE_ASSIST = Issuer("a Google login", "code-assist", "https://cloudcode-pa.googleapis.com", subscription=True)
+VERTEX = Issuer("a route of Vertex AI", "vertex", "https://LOCATION-aiplatform.googleapis.com")
 _AZURE = Issuer("an Azure key or login", "azure", "https://RESOURCE.openai.azure.com")
-_COPILOT = Issuer(
+COPILOT = Issuer(
     "a GitHub login",
     "copilot",
     "https://api.githubcopilot.com",
@@ -41,7 +44,7 @@ _COPILOT = Issuer(
 # But for the first, these speak the default providers' formats on the same paths.
 _BY_PREFIX = (
     CLAUDE,
-    _COPILOT,
+    COPILOT,
     Issuer("an OpenRouter key", "openrouter", "https://openrouter.ai/api/v1", ("sk-or-",)),
     Issuer("a Groq key", "groq", "https://api.groq.com/openai/v1", ("gsk_",)),
     Issuer("an xAI key", "xai", "https://api.x.ai/v1", ("xai-",)),
@@ -54,6 +57,12 @@ _BY_PREFIX = (
     Issuer("a Vercel key", "vercel", "https://ai-gateway.vercel.sh/v1", ("vck_",)),
 )
 _PREFIXES = tuple(prefix for issuer in _BY_PREFIX for prefix in issuer.prefixes)
+_BY_PATH = (
+    (re.compile(r"/v\d+internal[:/]"), CODE_ASSIST),
+    (re.compile(r"(/v1(beta1)?)?/(projects/[^/]+/locations|publishers)/"), VERTEX),
+    (re.compile(r"/openai/deployments/"), _AZURE._replace(credential="a route of Azure OpenAI")),
+)
+_LOCATION = re.compile(r"/locations/(?:(us|eu)|([a-z]+-[a-z]+\d+))/")
 _MICROSOFT = ("https://sts.windows.net/", "https://login.microsoftonline.com/")
 
 
@@ -71,11 +80,26 @@ def issuer_of(query: str, headers: Mapping[str, str]) -> Issuer | None:
             return next(issuer for issuer in _BY_PREFIX if key.startswith(issuer.prefixes))
         if "chatgpt-account-id" in headers and not key.startswith(("sk-", "tsk_")):
             return CHATGPT
+        if key[52:58] == "JQQJ99":  # Microsoft marks its keys
+            return _AZURE
         if key.startswith("eyJ") and (issuer := _signer_of(key)):
             return issuer
     if "copilot-integration-id" in headers:
-        return _COPILOT
+        return COPILOT
     return _AZURE if "api-key" in headers else None
+
+
+def host_of(path: str) -> Issuer | None:
+    """For a path that only one cloud has."""
+    return next((issuer for pattern, issuer in _BY_PATH if pattern.match(path)), None)
+
+
+def vertex_host(path: str) -> str:
+    """Vertex AI has a host for each location, and one client may use several."""
+    area, region = found.groups() if (found := _LOCATION.search(path)) else (None, None)
+    if area:
+        return f"https://aiplatform.{area}.rep.googleapis.com"
+    return VERTEX.url.replace("LOCATION-", f"{region}-" if region else "")
 
 
 def _signer_of(jwt: str) -> Issuer | None:

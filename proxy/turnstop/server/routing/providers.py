@@ -13,7 +13,7 @@ from turnstop.digest import printable
 from turnstop.errors import SetupError
 from turnstop.network import proxy_for
 from turnstop.server.http.errors import ProxyError
-from turnstop.server.routing.logins import CHATGPT, issuer_of, keys_in
+from turnstop.server.routing.logins import CHATGPT, VERTEX, host_of, issuer_of, keys_in, vertex_host
 from turnstop.server.routing.signing import SIGNATURE_HEADERS, AwsSigner, access_key_id, aws_region
 from turnstop.server.routing.url_prefix import UrlPrefix
 from turnstop.settings.schema import PUBLIC_URLS, Settings
@@ -68,7 +68,7 @@ class Provider(NamedTuple):
         if self.signer:
             for name in (*_KEY_HEADERS, *SIGNATURE_HEADERS):
                 headers.popall(name, None)
-        elif _BEDROCK in (route.provider, route.api and route.api.provider):
+        elif _BEDROCK in (route.provider, route.api and route.api.provider) or "//bedrock-mantle." in self.base:
             if access_key_id(headers.get("authorization", "")) is not None:
                 raise ProxyError(
                     402,  # Claude Code retries a 400 or a 403
@@ -113,6 +113,12 @@ class Providers:
         return [provider for provider in every if provider.base not in self._public.values()]
 
     def choose(self, url: UrlPrefix, route: Route, headers: Mapping[str, str]) -> Provider:
+        provider = self._choose(url, route, headers)
+        if provider.base.startswith(VERTEX.url):
+            return provider._replace(base=vertex_host(url.path) + provider.base.removeprefix(VERTEX.url))
+        return provider
+
+    def _choose(self, url: UrlPrefix, route: Route, headers: Mapping[str, str]) -> Provider:
         name = url.prefix.get("p")
         if name is None and self._upstream:
             return self._upstream
@@ -120,17 +126,17 @@ class Providers:
         if name not in self._named:
             missing = f"; `providers: {{{name}: {{}}}}` in the settings adds it" if name in PUBLIC_URLS else ""
             raise _unknown(f"/p/{printable(name, 40)} is no provider{missing}; there are: {', '.join(self._named)}")
-        if _ANY_REGION in self._named[name].base:
+        if _ANY_REGION in (provider := self._named[name]).base:
             raise ProxyError(
                 402, "unknown_provider", f"the provider '{name}' needs AWS_REGION in the proxy's environment"
             )
         if name == _OLLAMA and self._own_ollama and _MANAGES.search(plain_path(url.path).lower()):
             message = "this route changes Ollama's models. `providers: {ollama: {}}` in the settings lets it through"
             raise ProxyError(403, "model_management", message)
-        return self._named[name]
+        return provider
 
     def _by_marks(self, url: UrlPrefix, route: Route, headers: Mapping[str, str]) -> str:
-        issuer = issuer_of(url.query, headers)
+        issuer = issuer_of(url.query, headers) or (None if route.provider else host_of(url.path))
         if issuer is CHATGPT and route.provider in (None, "openai"):
             return CHATGPT.provider
         name = _marked_provider(url, route, headers)
@@ -138,10 +144,11 @@ class Providers:
         public = bool(provider and provider.base == self._public[provider.name])
         # Whoever gave a default provider another URL may have API keys for it, but hardly a person's login.
         own = issuer and provider and issuer.is_served_by(provider.name, provider.base)
-        if issuer and not own and (public or issuer.subscription or not provider):
-            raise _unknown(f"the request has {issuer.credential}, which must go to its own host. {issuer.advice()}")
         # A turn on a path that the provider does not have is meant for a gateway or a cloud.
-        if name and (route.provider or not route.api or (public and name == "openai")):
+        has_route = route.provider or not route.api or (public and name == "openai")
+        if issuer and not own and (public or issuer.subscription or not provider or not has_route):
+            raise _unknown(f"the request has {issuer.credential}, which must go to its own host. {issuer.advice()}")
+        if name and has_route:
             return name
         raise _unknown(
             "the route and headers do not say which provider this is for. Put /p/NAME in the base URL, with one of: "
@@ -166,6 +173,8 @@ def _marked_provider(url: UrlPrefix, route: Route, headers: Mapping[str, str]) -
         marked.add(route.provider)
     elif not marked and not route.api and _from_openai_client(headers):
         marked.add("openai")
+    elif not marked and not route.api and headers.get("user-agent", "").startswith("ollama/"):
+        marked.add(_OLLAMA)
     return marked.pop() if len(marked) == 1 else None
 
 

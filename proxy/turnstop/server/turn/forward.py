@@ -4,7 +4,6 @@ import asyncio
 import re
 import time
 
-from turnstop.apis.document import Document
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.cap import Told
 from turnstop.server.turn.chained import refusal_in_head
@@ -62,6 +61,6 @@ def _recap(turn: Turn, complaint: bytes) -> bool:
     if not (turn.cap and turn.cap.told is Told.ADDED and (body := api.recap(upstream.body or b"", complaint))):
         return False
     upstream.body, turn.plain_body = body, turn.plain_body and api.recap(turn.plain_body, complaint)
-    if api.prompt(Document(body, api.layout), upstream.path).output_cap is None:
+    if api.prompt(api.document(body), upstream.path).output_cap is None:
         turn.cap = turn.cap._replace(told=Told.NOTHING)
     return True

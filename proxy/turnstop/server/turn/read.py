@@ -47,7 +47,7 @@ def _parse(runtime: Runtime, turn: Turn, body: bytes) -> None:
     pinned = None if isinstance(api, Other) else turn.limits.model  # that route may need another kind of model
     turn.started_at = turn.started_at or time.monotonic()
     try:
-        turn.document = Document(body, api.layout)
+        turn.document = api.document(body)
         if len(turn.document.items) > MAX_HISTORY_ITEMS:
             raise ProxyError(413, "request_too_large", f"the history has more than {MAX_HISTORY_ITEMS} items")
         if lists := turn.config.allowed_models(turn.team):
