@@ -15,6 +15,10 @@ settings:
   budgets: See [Budgets](#budgets).
   timezone: A name such as Europe/Berlin. It holds for windows, budgets and the report.
   model: Side calls are pinned too.
+  models: >-
+    The top level, the team and its kind of job must each allow it, also in `observe` mode. It binds turns and paid calls, by
+    what they ask for before any pin: the model, an Azure deployment, an advisor and fallbacks. Letter case does not count.
+  allow_origins: Each may be a glob. turnstop answers their CORS preflights itself.
   token_env: The variable that holds the team's token.
   token_file: The file that holds it. A relative path is read from the proxy's working folder.
   teams: See [Teams](#teams).
@@ -23,7 +27,7 @@ settings:
   upstream: A request with `/p/NAME` still goes to that provider.
   providers: >-
     They are merged over [the defaults](#default-providers). Each has a `url`, and optionally `api_key_env` or
-    `api_key_file` to [hold its key](security.md#keep-the-key-from-the-agent), or `sign: aws`.
+    `api_key_file` to [hold its key](security.md#keep-the-key-from-the-agent), or `sign: aws`. `off` removes a default.
   prices: >-
     Each has `input` and `output`, and optionally `cache_read` and `cache_write`, in US dollars per million tokens. A cache
     rate that you leave out is the input rate. `per_request` is a fee in dollars, which may stand alone; a
@@ -35,7 +39,7 @@ settings:
   upstream_retries: They use no turn.
   max_request_bytes: A larger one gets 413.
   admin_token: It is written there once, as `admin_token` with mode 0600.
-  client_token: A team's token may take its place.
+  client_token: A team's token or an agent's key may take its place.
 
 commands:
   runs: >-
