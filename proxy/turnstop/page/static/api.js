@@ -1,9 +1,10 @@
 // The admin API. Paths are relative, so the page also works under a prefix of a reverse proxy.
 
+import { withQuery } from "./address.js";
 import { token } from "./token.js";
 
-const TIMEOUT_MS = 8000;
-const COLLECTIONS = { run: "runs", session: "sessions", team: "teams" };
+const TIMEOUT_MS = 20_000;
+const COLLECTIONS = { run: "runs", session: "sessions", team: "teams", budget: "budgets" };
 
 /** `status` is 0 when nothing answered. */
 export class ApiError extends Error {
@@ -32,10 +33,16 @@ async function call(method, path, body) {
 
 const pathOf = ({ scope, id }) => (scope in COLLECTIONS ? `${COLLECTIONS[scope]}/${encodeURIComponent(id)}` : ".");
 
-export const overview = () => call("GET", "overview");
-export const run = (id) => call("GET", pathOf({ scope: "run", id }));
-export const stop = (target) => call("POST", `${pathOf(target)}/stop`);
-export const resume = (target, amounts) => call("POST", `${pathOf(target)}/resume`, amounts);
+export const get = (path, query = {}) => call("GET", withQuery(path, query));
+export const turns = (id, after) => get(`${pathOf({ scope: "run", id })}/turns`, { cursor: after, limit: 1000 });
 
-/** A run keeps its newest 1,000 turns, so one page holds them all. */
-export const turns = async (id) => (await call("GET", `${pathOf({ scope: "run", id })}/turns?limit=1000`)).turns;
+/** A run, a session or a team, or null if there is none that this key may see. */
+export const find = (scope, id) =>
+  call("GET", pathOf({ scope, id })).catch((error) => {
+    if (error.status !== 404 && error.status !== 400) throw error;
+    return null;
+  });
+
+/** `verb` is `stop` or `resume`. It holds only if the target still has the version that was on show. */
+export const decide = (verb, target, amounts = {}) =>
+  call("POST", `${pathOf(target)}/${verb}`, { ...amounts, version: target.version, for: target.for ?? undefined });

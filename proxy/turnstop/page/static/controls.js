@@ -1,125 +1,102 @@
-// The forms and buttons that grant, resume and stop.
+// The fields and buttons that grant, resume and stop.
 
-import * as api from "./api.js";
-import { html, render } from "./dom.js";
-import { UNITS, blocker, keyOf, nameOf, offer } from "./limits.js";
-import { change, refresh, state } from "./state.js";
+import { ask, decide, refuse } from "./actions.js";
+import { html } from "./dom.js";
+import { isMoving, underHand } from "./hand.js";
+import { UNITS } from "./limits.js";
+import { keyOf } from "./offers.js";
+import { change, state } from "./state.js";
+import { nameOf } from "./words.js";
 
-const NOTICE_MS = 8000;
+const ARRIVAL_MS = 1500; // for a pointer that was on its way when things changed
+const STOPS = {
+  run: ["Stop the run", "Its turn in flight is cut, and its agent gets an error. Most agents then exit."],
+  session: ["Stop the session", "All its runs are cut, and new ones are refused until someone resumes it."],
+  team: ["Stop the team", "All its runs are cut, and new ones are refused until someone resumes it."],
+  all: ["Stop everything", "Every run of every team is cut, and new ones are refused until someone resumes."],
+};
 
-function tell(text, failed = false) {
-  const notice = { text, failed };
-  change({ notice });
-  if (!failed) setTimeout(() => state.notice === notice && change({ notice: null }), NOTICE_MS);
-}
+const stamp = ({ grant, resume, stop }) => JSON.stringify([grant, resume, stop]);
+const isEmpty = ({ grant, resume, stop }) => !(grant || resume || stop);
 
-/** Send one request at a time for a scope, and show its result before the next. */
-async function act(target, request, onError = (message) => tell(message, true)) {
-  const key = keyOf(target);
-  if (state.busy.has(key)) return;
-  state.busy.add(key);
-  state.errors.delete(key);
-  change();
-  try {
-    const done = await request();
-    state.drafts.delete(key);
-    tell(done);
-  } catch (error) {
-    onError(error.status ? error.message : "The proxy did not answer. See whether this took effect before you try again.");
+/** Under a hand, controls stay as they were seen, with the old version: using them is refused, and says what happened. */
+function asSeen(key, offer) {
+  const seen = state.offers.get(key);
+  if (seen && !isEmpty(seen) && stamp(seen) !== stamp(offer)) {
+    seen.outdatedAt ??= performance.now();
+    const isHeld = underHand().some((element) => element.closest(".controls")?.dataset.key === key);
+    if (isHeld || state.busy.has(key) || (isMoving() && performance.now() - seen.outdatedAt < ARRIVAL_MS)) return seen;
   }
-  await refresh();
-  state.busy.delete(key);
-  change();
+  if (!offer.grant || (seen?.grant && keyOf(seen.grant) !== keyOf(offer.grant))) {
+    state.drafts.delete(key);
+    state.errors.delete(key);
+  }
+  state.offers.set(key, offer);
+  return offer;
 }
 
-function ask(title, text, verb, style, onYes) {
-  const dialog = document.getElementById("question");
-  const answer = (yes) => () => {
-    dialog.close();
-    if (yes) onYes();
-  };
-  render(
-    dialog,
-    html("h2", { id: "question-title" }, title),
-    html("p", {}, text),
-    html("div", { class: "buttons" },
-      html("button", { autofocus: true, onclick: answer(false) }, "Cancel"),
-      html("button", { class: style, onclick: answer(true) }, verb),
-    ),
-  );
-  dialog.showModal();
+// The second half of a double click would land on whatever the first brought up.
+const single = (onclick) => (event) => (event.detail > 1 ? event.preventDefault() : onclick?.());
+
+function stopButton(key, target) {
+  const [verb, text] = STOPS[target.scope];
+  const question = { title: `Stop ${nameOf(target)}?`, text, verb, style: "danger" };
+  const onclick = single(() => ask(question, () => decide(key, "stop", target)));
+  const label = target.scope === "run" ? "Stop" : `Stop ${target.scope === "all" ? "everything" : target.scope}`;
+  return html("button", { type: "button", class: "stop", "aria-label": `Stop ${nameOf(target)}`, onclick }, label);
 }
 
-export function stopButton(run) {
-  const target = { scope: "run", id: run.id };
-  const stop = () => act(target, () => api.stop(target).then(() => `Stopped ${run.id}.`));
-  const text = "Its turn in flight is cut, and its agent gets an error. Most agents then exit.";
-  const onclick = () => ask(`Stop ${run.id}?`, text, "Stop the run", "danger", stop);
-  return html("button", { type: "button", "data-key": "stop", "aria-label": `Stop ${run.id}`, onclick }, "Stop");
+function resumeButton(key, target) {
+  const text = "This lifts the stop, and changes no count or limit. An agent that has exited must be started again.";
+  const question = { title: `Resume ${nameOf(target)}?`, text, verb: "Resume", style: "primary" };
+  const onclick = single(() => ask(question, () => decide(key, "resume", target)));
+  const label = target.scope === "run" ? "Resume" : `Resume ${target.scope === "all" ? "everything" : target.scope}`;
+  return html("button", { type: "button", class: "resume", "aria-label": `Resume ${nameOf(target)}`, onclick }, label);
 }
 
-export function resumeButton(target) {
-  const name = nameOf(target);
-  const resume = () => act(target, () => api.resume(target).then(() => `Resumed ${name}.`));
-  const text = `This lifts the stop${
-    { run: ", and gives the run a fresh allowance", team: "" }[target.scope] ?? ", and gives each of the runs a fresh allowance"
-  }. An agent that has exited must be started again.`;
-  const onclick = () => ask(`Resume ${name}?`, text, "Resume", "primary", resume);
-  const label = target.scope === "run" ? "Resume" : `Resume ${name}`;
-  return html("button", { type: "button", class: "primary", "data-key": "resume", onclick }, label);
-}
-
-function granted(target, amounts, answer) {
-  const parts = Object.entries(amounts).map(([unit, amount]) =>
-    unit === "cost_usd" ? `$${amount.replace("$", "")}` : unit === "duration" ? amount : `${amount} ${UNITS[unit].noun}`,
-  );
-  const rest = answer.spent?.length ? ` Still used up: ${answer.spent.join(", ")}.` : "";
-  return `Granted ${parts.join(" and ")} to ${nameOf(target)}.${rest}`;
-}
-
-/** `offered` maps each unit to the amount that its field starts with. */
-export function grantForm(target, offered, ...otherButtons) {
-  const key = keyOf(target);
+function grantForm(key, target, offered) {
   const error = state.errors.get(key);
-  const amountsIn = (form) => Object.fromEntries([...new FormData(form)].map(([unit, text]) => [unit, text.trim()]));
+  const typed = Object.entries(offered).map(([unit, amount]) => [unit, state.drafts.get(key)?.[unit] ?? amount]);
+  const isTopUp = !Object.values(offered).some(Boolean);
   const onsubmit = (event) => {
     event.preventDefault();
-    const amounts = amountsIn(event.target);
-    const grant = async () => granted(target, amounts, await api.resume(target, amounts));
-    act(target, grant, (message) => state.errors.set(key, message));
+    const amounts = Object.fromEntries(typed.map(([unit, text]) => [unit, text.trim()]).filter(([, text]) => text));
+    if (!Object.keys(amounts).length) return refuse(key, typed[0][0], "Type an amount first.");
+    if (/^[\d\s.,_]+$/.test(amounts.duration ?? "")) return refuse(key, "duration", UNITS.duration.hint); // the API would take seconds
+    decide(key, "resume", target, amounts);
   };
-  const oninput = (event) => state.drafts.set(key, amountsIn(event.target.form));
-  // After a grant another form may slide under the pointer, and must not take the second half of a double click.
-  const onclick = (event) => {
-    if (event.detail > 1) event.preventDefault();
+  const oninput = ({ target: { name, value } }) => {
+    state.drafts.set(key, { ...state.drafts.get(key), [name]: value });
+    change();
   };
-  const field = ([unit, amount]) =>
+  const field = ([unit, value]) =>
     html("label", { "data-key": unit },
       html("span", {}, `More ${UNITS[unit].noun}`),
       html("input", {
         name: unit,
-        value: state.drafts.get(key)?.[unit] ?? amount,
-        required: true,
+        value,
         autocomplete: "off",
         autocapitalize: "off",
-        inputmode: { turns: "numeric", cost_usd: "decimal" }[unit],
-        "aria-invalid": error && "true",
+        inputmode: UNITS[unit].mode,
+        "aria-invalid": error?.unit === unit && "true",
       }),
     );
-  return html("form", { class: "grant", "data-key": key, "aria-label": `Grant to ${nameOf(target)}`, onsubmit, oninput },
-    Object.entries(offered).map(field),
-    html("button", { class: "primary", "aria-disabled": state.busy.has(key) && "true", onclick },
-      target.scope === "run" ? "Grant" : `Grant to ${target.scope === "window" ? "all" : target.scope}`,
-    ),
-    otherButtons,
-    error && html("p", { class: "error", role: "alert" }, error),
+  const verb = isTopUp ? "Top up" : target.scope === "run" ? "Grant" : `Grant to ${target.scope === "window" ? "all" : target.scope}`;
+  return html("form", { class: "grant", "aria-label": `Grant to ${nameOf(target)}`, onsubmit, oninput },
+    typed.map(field),
+    html("button", { class: "give", "aria-disabled": state.busy.has(key) && "true", onclick: single() }, verb),
   );
 }
 
-/** Whatever can be done to a run in its present state. */
-export function runControls(run) {
-  const stop = (run.state === "open" || run.state === "paused") && stopButton(run);
-  const offered = run.blocked ? offer(run) : {};
-  if (Object.keys(offered).length) return grantForm(blocker(run), offered, stop);
-  return (run.blocked || stop) && html("div", { class: "buttons" }, run.blocked && resumeButton(blocker(run)), stop);
+/** `key` names this place on the screen. `instead` is shown where there is nothing to decide. */
+export function controls(key, current, instead = null) {
+  const offer = asSeen(key, current);
+  const error = state.errors.get(key);
+  return html("div", { class: `controls ${offer === current ? "" : "outdated"}`, "data-key": key, tabindex: -1 },
+    offer.grant && grantForm(key, offer.grant, offer.amounts),
+    offer.resume && resumeButton(key, offer.resume),
+    offer.stop && stopButton(key, offer.stop),
+    isEmpty(offer) && instead,
+    error && html("p", { class: "error", role: "alert" }, error.text),
+  );
 }

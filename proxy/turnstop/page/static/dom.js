@@ -1,6 +1,6 @@
 // Builds elements, and brings the page up to date in place, so that focus, typed text and selections survive.
 
-const HANDLERS = ["onclick", "oninput", "onsubmit", "onkeydown", "onpointermove", "onpointerdown"];
+const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onkeydown", "onpointermove", "onpointerdown"];
 
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -37,7 +37,10 @@ function update(node, wanted) {
   for (const name of node.getAttributeNames()) if (!wanted.hasAttribute(name)) node.removeAttribute(name);
   for (const { name, value } of wanted.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   for (const name of HANDLERS) node[name] = wanted[name];
+  const value = wanted.value;
   updateChildren(node, wanted);
+  if (node.matches("input, select") && node.value !== value) node.value = value;
+  if (node.matches("input")) node.checked = wanted.checked;
 }
 
 function updateChildren(parent, wantedParent) {
@@ -52,11 +55,12 @@ function updateChildren(parent, wantedParent) {
   }
 }
 
-/** Make `parent` hold `children`. If the focused element goes, the main heading takes the focus. */
+/** Make `parent` hold `children`. If the focused element goes, the nearest thing around it that can takes the focus. */
 export function render(parent, ...children) {
   const focused = document.activeElement;
+  const around = focused.parentElement?.closest("[tabindex]");
   updateChildren(parent, html("div", {}, children));
   if (document.activeElement !== focused) {
-    (focused.isConnected ? focused : document.querySelector("h1"))?.focus({ preventScroll: true });
+    [focused, around, document.querySelector("h1")].find((each) => each?.isConnected)?.focus({ preventScroll: true });
   }
 }

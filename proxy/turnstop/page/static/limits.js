@@ -1,69 +1,51 @@
-// What the limits are called, why a run is held, and what a grant to it would be.
+// What the limits are called, and how their amounts are shown and typed.
 
 import { compact, dollars, duration, number } from "./format.js";
 
 /** By the field of a grant. `write` gives an amount as the API reads it. */
 export const UNITS = {
-  turns: { label: "Turns", noun: "turns", show: number, write: String },
-  tokens: { label: "Tokens", noun: "tokens", show: compact, write: (count) => compact(count).replace("B", "G") },
-  cost_usd: { label: "Cost", noun: "dollars", show: dollars, write: String },
-  duration: { label: "Time", noun: "time", show: duration, write: (seconds) => duration(seconds).replace(" ", "") },
-};
-export const RUN_LIMITS = {
-  max_turns: "turns",
-  max_total_tokens: "tokens",
-  max_cost_usd: "cost_usd",
-  max_duration: "duration",
-};
-const SESSION_LIMITS = {
-  session_max_turns: "turns",
-  session_max_total_tokens: "tokens",
-  session_max_cost_usd: "cost_usd",
-  session_deadline: "duration",
-};
-export const WINDOW_LIMITS = { window_max_cost_usd: "cost_usd", window_max_tokens: "tokens" };
-const LIMITS = { run: RUN_LIMITS, session: SESSION_LIMITS, team: WINDOW_LIMITS, window: WINDOW_LIMITS, all: {} };
-
-const LOOPS = {
-  max_consecutive_identical_tool_calls: "Kept repeating one call after a steer",
-  max_stale_turns: "Went on for too many turns with nothing new",
-  max_reply_repetition: "Wrote a second reply that kept repeating itself",
-  max_reply_repetition: "Its replies kept repeating themselves",
+  turns: { label: "Turns", noun: "turns", show: number, write: String, mode: "numeric", hint: "Give a whole number of turns above 0, such as 20." },
+  tokens: { label: "Tokens", noun: "tokens", show: compact, write: writeTokens, hint: "Give a number of tokens above 0, such as 500k or 2M." },
+  cost_usd: { label: "Cost", noun: "dollars", show: dollars, write: String, mode: "decimal", hint: "Give dollars above 0, such as 5 or 2.50." },
+  duration: { label: "Time", noun: "time", show: duration, write: writeTime, hint: "Give the time with its unit, such as 90s, 10m or 1h." },
 };
 
-/** The scope whose grant or resume would let a blocked run go on. */
-export const blocker = (run) => ({ scope: run.blocked.scope, id: run.blocked.scope === "run" ? run.id : run.blocked.id });
-export const keyOf = ({ scope, id }) => `${scope} ${id}`;
-export const nameOf = ({ scope, id }) =>
-  ({ run: id, session: `session ${id}`, team: `team ${id}`, window: "the overall budget", all: "all runs" })[scope];
-
-export function why(run) {
-  const { reason, scope, used, allowed } = run.blocked;
-  const unit = LIMITS[scope][reason];
-  if (reason === "operator") return `An operator stopped ${scope === "run" ? "it" : nameOf(blocker(run))}`;
-  if (!unit) return LOOPS[reason] ?? `Met ${reason}`;
-  const { show, noun } = UNITS[unit];
-  const verb = { cost_usd: "spent", duration: "ran for" }[unit] ?? "used";
-  const who = { run: "It", session: "Its session", team: `Team ${run.blocked.id}`, window: "All runs together" }[scope];
-  const short = used < allowed ? ", which leaves too little for another turn" : "";
-  return `${who} ${verb} ${show(used)} of ${show(allowed)}${verb === "used" ? ` ${noun}` : ""}${short}`;
+function writeTokens(count) {
+  const rounded = count < 10_000 ? count : Math.ceil(count / 1000) * 1000;
+  return rounded % 1e6 === 0 ? `${rounded / 1e6}M` : rounded % 1000 === 0 ? `${rounded / 1000}k` : String(rounded);
 }
 
-/** A round amount to offer: about half of a run's limit again, or a tenth of a window's. */
-export function suggestion(unit, allowed, scope) {
-  const share = (allowed ?? 0) * (LIMITS[scope] === WINDOW_LIMITS ? 0.1 : 0.5);
-  const step = unit === "duration" && share >= 60 ? 60 : 1;
-  const round = Math.max(Number((share / step).toPrecision(1)) * step, unit === "cost_usd" ? 0.01 : 1);
-  return UNITS[unit].write(round);
+function writeTime(seconds) {
+  return seconds < 60 ? `${seconds}s` : `${Math.ceil(seconds / 60)}m`;
 }
 
-/** An amount for each spent limit of the scope that blocks a run. There is none after a loop or an operator's stop. */
-export function offer(run) {
-  const { reason, scope, allowed } = run.blocked;
-  const units = LIMITS[scope];
-  if (!units[reason]) return {};
-  const others = run.spent.filter((key) => scope === "run" && key in units).map((key) => [key, run.limits[key]]);
-  return Object.fromEntries(
-    [[reason, allowed], ...others].map(([key, limit]) => [units[key], suggestion(units[key], limit, scope)]),
-  );
+const WINDOW = { window_max_cost_usd: "cost_usd", window_max_tokens: "tokens" };
+
+/** For each scope, the unit of each key in its `limits`, `used` and `spent`. */
+export const LIMITS = {
+  run: { max_turns: "turns", max_total_tokens: "tokens", max_cost_usd: "cost_usd", max_duration: "duration" },
+  session: { session_max_turns: "turns", session_max_total_tokens: "tokens", session_max_cost_usd: "cost_usd", session_deadline: "duration" },
+  team: WINDOW,
+  window: WINDOW,
+  all: WINDOW,
+  budget: { cost_usd: "cost_usd", turns: "turns", tokens: "tokens" },
+};
+
+/** The limits that a run, session, team or budget has, each as `{unit, used, allowed, share, isSpent}`. */
+export const usages = (scope, view) =>
+  Object.entries(LIMITS[scope])
+    .filter(([key]) => view.limits[key] != null)
+    .map(([key, unit]) => {
+      const [used, allowed] = [view.used[key], view.limits[key]];
+      return { unit, used, allowed, share: used >= allowed ? 1 : used / allowed, isSpent: view.spent.includes(key) };
+    });
+
+export const fullness = (scope, view) => Math.max(0, ...usages(scope, view).map(({ share }) => share));
+
+/** A setting in people's words, such as "the session's dollar limit". */
+export function limitName(key) {
+  const scope = Object.keys(LIMITS).find((each) => key in LIMITS[each]);
+  if (!scope) return key === "budget" ? "a budget" : key === "operator" ? "an operator" : "a loop rule";
+  const owner = { run: "the run's", session: "the session's", team: "a shared", budget: "the budget's" }[scope];
+  return `${owner} ${UNITS[LIMITS[scope][key]].noun.replace(/s$/, "")} limit`;
 }

@@ -1,96 +1,86 @@
-// The frame around every screen, and the choice of screen.
+// Chooses the screen that the address names, and keeps it drawn.
+// A screen has a `title`, a `load` that gives `state.data`, and a `draw`. With `drawsEarly` it is drawn before its data.
 
-import { resumeButton } from "./controls.js";
+import { link, place } from "./address.js";
+import { budgetsScreen } from "./budgets.js";
+import { decisionsScreen } from "./decisions.js";
 import { html, render } from "./dom.js";
-import { clock } from "./format.js";
-import { overviewPage } from "./overview.js";
+import { sentence } from "./format.js";
+import { banners, header, notices, pausedCount } from "./frame.js";
+import { keepingStill } from "./hand.js";
+import { nowScreen } from "./now.js";
 import { message } from "./parts.js";
-import { missingRunPage, runPage } from "./run.js";
-import { change, changes, refresh, shownRunId, signOut, state } from "./state.js";
-import { keepToken, shareTokenBetweenTabs, signOutOtherTabs, takeTokenFromAddress, token } from "./token.js";
+import { refresh, watch } from "./poll.js";
+import { runScreen } from "./run.js";
+import { runsScreen } from "./runs.js";
+import { sessionScreen, teamScreen } from "./scopes.js";
+import { signIn } from "./sign_in.js";
+import { spendingScreen } from "./spending.js";
+import { change, changes, forgetEverything, ofOneScreen, signOut, state } from "./state.js";
+import { shareTokenBetweenTabs, takeTokenFromAddress, token } from "./token.js";
 
-function signInPage() {
-  const onsubmit = (event) => {
-    event.preventDefault();
-    keepToken(event.target.elements.token.value);
-    start();
-  };
-  return message("Sign in",
-    html("p", {}, "Run ", html("code", {}, "turnstop ui"), " and open the link that it prints, or paste the admin token here."),
-    html("form", { class: "sign-in", onsubmit },
-      html("label", {},
-        html("span", {}, "Admin token"),
-        html("input", { name: "token", type: "password", required: true, autocomplete: "current-password" }),
-      ),
-      html("button", { class: "primary" }, "Sign in"),
-      state.refused && html("p", { class: "error", role: "alert" }, "The proxy refused that token. It may have a new one."),
-    ),
-  );
-}
+const LISTS = new Map(Object.entries({ runs: runsScreen, spending: spendingScreen, budgets: budgetsScreen, decisions: decisionsScreen }));
+const SINGLES = new Map(Object.entries({ runs: runScreen, sessions: sessionScreen, teams: teamScreen }));
+const VISITS_KEPT = 20;
 
-function screen() {
-  const id = shownRunId();
-  if (!token()) return signInPage();
-  if (id && state.missing) return missingRunPage(id);
-  if (id && state.run) return runPage(state.run);
-  if (!id && state.overview) return overviewPage(state.overview);
-  return !state.failure && html("p", { class: "loading quiet" }, "Loading…");
-}
+const screenAt = ({ screen, id }) => (id ? SINGLES : LISTS).get(screen) ?? nowScreen;
 
-const banner = (kind, title, text, button) =>
-  html("div", { class: `banner ${kind}`, "data-key": title, role: "alert" }, html("p", {}, html("b", {}, title), " ", text), button);
+let shown = place(); // the address changes before its event comes, and the data belongs to the old one until then
+let visit = null; // this step in the tab's history
+let isArriving = false;
+const left = new Map(); // by visit: how its screen stood, for Back
 
-function banners() {
-  const { failure, overview, updatedAt } = state;
-  const retry = `The page keeps trying${overview ? `, and shows how things stood at ${clock(updatedAt)}` : ""}.`;
-  return [
-    failure?.status === 0 && banner("bad", "The proxy is out of reach.", `Check that turnstop is running, and your connection to it. ${retry}`),
-    failure && failure.status !== 0 && banner("bad", "The proxy cannot show its runs.", `Its log may tell more than this: “${failure.message}” ${retry}`),
-    overview?.state === "stopped" && banner("bad", "All runs are stopped.", "New ones are refused too.", resumeButton({ scope: "all" })),
-    overview?.mode === "observe" && banner("", "Observing only.", "Stops are recorded, but nothing is refused or paused."),
-  ];
-}
-
-function leave() {
-  signOutOtherTabs();
-  signOut();
-}
-
-function bar() {
-  const [kind, text] = state.failure ? ["stopped", state.failure.status ? "Error" : "Offline"] : ["open", "Connected"];
-  return html("header", { class: "bar" },
-    html("a", { class: "brand", href: "#" }, html("img", { src: "static/icon.svg", alt: "" }), "turnstop"),
-    (state.overview || state.failure) && html("span", { class: `connection ${kind}` }, text),
-    token() && html("button", { class: "plain", onclick: leave }, "Sign out"),
-  );
-}
-
-function notice() {
-  const dismiss = html("button", { class: "plain", onclick: () => change({ notice: null }) }, "Dismiss");
-  return html("div", { class: "notices", role: "status" },
-    state.notice && html("p", { class: state.notice.failed && "failed" }, state.notice.text, state.notice.failed && dismiss),
-  );
+function content() {
+  const screen = screenAt(shown);
+  if (!token()) return signIn(begin);
+  if (state.problem) return message("This address does not work", html("p", {}, sentence(state.problem)), html("a", { class: "button", href: link(shown.screen) }, "Start afresh"));
+  if (state.overview && (state.data || screen.drawsEarly)) return screen.draw(shown);
+  return !state.failure && html("p", { class: "loading" }, "Loading…");
 }
 
 function draw() {
-  const paused = state.overview?.runs.filter((run) => run.state === "paused").length;
-  document.title = [paused && `(${paused})`, state.run && `${state.run.id} ·`, "turnstop"].filter(Boolean).join(" ");
-  const main = html("main", {}, banners(), html("div", { class: `screen ${state.failure ? "stale" : ""}` }, screen()));
-  render(document.getElementById("app"), bar(), main, notice());
+  document.title = [pausedCount() && `(${pausedCount()})`, screenAt(shown).title(shown)?.concat(" ·"), "turnstop"].filter(Boolean).join(" ");
+  const screen = html("div", { class: `screen ${state.failure ? "stale" : ""}`, "data-key": `${shown.screen} ${shown.id}` }, content());
+  render(document.getElementById("app"), header(), html("main", {}, state.overview && banners(), screen), notices());
+  // Someone who came by a link or by Back starts at the heading. Someone in a field or a filter stays there.
+  if (isArriving && state.data) {
+    isArriving = false;
+    if (!document.activeElement.matches("input, select, .item a")) document.querySelector("h1")?.focus({ preventScroll: true });
+  }
 }
 
-function start() {
+function arrive() {
+  const tokenBefore = token();
   takeTokenFromAddress();
-  change({ run: null, missing: null, turn: null });
-  return refresh();
+  if (token() !== tokenBefore) {
+    forgetEverything();
+    left.clear();
+  }
+  if (visit) left.set(visit, { data: state.data, expanded: state.expanded, top: scrollY, href: document.activeElement.getAttribute("href") });
+  if (left.size > VISITS_KEPT) left.delete(left.keys().next().value);
+  [isArriving, visit, shown] = [visit != null, history.state ?? Math.random(), place()];
+  history.replaceState(visit, "");
+  const { top = 0, href, ...kept } = left.get(visit) ?? {};
+  const isTyping = document.activeElement.matches(".search input") && state.typed?.trim() === (shown.query.q ?? "");
+  document.getElementById("question").close();
+  document.body.style.minHeight = "";
+  change({ ...ofOneScreen(), ...kept, typed: isTyping ? state.typed : null });
+  scrollTo(0, top);
+  if (href) document.querySelector(`.item a[href="${CSS.escape(href)}"]`)?.focus({ preventScroll: true });
+  const at = shown;
+  watch((overview) => screenAt(at).load(at, overview));
 }
 
-changes.addEventListener("change", draw);
-addEventListener("hashchange", async () => {
-  await start();
-  if (shownRunId()) scrollTo(0, 0);
-  if (document.activeElement === document.body) document.querySelector("h1")?.focus({ preventScroll: true });
-});
+/** With a new key, nothing that the last one saw is kept. */
+function begin() {
+  forgetEverything();
+  left.clear();
+  arrive();
+}
+
+history.scrollRestoration = "manual";
+changes.addEventListener("change", ({ detail }) => (detail.byItself ? keepingStill(draw) : draw()));
+addEventListener("hashchange", arrive);
 document.addEventListener("visibilitychange", refresh);
-start();
-shareTokenBetweenTabs(start, signOut);
+begin();
+shareTokenBetweenTabs(begin, signOut);

@@ -1,81 +1,71 @@
-// One run: why it is held, what it has used, and its turns.
+// What is this run, and is it healthy?
 
-import { callChips, chart, countRepeats, noteChips, repeatsSentence } from "./chart.js";
-import { runControls } from "./controls.js";
+import { link } from "./address.js";
+import * as api from "./api.js";
+import { controls } from "./controls.js";
+import { decisionList, loadDecisions } from "./decisions.js";
 import { html } from "./dom.js";
-import { clock, dollars, duration, number, plural } from "./format.js";
-import { why } from "./limits.js";
-import { badge, countdown, facts, message, phase, runMeters, section, shorten } from "./parts.js";
+import { ago, compact, dollars, duration, moment, number, plural } from "./format.js";
+import { runOffer } from "./offers.js";
+import { badge, countdown, details, facts, heading, labelsOf, meters, missing, name, section } from "./parts.js";
 import { state } from "./state.js";
+import { timeline } from "./timeline.js";
+import { habits, loadTurns } from "./turns.js";
+import { ACTIVITIES, GONE, doing, shortId, toolName, wouldStop } from "./words.js";
 
-const back = () => html("a", { class: "back", href: "#" }, "← All runs");
+async function load({ id }) {
+  const run = await api.find("run", id);
+  if (!run) return { run };
+  const [timeline, decisions] = await Promise.all([loadTurns(run, state.data?.timeline), loadDecisions("run", run)]);
+  return { run, timeline, decisions };
+}
+
+const totals = (run) => `${plural(run.turns, "turn")}, ${compact(run.tokens.total)} tokens and ${dollars(run.cost_usd)}`;
 
 function standing(run, turns) {
-  const working = phase(run) === "closed" ? "It has given its answer, and stays open in case more comes" : "It is at work";
-  const sentence = run.blocked ? why(run) : run.state === "open" ? working : "It has ended";
-  return html("div", { class: `card ${run.state}` },
-    html("header", {}, html("p", { class: "why" }, `${sentence}.`), countdown(run)),
-    html("p", { class: "evidence" }, repeatsSentence(turns)),
-    run.would_stop && html("p", {}, "It would have been stopped by ", html("code", {}, run.would_stop), "."),
-    run.stop_message && html("p", { class: "told" }, run.stop_message),
-    runMeters(run),
-    runControls(run),
-  );
-}
-
-const COLUMNS = [
-  ["Turn", "", (turn) => turn.n],
-  ["At", "wide", (turn) => clock(turn.at)],
-  ["Calls and notes", "calls", (turn) => [callChips(turn.calls), noteChips(turn)]],
-  ["Model", "wide", (turn) => html("bdi", {}, turn.model)],
-  ["Placed by", "wide", (turn) => turn.placed_by?.replaceAll("_", " ") ?? ""],
-  ["Tokens", "figure", (turn) => number(turn.tokens.total)],
-  ["Cost", "figure", (turn) => dollars(turn.cost_usd)],
-  ["Took", "figure wide", (turn) => duration(turn.seconds)],
-];
-
-function table(turns) {
-  const [shown, more] = shorten("turns", turns.toReversed(), 25);
-  const row = (turn) =>
-    html("tr", { "data-key": turn.n }, COLUMNS.map(([, kind, cell]) => html("td", { class: kind }, cell(turn))));
-  return section("Turns, newest first", null,
-    html("table", {},
-      html("thead", {}, html("tr", {}, COLUMNS.map(([title, kind]) => html("th", { class: kind }, title)))),
-      html("tbody", {}, shown.map(row)),
-    ),
-    more,
-  );
-}
-
-function totals(run) {
-  const rows = [
-    ["Turns", number(run.turns) + (run.estimated_turns ? ` (${number(run.estimated_turns)} estimated)` : "")],
-    ["Tokens", number(run.tokens.total)],
-    ["Cost", dollars(run.cost_usd) + (run.unpriced_turns ? ` (${plural(run.unpriced_turns, "turn")} unpriced)` : "")],
-    ["Tool calls", number(run.tool_calls)],
-    ["Started", new Date(run.started_at).toLocaleString()],
-    ["Models", run.models.join(", ")],
-    ["Session", run.session],
+  const remarks = [
+    run.activity === "gone" && GONE,
+    wouldStop(run),
+    run.resumed && `Its limits count from its last fresh allowance. Since its start it has used ${totals(run)}.`,
   ];
-  const item = ([name, value]) => value && html("div", {}, html("dt", {}, name), html("dd", {}, value));
-  return section("In all", null, html("dl", { class: "panel" }, rows.map(item)));
+  return html("div", { class: `card standing ${ACTIVITIES[run.activity][1]}` },
+    html("header", {}, html("p", { class: "why" }, doing(run)), countdown(run)),
+    html("p", { class: "evidence" }, [habits(turns), ...remarks].filter(Boolean).join(" ")),
+    meters("run", run),
+    controls("run", runOffer(run, { withTopUp: true })),
+  );
 }
 
-export function runPage(run) {
-  const turns = countRepeats(state.turns.get(run.id)?.turns ?? []);
+const searchFor = (q) => html("a", { href: link("runs", null, { q }) }, name(q));
+
+function about(run, turns) {
+  const subAgents = new Set(turns.filter((turn) => turn.role === "sub_agent").map((turn) => turn.conversation)).size;
+  const doubts = [run.estimated_turns && `${number(run.estimated_turns)} estimated`, run.unpriced_turns && `${number(run.unpriced_turns)} with no price`];
+  return details([
+    ["Id", html("code", {}, run.id)],
+    ["Agent", run.client && searchFor(run.client)],
+    ["User", run.user && searchFor(run.user)],
+    ["Team", run.team && html("a", { href: link("teams", run.team) }, run.team)],
+    ["Session", run.session && html("a", { href: link("sessions", run.session) }, shortId(run.session))],
+    ["Labels", labelsOf(run).length > 0 && html("span", { class: "several" }, labelsOf(run).map(searchFor))],
+    ["Models", run.models.length > 0 && html("span", { class: "several" }, run.models.map(name))],
+    ["Last tool", run.last_tool && name(toolName(run.last_tool))],
+    ["Sub-agents", subAgents + run.sub_agents > 0 && `${number(Math.max(subAgents, run.sub_agents))}, with ${run.sub_agents || "none"} at work`],
+    ["Began", moment(run.started_at)],
+    ["Last turn", run.turns > 0 && `${ago(run.last_at)}, after ${duration(run.seconds)}`],
+    ["In all", [totals(run), ...doubts].filter(Boolean).join("; ")],
+    ["Its agent is told", run.stop_message && html("span", { class: "told" }, run.stop_message)],
+  ]);
+}
+
+function draw({ id }) {
+  const { run, timeline: loaded, decisions } = state.data;
+  if (!run) return missing("run", id);
   return [
-    back(),
-    html("div", { class: "title" }, html("h1", { class: "id", tabindex: -1 }, run.id), badge(phase(run)), facts(run)),
-    standing(run, turns),
-    section("Timeline", null, turns.length ? chart(turns) : html("p", { class: "panel quiet" }, "No turn is on record yet.")),
-    totals(run),
-    turns.length > 0 && table(turns),
+    html("div", { class: "headline" }, html("div", { class: "title" }, heading(shortId(run.id)), badge(run)), facts(run)),
+    standing(run, loaded.turns),
+    timeline(loaded.turns, [section("About", about(run, loaded.turns)), section("Decisions", decisionList(decisions))]),
   ];
 }
 
-export const missingRunPage = (id) =>
-  message("No such run",
-    html("p", {}, "This proxy has no run ", html("bdi", { class: "chip" }, id), "."),
-    html("p", {}, "Check the id. A run is also forgotten once it is older than ", html("code", {}, "retention"), "."),
-    back(),
-  );
+export const runScreen = { title: ({ id }) => shortId(id), load, draw };

@@ -1,21 +1,27 @@
-// The admin token. It lasts as long as its tab, and a new tab asks the open ones for it.
+// The admin token, or a person's key. It lasts as long as its tab, and a new tab asks the open ones for it.
 
 const KEY = "turnstop-token";
 const otherTabs = new BroadcastChannel(KEY);
 
 export const token = () => sessionStorage.getItem(KEY);
-export const keepToken = (value) => sessionStorage.setItem(KEY, value.trim());
 export const dropToken = () => sessionStorage.removeItem(KEY);
+
+// A token may hold a plus sign, which a query string would read as a space.
+const fieldsOf = (fragment) => new URLSearchParams(fragment.replaceAll("+", "%2B"));
+
+/** People paste the token, or the whole link from `turnstop ui`. */
+export function keepToken(text) {
+  const inLink = fieldsOf(text.match(/#(\S*)/)?.[1] ?? "").get("token");
+  sessionStorage.setItem(KEY, inLink ?? text.trim());
+}
 
 /** Keep a token that the address brings, and take it out of the address and the tab's history. */
 export function takeTokenFromAddress() {
-  // A token may hold a plus sign, which a query string would read as a space.
-  const fields = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B"));
+  const fields = fieldsOf(location.hash.slice(1));
   if (!fields.has("token")) return;
-  const given = fields.get("token");
+  keepToken(location.hash);
   fields.delete("token");
   history.replaceState(null, "", fields.size ? `#${fields}` : location.pathname);
-  keepToken(given);
 }
 
 /** Or the next reload would get the token back from another tab. */
