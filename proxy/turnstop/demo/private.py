@@ -2,7 +2,8 @@
 
 import contextlib
 import secrets
-from collections.abc import AsyncIterator, Sequence
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 from turnstop.demo.agent import Target
@@ -18,11 +19,11 @@ _FREE_PORT = ListenAddress("127.0.0.1", 0)
 
 @contextlib.asynccontextmanager
 async def private_proxy(
-    file: Path, pace: float, sinks: Sequence[Sink] = (), **settings: object
+    file: Path, pace: float, sinks: Sequence[Sink] = (), clock: Callable[[], float] = time.time, **settings: object
 ) -> AsyncIterator[tuple[App, Target]]:
     token = secrets.token_urlsafe()
     async with scripted_provider(_FREE_PORT, pace) as upstream:
         given = {"upstream": upstream, "listen": _FREE_PORT, "admin_listen": _FREE_PORT, "admin_token": token}
-        async with App(load_settings(settings | given, file), sinks) as proxy:
+        async with App(load_settings(settings | given, file), sinks, clock=clock) as proxy:
             proxy.drain_seconds = 0
             yield proxy, Target(proxy.url, proxy.admin_url, token)

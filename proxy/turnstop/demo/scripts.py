@@ -88,4 +88,10 @@ ROUTINE = (
     ("search", Script("update-synonyms", "works on", _work(34), prompt_growth=1_000, head_start=17)),
     ("billing", Script("review-change", "is soon done", _work(9), head_start=3)),
 )
-EVERY_SCRIPT = (*SCRIPTS, *MISHAPS, *(script for _, script in (*HELD, *ROUTINE)))
+# The work of earlier days, which gives the page spending to draw and runs to search.
+PAST = (
+    ("search", Script("tune-ranking", "is done", _work(2), "demo-large", 9_000, 2_000, 3)),
+    ("billing", Script("check-refunds", "is done", _work(2), "demo-large", 5_000, 1_200, 3)),
+    ("support", Script("draft-replies", "is done", _work(3), "demo-small", 40_000, 6_000, 4)),
+)
+EVERY_SCRIPT = (*SCRIPTS, *MISHAPS, *(script for _, script in (*HELD, *ROUTINE, *PAST)))

@@ -23,7 +23,11 @@ export function boxes(items, colour, span) {
   return svg("path", { class: colour, d: items.map(box).join("") });
 }
 
-export const marks = (items, colour, applies) => boxes(items, `${colour} mark`, (item) => [0.15, applies(item) ? 0.7 : 0]);
+export const marks = (items, colour, applies) => boxes(items, colour, (item) => [0.15, applies(item) ? 0.7 : 0]);
+
+/** A thin row for each of `[colour, name, applies]`, so that no mark hides another. */
+export const signRows = (items, width, signs) =>
+  html("div", { class: "signs" }, signs.map(([colour, , applies]) => plot("sign", width, marks(items, colour, applies))));
 
 /** `layers` are `[colour, name, amount]`, from the bottom up. Gives the tallest stack too. */
 export function stacks(items, layers) {

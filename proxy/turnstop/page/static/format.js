@@ -13,8 +13,8 @@ export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}${/[.
 export const listed = (words) => new Intl.ListFormat("en-GB").format(words);
 export const sum = (items, amount) => items.reduce((total, item) => total + (amount(item) ?? 0), 0);
 
-/** Always with its cents, so that a budget which is nearly spent never reads as spent. */
-export function dollars(value, roundingMode = "halfExpand") {
+/** With its cents, and never rounded up to a whole dollar, so that a budget which is nearly spent does not read as spent. */
+export function dollars(value, roundingMode = value % 1 > 0.99 ? "trunc" : "halfExpand") {
   if (value == null) return "no price";
   if (value > 0 && value < 0.0001) return "<$0.0001";
   const digits = Number.isInteger(value) ? 0 : 2;

@@ -15,7 +15,7 @@ export const pill = (text, colour) => html("span", { class: `pill ${colour}` }, 
 export const badge = (run) => pill(...ACTIVITIES[run.activity]);
 export const nothing = (...text) => html("p", { class: "panel nothing" }, text);
 export const labelsOf = (run) => Object.entries(run.labels).map((pair) => pair.join("="));
-export const dotted = (items) => html("p", { class: "facts" }, items.filter(Boolean).map(name));
+export const dotted = (items) => html("p", { class: "facts" }, items.filter(Boolean).map((item, index) => [index > 0 && "\u00a0· ", name(item)]));
 
 /** What tells this run from its neighbours. */
 export function facts(run) {
@@ -25,12 +25,12 @@ export function facts(run) {
     run.client,
     run.user,
     run.team && !run.id.startsWith(`${run.team}~`) && `team ${run.team}`,
-    ...labelsOf(run).slice(0, 3),
-    run.models[0],
+    `began ${ago(run.started_at)}`,
     run.last_tool && `last called ${toolName(run.last_tool)}`,
     run.sub_agents > 0 && plural(run.sub_agents, "sub-agent"),
     hasOwnSession && `session ${shortId(run.session)}`,
-    `began ${ago(run.started_at)}`,
+    ...labelsOf(run).slice(0, 3),
+    run.models[0],
   ]);
 }
 

@@ -13,6 +13,7 @@ import { change, state } from "./state.js";
 const LEAST_REST_MS = 10_000;
 const COLOURS = 5;
 const MOST_RANKED = 8;
+const MOST_LABELS = 3; // of those that recent runs carry
 const PERIODS = [["", "Last 30 days"], ["7", "Last 7 days"], ["month", "This month"], ["90", "Last 90 days"]];
 const NOBODY = { team: "No team", model: "Unknown model", user: "No user", client: "Unknown agent" };
 
@@ -23,14 +24,15 @@ function daysOf(period, today) {
   return Array.from({ length: count }, (_, index) => addDays(today, index + 1 - count));
 }
 
-async function load({ query }, { today, teams }) {
+async function load({ query }, { today, teams, runs }) {
   const days = daysOf(query.period, today);
   const report = async (by) => {
     const asked = { by, since: days[0], team: query.team };
     return (await paced(`report ${JSON.stringify(asked)}`, LEAST_REST_MS, () => api.get("report", asked))).rows;
   };
   const stacked = query.by === "model" || !teams.length ? "model" : "team";
-  const others = [teams.length > 0 && "team", "model", "user", "client"].filter((by) => by && by !== stacked);
+  const labels = [...new Set(runs.flatMap((run) => Object.keys(run.labels)))].sort().slice(0, MOST_LABELS).map((key) => `label:${key}`);
+  const others = [teams.length > 0 && "team", "model", "user", "client", ...labels].filter((by) => by && by !== stacked);
   const [daily, ...ranked] = await Promise.all([`day,${stacked}`, ...others].map(report));
   return { days, stacked, daily, rankings: [[stacked, daily], ...others.map((by, index) => [by, ranked[index]])] };
 }
@@ -38,7 +40,7 @@ async function load({ query }, { today, teams }) {
 /** The rows of each team, model, user or agent together, the dearest first. */
 const ranked = (rows, by) =>
   [...Map.groupBy(rows, (row) => row[by])]
-    .map(([id, own]) => ({ id, name: id ?? NOBODY[by], rows: own, cost: sum(own, cost), turns: sum(own, (row) => row.turns) }))
+    .map(([id, own]) => ({ id, name: id ?? NOBODY[by] ?? "Without this label", rows: own, cost: sum(own, cost), turns: sum(own, (row) => row.turns) }))
     .sort((a, b) => b.cost - a.cost || b.turns - a.turns);
 
 function tiles({ days, daily }) {
@@ -92,7 +94,7 @@ function ranking([by, rows]) {
   };
   const rest = `${number(hidden.length)} more, with ${dollars(sum(hidden, (group) => group.cost))}`;
   const onclick = () => change({ expanded: state.expanded.add(by) });
-  return groups.some(({ id }) => id) && section(`By ${by === "client" ? "agent" : by}`,
+  return groups.some(({ id }) => id) && section(`By ${by === "client" ? "agent" : by.replace("label:", "")}`,
     html("div", { class: "panel" },
       html("ul", { class: "ranking" }, shown.map(item)),
       hidden.length > 0 && (isOpen ? html("p", { class: "quiet" }, rest) : html("button", { class: "more", onclick }, rest)),

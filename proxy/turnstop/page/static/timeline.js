@@ -1,6 +1,6 @@
 // A run's turns as a picture and as a table. A long run is drawn whole in a strip, and a part of it in detail.
 
-import { TOKENS, axis, highlight, legend, marks, plot, slider, slotAt, slots, stacks } from "./chart.js";
+import { TOKENS, axis, highlight, legend, marks, plot, signRows, slider, slotAt, slots, stacks } from "./chart.js";
 import { html } from "./dom.js";
 import { clock, compact, dollars, duration, number, plural } from "./format.js";
 import { name, nothing, section } from "./parts.js";
@@ -45,7 +45,7 @@ function strip(turns, signed, { start, shown, pick }) {
   return html("div", { class: "chart whole", onpointerdown: point, onpointermove: point },
     html("p", { class: "scale" }, `All ${plural(turns.length, "turn")}. Click or drag to look closer.`),
     plot("bars", turns.length, highlight(start, shown.length), stacks(turns, TOKENS).paths),
-    plot("lane", turns.length, signed.map(([colour, , applies]) => marks(turns, colour, applies))),
+    signRows(turns, turns.length, signed),
   );
 }
 
@@ -57,7 +57,7 @@ function lanes(signed, { start, shown, picked }) {
   const names = [...new Set([...judged, ...tools(shown)].map((tool) => tool.name))];
   const named = names.length > MOST_LANES ? names.slice(0, MOST_LANES - 1) : names;
   return [
-    signed.length > 0 && plot("lane", slots(shown), signed.map(([colour, , applies]) => marks(shown, colour, applies))),
+    signRows(shown, slots(shown), signed),
     named.map((tool) => toolLane(toolName(tool), (call) => call.tool === tool)),
     named !== names && toolLane(plural(names.length - named.length, "other tool"), (call) => !named.includes(call.tool)),
   ];

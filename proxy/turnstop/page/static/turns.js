@@ -51,12 +51,12 @@ const toolList = (turns) => listed(tools(turns).slice(0, 3).map(({ name }) => to
 
 /** The first thing to know before a grant: is the run still doing new things? */
 export function habits(turns) {
+  if (turns.at(-1)?.judged) return loopMoment(loops(turns).find((stretch) => stretch.includes(turns.at(-1)))).text;
   const calls = turns.flatMap((turn) => turn.calls).slice(-20);
-  if (!calls.length) return null;
-  const different = new Set(calls.map(({ tool, signature }) => `${signature} ${tool}`)).size;
-  if (calls.length === 1) return `It has called ${toolList(turns)} once.`;
-  const how = different === calls.length ? "were all different" : `held ${plural(calls.length - different, "repeat")}`;
-  return `Its last ${number(calls.length)} tool calls ${how}: ${toolList([{ calls }])}.`;
+  if (calls.length < 2) return null;
+  const repeats = [...Map.groupBy(calls, ({ tool, signature }) => `${signature} ${tool}`).values()].flatMap(([, ...later]) => later);
+  if (!repeats.length) return `Its last ${calls.length} tool calls were all different.`;
+  return `Of its last ${calls.length} tool calls, ${repeats.length} repeated an earlier one: ${toolList([{ calls: repeats }])}.`;
 }
 
 /** Stretches of turns that one rule counted. Turns of other conversations may lie between them. */

@@ -1,6 +1,6 @@
 // Runs, scopes and states in people's words.
 
-import { ago, duration, plural, secondsSince, sentence } from "./format.js";
+import { ago, dollars, duration, plural, secondsSince, sentence } from "./format.js";
 import { limitName } from "./limits.js";
 
 // An id that turnstop made starts with the time, so only its end tells two apart. The commands take that end too.
@@ -30,7 +30,7 @@ export const ACTIVITIES = {
 export function cause(view) {
   const { blocked, decided } = view;
   const isByName = blocked.reason === "operator" && decided?.action === "stop" && decided.scope === blocked.scope;
-  return isByName ? `Stopped by ${decided.actor}, ${ago(decided.at)}.` : sentence(blocked.why);
+  return isByName ? `Stopped by ${decided.actor}, ${ago(decided.at)}.` : sentence(blocked.why.replace(/\$([\d.]*\d)/g, (_, amount) => dollars(Number(amount))));
 }
 
 export const GONE = "Its agent has stopped waiting. If it asks again after a grant, it goes on.";
