@@ -133,6 +133,25 @@ async def test_a_rate_slows_a_keys_user_without_an_error(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["claude", "codex"])
+async def test_a_rate_slows_it_without_an_error(tmp_path, name):
+    budgets = {"burst": {"per": "user", "period": "3s", "turns": 1}}
+    async with company(tmp_path, script_for(name, answers_after=2), budgets=budgets) as rig:
+        key = (await issue(rig, user="ada"))["key"]
+        recipe = from_the_manual("openai_base_url =")
+        launch = {
+            "claude": lambda: claude(tmp_path, rig, ANTHROPIC_API_KEY=key),
+            "codex": lambda: codex(tmp_path, rig, recipe, logged_in=False, CODEX_API_KEY=key),
+        }
+        result = await run(launch[name]())
+        admitted = [
+            datetime.fromisoformat(turn["at"])
+            for turn in (await rig.control("GET", f"/runs/{(await rig.runs())[-1]['id']}/turns"))["turns"]
+        ]
+    assert (result.status, "All done." in result.output, rig.logged("refusal")) == (0, True, []), result.output
+    assert len({at.timestamp() // 3 for at in admitted}) == len(admitted) == 3
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
 @pytest.mark.parametrize(("fault", "said"), [("revoked", "unknown, expired or revoked"), ("model", "allows: other-*")])
 async def test_a_refusal_of_its_key_or_model_is_shown(tmp_path, name, fault, said):
     async with company(tmp_path, script_for(name), models=["other-*"]) as rig:

@@ -94,6 +94,7 @@ class App:
         async with self._reloading:
             try:
                 config, needs_restart = await asyncio.to_thread(self._read_config)
+                await self._check_someone_gets_in(config)
             except SetupError as error:
                 self._metrics.set_reload_success(False)
                 _LOGGER.warning("turnstop: the reload failed, so the old settings stay: %s", error)
@@ -102,6 +103,16 @@ class App:
         waiting = f"; these need a restart: {', '.join(needs_restart)}" if needs_restart else ""
         _LOGGER.warning("turnstop: reloaded the settings%s", waiting)
         return {"needs_restart": needs_restart}
+
+    async def _check_someone_gets_in(self, config: Config) -> None:
+        """Beyond loopback a held key is only for those with a token or a key, so there must be some."""
+        if config.credentials.admits_only_keys:
+            await self.runtime.transactions.run((access := self.runtime.doorkeeper.access).refresh, writes=False)
+            if not access.known.keyed_teams:
+                raise SetupError(
+                    f"listen: a proxy that holds a key needs client_token, teams' tokens, or a key from "
+                    f"`turnstop keys add`, to listen on {config.settings.listen}"
+                )
 
     def _read_config(self) -> tuple[Config, list[str]]:
         """Keys that need a restart keep their values, so that the rest is checked against what is really in force."""
@@ -185,6 +196,7 @@ class App:
         if self._has_admin:
             self._admin_token = state.admin_token(settings, generate=True)
             await self._remember_tokens()
+        await self._check_someone_gets_in(self.config)
         self._handler = RequestHandler(runtime)
         limits: dict[str, Any] = {"max_field_size": HEADER_BYTES, "max_line_size": 1 << 16}
         server = web.Server(

@@ -8,7 +8,6 @@ from urllib.parse import unquote
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from turnstop.apis.routes import Route, api_of
-from turnstop.errors import SetupError
 from turnstop.limits.access.keys import PREFIX, digest_of
 from turnstop.server.http.errors import ProxyError
 from turnstop.server.routing.logins import issuer_of
@@ -53,10 +52,7 @@ class Credentials:
         self._owners = {digest_of(token): team for team, token in tokens.items()}
         self.digests = frozenset(self._owners)
         self._needs_token = bool(settings.client_token or (self.holds_any and not settings.listen.is_loopback))
-        if self._needs_token and not tokens:
-            raise SetupError(
-                f"listen: a proxy that holds a key needs client_token, or teams' tokens, to listen on {settings.listen}"
-            )
+        self.admits_only_keys = self._needs_token and not tokens
 
     def read(self, headers: CIMultiDictProxy[str], query: str, *, takes_keys: bool) -> Shown:
         """Without `takes_keys`, an issued key is meant for another turnstop upstream. Raises ProxyError."""
