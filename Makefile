@@ -7,6 +7,7 @@ LOCKED := pyproject.toml uv.lock
 AGENT_TESTS := $(wildcard tests/real/test_*.py)
 # Tools that live apart from the proxy's own environment.
 AGENTS := .tools/agents
+AXE := .tools/axe/node_modules/axe-core/axe.min.js
 BENCH := .tools/bench
 BROWSER_TOOLS := .tools/browser
 CLUSTER := .tools/cluster/bin/helm
@@ -100,12 +101,15 @@ $(AGENTS)/.npm: tests/real/package.json
 $(AGENTS)/python/%/.installed: $(LOCKED) | $(UV)
 	$(call environment,$*)
 
-# The page in a real browser: the system's Chromium, driven by Playwright.
+# The page in real browsers: the system's Chromium and Firefox, driven by Playwright, and checked by axe-core.
 
 .PHONY: test-browser
 
-test-browser: $(VENV)/.dev $(BROWSER_TOOLS)/.installed ## Needs chromium, Linux and root
-	PYTHONPATH=$(BROWSER_TOOLS) $(BIN)/pytest $(wildcard tests/browser/check_*.py) $(ARGS)
+test-browser: $(VENV)/.dev $(BROWSER_TOOLS)/.installed $(AXE) ## Needs chromium, firefox-esr, npm, Redis or Valkey, Linux and root
+	PYTHONPATH=$(BROWSER_TOOLS) $(BIN)/pytest -n 3 $(wildcard tests/browser/check_*.py) $(ARGS)
+
+$(AXE):
+	npm install --prefix .tools/axe --no-save --no-package-lock --no-audit --no-fund --ignore-scripts axe-core@4.14.1
 
 $(BROWSER_TOOLS)/.installed: $(LOCKED) | $(UV)
 	mkdir -p $(@D)

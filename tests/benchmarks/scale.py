@@ -25,7 +25,7 @@ from tests.benchmarks.cost.traffic import AGENT, LONE, SMALL, Conversation, Requ
 
 _TOKEN = "token-of-the-benchmark"
 _ROUNDS = 9
-_COPY_RUN = """
+COPY_RUN = """
 WITH RECURSIVE counted(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE n < :runs)
 INSERT INTO records
 SELECT replace(key, 'seed', id), expires,
@@ -151,7 +151,7 @@ async def _with_history(bench: Bench, file: Path, runs: int) -> Program:
     with contextlib.closing(sqlite3.connect(file)) as store:
         store.execute("PRAGMA journal_mode = OFF")
         store.execute("CREATE TEMP TABLE seed AS SELECT * FROM records WHERE key LIKE '%seed%'")
-        store.execute(_COPY_RUN, {"runs": runs, "now": time.time() - 7200})
+        store.execute(COPY_RUN, {"runs": runs, "now": time.time() - 7200})
         store.commit()
     proxy = bench.proxy("--store", str(file))
     await bench.get(proxy, f"/runs/old-{runs:07}")
