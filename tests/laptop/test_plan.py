@@ -14,12 +14,13 @@ from turnstop.cli.main import main
 from turnstop.laptop import plan as plans
 from turnstop.laptop import service
 from turnstop.laptop.journal import Journal
-from turnstop.laptop.takeover import as_before_setup, take_over
+from turnstop.laptop.takeover import Takeover
 from turnstop.settings import places
 
 SETTINGS, CLAUDE, CODEX = ".config/turnstop/settings.yaml", ".claude/settings.json", ".codex/config.toml"
 GEMINI, OPENCODE = ".gemini/settings.json", ".config/opencode/opencode.json"
 GATEWAY, THROUGH = "https://llm.example/api", f"{PROXY}/p/llm-example"
+BEDROCK_KEY = {"AWS_BEARER_TOKEN_BEDROCK": "k", "AWS_REGION": "eu-west-1"}
 
 
 def planned(daily_usd=None, **given):
@@ -126,11 +127,72 @@ def test_agents_follow_a_proxy_that_moves(laptop):
 def test_exec_takes_over_what_setup_wrote(laptop):
     laptop.write(CLAUDE, json.dumps({"env": {"ANTHROPIC_BASE_URL": GATEWAY}}))
     carry_out(plan := planned())
-    words, _ = take_over([b"/bin/claude", b"-p"], {}, "http://127.0.0.1:1")
-    assert (words[1], words[3]) == (b"--settings", b"-p")
-    assert json.loads(words[2]) == {"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1/p/llm-example"}}
-    assert take_over([b"make"], {}, "http://127.0.0.1:1") == ([b"make"], {})
-    assert as_before_setup({"ANTHROPIC_BASE_URL": THROUGH}, plan.settings) == {"ANTHROPIC_BASE_URL": GATEWAY}
+    takeover = Takeover(plan.settings, {"ANTHROPIC_BASE_URL": THROUGH})
+    flag, settings = takeover.flags("http://127.0.0.1:1")["claude"]
+    assert (flag, json.loads(settings)["env"]) == (
+        "--settings",
+        {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1/p/llm-example"},
+    )
+    assert (takeover.inherited, takeover.providers) == ({"ANTHROPIC_BASE_URL": GATEWAY}, {})
+
+
+@pytest.mark.parametrize(
+    ("cloud", "variables", "url"),
+    [
+        ("VERTEX", {}, "https://LOCATION-aiplatform.googleapis.com/v1"),
+        ("FOUNDRY", {"ANTHROPIC_FOUNDRY_RESOURCE": "ours"}, "https://ours.services.ai.azure.com/anthropic"),
+        ("BEDROCK", BEDROCK_KEY, "https://bedrock-runtime.eu-west-1.amazonaws.com"),
+        ("MANTLE", BEDROCK_KEY, "https://bedrock-mantle.eu-west-1.api.aws/anthropic"),
+    ],
+)
+def test_claude_code_on_a_cloud_needs_no_base_url_of_its_own(laptop, cloud, variables, url):
+    laptop.write(CLAUDE, json.dumps({"env": {f"CLAUDE_CODE_USE_{cloud}": "1", **variables}}))
+    before = laptop.read(CLAUDE)
+    carry_out(plan := planned())
+    written = json.loads(laptop.read(CLAUDE))["env"]
+    [name] = [value.removeprefix(f"{PROXY}/p/") for key, value in written.items() if cloud in key and "URL" in key]
+    assert (plan.settings.providers[name].url, plan.agents[0].gaps) == (url, [])
+    assert (written.get("ANTHROPIC_FOUNDRY_RESOURCE", ""), planned().changes) == ("", [])
+    Journal(places.journal_file()).undo(laptop.home / CLAUDE)
+    assert laptop.read(CLAUDE) == before
+
+
+@pytest.mark.parametrize(
+    ("variables", "needs"),
+    [
+        ({"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1"}, "`sign: aws`"),
+        ({"CLAUDE_CODE_USE_MANTLE": "1", "AWS_BEARER_TOKEN_BEDROCK": "k"}, "set AWS_REGION"),
+        ({"CLAUDE_CODE_USE_FOUNDRY": "1"}, "set ANTHROPIC_FOUNDRY_BASE_URL"),
+    ],
+)
+def test_a_cloud_that_the_proxy_could_not_reach_is_left_alone_and_named(laptop, variables, needs):
+    laptop.write(CLAUDE, json.dumps({"env": variables}))
+    [gap] = (plan := planned()).agents[0].gaps
+    assert (needs in gap, values(plan).keys()) == (True, {"ANTHROPIC_BASE_URL", "statusLine"})
+
+
+def test_claude_code_that_signs_goes_to_a_provider_that_signs(laptop):
+    laptop.write(SETTINGS, "providers: {bedrock: {sign: aws}}")
+    laptop.write(CLAUDE, '{"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}')
+    assert values(planned())["ANTHROPIC_BEDROCK_BASE_URL"] == f"{PROXY}/p/bedrock"
+
+
+@pytest.mark.parametrize(
+    ("rules", "variables", "gaps"),
+    [
+        ({"..": "DO_NOT_TRUST"}, {}, 1),
+        ({"..": "DO_NOT_TRUST", "child": "TRUST_PARENT"}, {}, 0),
+        ({"..": "TRUST_FOLDER", ".": "DO_NOT_TRUST"}, {}, 1),
+        ({".": "DO_NOT_TRUST"}, {"GEMINI_CLI_TRUST_WORKSPACE": "true"}, 0),
+        ({".": "DO_NOT_TRUST"}, {"GOOGLE_GEMINI_BASE_URL": PROXY}, 0),
+        ({}, {"GEMINI_CLI_TRUST_WORKSPACE": "false"}, 1),
+    ],
+)
+def test_a_folder_that_gemini_does_not_trust_is_named(laptop, monkeypatch, rules, variables, gaps):
+    laptop.write(".gemini/trustedFolders.json", json.dumps({os.path.abspath(path): rules[path] for path in rules}))
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert [f"export GOOGLE_GEMINI_BASE_URL={PROXY}`" in gap for gap in planned().agents[0].gaps] == [True] * gaps
 
 
 @pytest.mark.parametrize(("words", "typed", "status"), [(["--dry-run"], "", 0), ([], "n\n", 1), ([], "", 1)])

@@ -24,6 +24,14 @@ def detours() -> list[str]:
     return []
 
 
+def is_base_url(given: object) -> bool:
+    try:
+        Provider.at("", values.url(given))
+    except (ValueError, SetupError):
+        return False
+    return True
+
+
 class Addresses:
     def __init__(self, settings: Settings, written: Iterable[object] = ()) -> None:
         """`written` is the values that setup has put in files. They name the proxy's earlier addresses, if it moved."""
@@ -31,7 +39,9 @@ class Addresses:
         self.proxy = f"http://{values.ListenAddress(_ANY_ADDRESS.get(host, host), port)}"
         self.new_providers: dict[str, str] = {}
         self._providers = {name: provider.url for name, provider in settings.providers.items()}
-        self._held = {name for name, each in settings.providers.items() if each.api_key_env or each.api_key_file}
+        self.paying = {  # the providers whose key or signature is the proxy's own
+            name for name, each in settings.providers.items() if each.api_key_env or each.api_key_file or each.sign
+        }
         earlier = (_ORIGIN.match(value) for value in written if isinstance(value, str))
         self._ours = {self.proxy, f"http://localhost:{port}", *(origin[0] for origin in earlier if origin)}
 
@@ -40,24 +50,26 @@ class Addresses:
         origin = isinstance(url, str) and _ORIGIN.match(url)
         return str(url).removeprefix(origin[0]) if origin and origin[0] in self._ours else None
 
-    def instead_of(self, url: object, usual_path: str = "", usual: str | None = None) -> str:
-        """With no URL, or the public one of the provider `usual`, the proxy chooses by the request."""
+    def instead_of(self, url: object, usual_path: str = "", usual: str | None = None, name: str = "") -> str:
+        """With no URL, or the public one of the provider `usual`, the proxy chooses by the request.
+
+        A new provider is called `name`, or else after its host.
+        """
         if (path := self.own_path(url)) is not None:
             return self.proxy + path
         if not url or (usual and str(url).rstrip("/") == PUBLIC_URLS[usual].removesuffix(usual_path) + usual_path):
             return self.proxy + usual_path
-        return f"{self.proxy}/p/{self._name_for(url)}"
+        return f"{self.proxy}/p/{self._name_for(url, name)}"
 
-    def _name_for(self, given: object) -> str:
-        try:
-            Provider.at("", url := values.url(given))
-        except (ValueError, SetupError):
+    def _name_for(self, given: object, stem: str) -> str:
+        if not is_base_url(given):
             shown = printable(values.without_secrets(str(given)))
-            raise UnreadableError(f"its base URL {shown} is not one that a provider can have") from None
+            raise UnreadableError(f"its base URL {shown} is not one that a provider can have")
+        url = values.url(given)
         known = self._providers | self.new_providers
-        if name := next((name for name in known if known[name] == url and name not in self._held), None):
+        if name := next((name for name in known if known[name] == url and name not in self.paying), None):
             return name
-        stem = re.sub(r"[^a-z0-9]+", "-", urlsplit(url).netloc.rpartition("@")[2].lower()).strip("-")[:50]
+        stem = stem or re.sub(r"[^a-z0-9]+", "-", urlsplit(url).netloc.rpartition("@")[2].lower()).strip("-")[:50]
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
         self.new_providers[name := next(name for name in names if name not in known)] = url
         return name

@@ -1,5 +1,6 @@
 """Where each agent program keeps its settings, and what must stand there for it to use the proxy."""
 
+import os
 import shlex
 import shutil
 import sys
@@ -11,12 +12,22 @@ from typing import Any, NamedTuple
 
 from turnstop.laptop import files, formats, jsonc
 from turnstop.laptop.addresses import Addresses
+from turnstop.laptop.clouds import (
+    BEDROCK,
+    CLAUDE_CLOUDS,
+    GEMINI_ON_VERTEX,
+    GOOGLE_LOGIN,
+    MANTLE,
+    NO_REGION,
+    Cloud,
+    Variables,
+    is_on,
+)
 from turnstop.laptop.formats import Format, UnreadableError, value_at
 from turnstop.laptop.journal import Change
 from turnstop.settings.values import without_secrets
 
 _STATUS_LINE = ("-m", "turnstop", "status", "--line")
-_CODE_ASSIST = "https://cloudcode-pa.googleapis.com"
 
 
 @dataclass
@@ -60,7 +71,7 @@ class _File:
         return [change]
 
 
-def _peek(path: Path, kind: Format, *keys: str) -> Any:
+def peek(path: Path, kind: Format, *keys: str) -> Any:
     """A value of a file that is not ours to edit. One that cannot be read has none."""
     with suppress(UnreadableError):
         return _File(path, kind).get(*keys)
@@ -72,50 +83,56 @@ def _beaten(survey: Survey, by: str, url: object) -> None:
         survey.gaps.append(f"{by} overrides its settings with {without_secrets(str(url))}")
 
 
-def _is_on(value: object) -> bool:
-    return str(value).lower() in ("1", "true", "yes", "on")
-
-
-# Claude Code's switch for each cloud, and the variable of that cloud's base URL.
-_CLAUDE_CLOUDS = {
-    "CLAUDE_CODE_USE_BEDROCK": "ANTHROPIC_BEDROCK_BASE_URL",
-    "CLAUDE_CODE_USE_MANTLE": "ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
-    "CLAUDE_CODE_USE_VERTEX": "ANTHROPIC_VERTEX_BASE_URL",
-    "CLAUDE_CODE_USE_FOUNDRY": "ANTHROPIC_FOUNDRY_BASE_URL",
-}
-
-
 def _claude(survey: Survey, folder: Path) -> None:
     """Its file's `env` beats the shell's variables, and a project's file beats both."""
     file, addresses, name = _File(folder / "settings.json", "JSON"), survey.addresses, "ANTHROPIC_BASE_URL"
-    variables = {**survey.variables, **file.table("env")}
+    variables = {**survey.variables, **{key: str(value or "") for key, value in file.table("env").items()}}
     url = addresses.instead_of(variables.get(name), usual="anthropic")
     survey.changes += file.needs(("env", name), url)
     if not jsonc.is_strict(file.text):
         survey.gaps.append(f"it ignores all of {file.path} until you take out its comments and trailing commas")
-    for switch, cloud in _CLAUDE_CLOUDS.items():
-        if _is_on(variables.get(switch)):
-            if variables.get(cloud) and not _signs_for_aws(switch, variables):
-                survey.changes += file.needs(("env", cloud), addresses.instead_of(variables[cloud]))
-            else:
-                survey.gaps.append(f"{switch} sends it to a cloud; see the manual's page on clients for {cloud}")
+    for cloud in CLAUDE_CLOUDS:
+        if is_on(variables.get(cloud.switch)):
+            _claude_on(cloud, survey, file, variables)
     command = shlex.join([sys.executable, "-P", *_STATUS_LINE])
     if file.get("statusLine") is None:  # it is drawn again on a timer, since a paused turn brings no reply
         survey.comforts += file.needs(("statusLine",), {"type": "command", "command": command, "refreshInterval": 2})
     elif str(file.get("statusLine", "command")).endswith(shlex.join(["-P", *_STATUS_LINE])):
         survey.comforts += file.needs(("statusLine", "command"), command)
-    for project in (Path.cwd() / ".claude/settings.json", Path.cwd() / ".claude/settings.local.json"):
-        if project != file.path:
-            _beaten(survey, f"in this folder, {project}", _peek(project, "JSON", "env", name))
+    for project in claude_projects(file.path):
+        for each in (name, *(cloud.variable for cloud in CLAUDE_CLOUDS)):
+            _beaten(survey, f"in this folder, {project}", peek(project, "JSON", "env", each))
     if (in_shell := survey.variables.get(name)) and addresses.own_path(in_shell) is None:
         survey.remarks.append(f"its file beats the variable {name}, which takes other programs around the proxy")
 
 
-def _signs_for_aws(switch: str, variables: Mapping[str, object]) -> bool:
-    """An AWS signature does not hold once a request has passed a proxy."""
-    cloud = switch.removeprefix("CLAUDE_CODE_USE_")
-    unsigned = variables.get("AWS_BEARER_TOKEN_BEDROCK") or _is_on(variables.get(f"CLAUDE_CODE_SKIP_{cloud}_AUTH"))
-    return cloud in ("BEDROCK", "MANTLE") and not unsigned
+def claude_projects(own: Path) -> list[Path]:
+    return [file for name in ("settings.json", "settings.local.json") if (file := Path.cwd() / ".claude" / name) != own]
+
+
+def _claude_on(cloud: Cloud, survey: Survey, file: _File, variables: Variables) -> None:
+    addresses, url = survey.addresses, cloud.url(variables)
+    if cloud.provider in addresses.paying:
+        url = f"{addresses.proxy}/p/{cloud.provider}"
+    elif _signs_for_aws(cloud, variables) and addresses.own_path(url) is None:
+        survey.gaps.append(
+            f"{cloud.switch} makes it sign for AWS, and no signature passes a proxy; "
+            f"give turnstop's provider {cloud.provider} `sign: aws`, and run setup"
+        )
+        return
+    if not url or NO_REGION in url:
+        missing = NO_REGION if url else cloud.variable
+        survey.gaps.append(f"{cloud.switch} sends it to a cloud; set {missing}, and run setup")
+        return
+    name = "" if variables.get(cloud.variable) else cloud.provider
+    survey.changes += file.needs(("env", cloud.variable), addresses.instead_of(url, name=name))
+    if variables.get(cloud.replaces):
+        survey.changes += file.needs(("env", cloud.replaces), "")
+
+
+def _signs_for_aws(cloud: Cloud, variables: Variables) -> bool:
+    skips = cloud.switch.replace("_USE_", "_SKIP_") + "_AUTH"
+    return cloud in (BEDROCK, MANTLE) and not (variables.get("AWS_BEARER_TOKEN_BEDROCK") or is_on(variables.get(skips)))
 
 
 def _codex(survey: Survey, folder: Path) -> None:
@@ -131,39 +148,54 @@ def _codex(survey: Survey, folder: Path) -> None:
         survey.gaps.append(f"its provider {chosen} has no base_url in {file.path}")
 
 
-def _gemini(survey: Survey, folder: Path) -> None:
-    """It takes a base URL only from a variable, and reads only the nearest .env file. A new one must hide no other."""
+def gemini_variables_file(folder: Path) -> Path:
+    """It reads only the nearest .env file, so a new one must hide no other."""
     candidates = folder / ".env", folder.parent / ".env"
-    file = _File(next((each for each in candidates if each.exists()), candidates[0]), "dotenv")
+    return next((each for each in candidates if each.exists()), candidates[0])
+
+
+def _gemini(survey: Survey, folder: Path) -> None:
+    """It takes a base URL only from a variable."""
+    file = _File(gemini_variables_file(folder), "dotenv")
     settings, login_key = _File(folder / "settings.json", "JSON"), ("security", "auth", "selectedType")
     variables, login, addresses = {**file.table(), **survey.variables}, settings.get(*login_key), survey.addresses
-    if login == "oauth-personal" or (not login and _is_on(variables.get("GOOGLE_GENAI_USE_GCA"))):
-        name, usual = "CODE_ASSIST_ENDPOINT", _CODE_ASSIST
-    elif login == "vertex-ai" or (not login and _is_on(variables.get("GOOGLE_GENAI_USE_VERTEXAI"))):
-        location = variables.get("GOOGLE_CLOUD_LOCATION") or "global"
-        name, usual = "GOOGLE_VERTEX_BASE_URL", _vertex(location)
+    if login == "oauth-personal" or (not login and is_on(variables.get("GOOGLE_GENAI_USE_GCA"))):
+        cloud = GOOGLE_LOGIN
+    elif login == "vertex-ai" or (not login and is_on(variables.get("GOOGLE_GENAI_USE_VERTEXAI"))):
+        cloud = GEMINI_ON_VERTEX
     else:
-        name, usual = "GOOGLE_GEMINI_BASE_URL", None
-        if not login and variables.get("GEMINI_API_KEY") and not variables.get(name):
+        cloud = Cloud("GOOGLE_GEMINI_BASE_URL", "gemini")
+        if not login and variables.get("GEMINI_API_KEY") and not variables.get(cloud.variable):
             # With a base URL and no chosen login, it would no longer take its key for one.
             survey.changes += settings.needs(login_key, "gemini-api-key")
-    url = file.get(name) if addresses.own_path(file.get(name)) is not None else variables.get(name) or usual
-    survey.changes += file.needs((name,), addresses.instead_of(url, usual="gemini"))
+    name = cloud.variable
+    url = file.get(name) if addresses.own_path(file.get(name)) is not None else variables.get(name)
+    new = addresses.instead_of(url or cloud.usual(variables), usual="gemini", name="" if url else cloud.provider)
+    survey.changes += file.needs((name,), new)
     _beaten(survey, f"the variable {name}", survey.variables.get(name))
+    if name in survey.variables:
+        return
     nearest = (each for above in (Path.cwd(), *Path.cwd().parents) for each in (above / ".gemini/.env", above / ".env"))
     hiding = next((each for each in nearest if each.exists()), file.path)
-    if (
-        hiding != file.path
-        and name not in survey.variables
-        and addresses.own_path(_peek(hiding, "dotenv", name)) is None
-    ):
-        survey.gaps.append(f"in this folder it reads {hiding} in place of {file.path}; copy {name} there")
+    ignored = settings.get("advanced", "ignoreLocalEnv") and hiding.parent.name != ".gemini"
+    cure = f"put `export {name}={new}` in your shell's profile"
+    if not _gemini_trusts(folder, settings, survey.variables):
+        survey.gaps.append(f"it does not trust this folder, and so reads no base URL from a file; {cure}")
+    elif hiding != file.path and not ignored and addresses.own_path(peek(hiding, "dotenv", name)) is None:
+        survey.gaps.append(f"in this folder it reads {hiding} in place of {file.path}; copy {name} there, or {cure}")
 
 
-def _vertex(location: str) -> str:
-    if location in ("us", "eu"):
-        return f"https://aiplatform.{location}.rep.googleapis.com"
-    return f"https://{'' if location == 'global' else f'{location}-'}aiplatform.googleapis.com"
+def _gemini_trusts(folder: Path, settings: _File, variables: Variables) -> bool:
+    """A folder that it was never asked about counts as trusted, since it asks before it works there."""
+    forced = variables.get("GEMINI_CLI_TRUST_WORKSPACE")
+    if forced == "false" or variables.get("GEMINI_RESTRICTED_MODE") == "true":
+        return False
+    if forced == "true" or settings.get("security", "folderTrust", "enabled") is False:
+        return True
+    rules = peek(Path(variables.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or folder / "trustedFolders.json"), "JSON") or {}
+    covered = {path: Path(path).parent if rules[path] == "TRUST_PARENT" else Path(path) for path in rules}
+    covering = [path for path in rules if Path.cwd().is_relative_to(os.path.realpath(covered[path]))]
+    return not covering or rules[max(covering, key=len)] != "DO_NOT_TRUST"
 
 
 class _Built(NamedTuple):
@@ -182,15 +214,19 @@ _OPENCODE_PROVIDERS = {
 }
 
 
+def opencode_files(folder: Path) -> list[Path]:
+    return [folder / name for name in ("config.json", "opencode.json", "opencode.jsonc")]
+
+
 def _opencode(survey: Survey, folder: Path) -> None:
     """It merges its files, and takes its default model from a provider that they name, those with keys first.
 
     So the three built-in ones are named together, for keys that come later, unless only other providers are in use.
     """
-    paths = [folder / name for name in ("config.json", "opencode.json", "opencode.jsonc")]
+    paths = opencode_files(folder)
     found = [_File(path, "JSON") for path in [path for path in paths if path.exists()] or [paths[1]]]
     data = Path(survey.variables.get("XDG_DATA_HOME") or Path.home() / ".local/share")
-    logins = _peek(data / "opencode/auth.json", "JSON") or {}
+    logins = peek(data / "opencode/auth.json", "JSON") or {}
     in_use = [
         *(name for file in found for name in file.table("provider")),
         *(str(model).partition("/")[0] for file in found if (model := file.get("model"))),
@@ -213,7 +249,7 @@ def _opencode(survey: Survey, folder: Path) -> None:
         else:
             survey.gaps.append(f"its provider {name} has no options.baseURL in {file.path}; add it, and run setup")
         for project in (Path.cwd() / "opencode.json", Path.cwd() / "opencode.jsonc"):
-            _beaten(survey, f"in this folder, {project}", _peek(project, "JSON", *keys))
+            _beaten(survey, f"in this folder, {project}", peek(project, "JSON", *keys))
 
 
 class _Agent(NamedTuple):
@@ -229,12 +265,9 @@ def _folder(variable: str, usual: str, inner: str = "") -> Callable[[Mapping[str
 
 CLAUDE = _Agent("Claude Code", "claude", _folder("CLAUDE_CONFIG_DIR", ".claude"), _claude)
 OPENCODE = _Agent("opencode", "opencode", _folder("XDG_CONFIG_HOME", ".config", "opencode"), _opencode)
-AGENTS = (
-    CLAUDE,
-    _Agent("Codex", "codex", _folder("CODEX_HOME", ".codex"), _codex),
-    _Agent("Gemini CLI", "gemini", _folder("GEMINI_CLI_HOME", "", ".gemini"), _gemini),
-    OPENCODE,
-)
+CODEX = _Agent("Codex", "codex", _folder("CODEX_HOME", ".codex"), _codex)
+GEMINI = _Agent("Gemini CLI", "gemini", _folder("GEMINI_CLI_HOME", "", ".gemini"), _gemini)
+AGENTS = (CLAUDE, CODEX, GEMINI, OPENCODE)
 
 
 def surveys(variables: Mapping[str, str], addresses: Addresses) -> Iterator[Survey]:

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 from turnstop.errors import SetupError
+from turnstop.laptop.addresses import is_base_url
+from turnstop.laptop.clouds import CLOUDS, Cloud
 from turnstop.server.routing.credentials import Credentials
 from turnstop.settings import values
-from turnstop.settings.schema import Settings
+from turnstop.settings.schema import PUBLIC_URLS, ProviderSettings, Settings
 
 BASE_URLS = {
     "OPENAI_BASE_URL": "openai",
@@ -17,6 +19,7 @@ BASE_URLS = {
     "ANTHROPIC_BEDROCK_BASE_URL": "bedrock",
     "OLLAMA_HOST": "ollama",
 }
+_CLOUDS = tuple(cloud for cloud in CLOUDS if cloud.variable not in BASE_URLS)
 _SECRET_SETTINGS = ("admin_token", "client_token", "webhook_url", "webhook_secret")
 _LOOPBACK = "127.0.0.1"
 _MIN_SECRET_LENGTH = 16  # characters; a shorter secret, such as `ollama`, may be part of any value by chance
@@ -25,10 +28,37 @@ _MIN_SECRET_LENGTH = 16  # characters; a shorter secret, such as `ollama`, may b
 def private_settings(settings: Settings, inherited: Mapping[str, str]) -> Settings:
     """Settings for the private proxy: no `client_token`, which the agent is not given, and no forced ids yet."""
     providers = dict(settings.providers)
+    for cloud, url in _clouds(inherited).items():
+        if not settings.upstream and (cloud.provider not in providers or _is_chosen(cloud, inherited)):
+            providers[cloud.provider] = _moved(providers.get(cloud.provider), values.url(url))
     for name, url in _inherited_urls(settings, inherited).items():
-        providers[name] = providers[name].model_copy(update={"url": url})
+        if name in providers:  # or it was turned off
+            providers[name] = _moved(providers[name], url)
     unset = dict.fromkeys(("client_token", "force_session", "force_run"))
     return settings.model_copy(update={"listen": values.ListenAddress(_LOOPBACK, 0), "providers": providers, **unset})
+
+
+def with_providers(settings: Settings, urls: Mapping[str, str]) -> Settings:
+    added = {name: _moved(None, url) for name, url in urls.items()}
+    return settings.model_copy(update={"providers": {**settings.providers, **added}})
+
+
+def _moved(provider: ProviderSettings | None, url: str) -> ProviderSettings:
+    return provider.model_copy(update={"url": url}) if provider else ProviderSettings(url=url)
+
+
+def _clouds(inherited: Mapping[str, str]) -> dict[Cloud, str]:
+    """Those whose host is known, and its URL."""
+    return {cloud: url for cloud in _CLOUDS if (url := cloud.url(inherited)) and is_base_url(url)}
+
+
+def left_alone(inherited: Mapping[str, str]) -> list[str]:
+    """The variables that hold no base URL. They may be another program's, so they are no error."""
+    return [cloud.variable for cloud in _CLOUDS if (url := cloud.url(inherited)) and not is_base_url(url)]
+
+
+def _is_chosen(cloud: Cloud, inherited: Mapping[str, str]) -> bool:
+    return any(inherited.get(name, "").strip() for name in (cloud.variable, cloud.replaces))
 
 
 def without_secrets(inherited: Mapping[str, str], settings: Settings, keys: Credentials) -> dict[str, str]:
@@ -47,24 +77,31 @@ def without_secrets(inherited: Mapping[str, str], settings: Settings, keys: Cred
     }
 
 
-def pointing_at(proxy_url: str, settings: Settings, inherited: Mapping[str, str]) -> dict[str, str]:
-    """The variables that send an agent through the proxy."""
+def pointing_at(
+    proxy_url: str, settings: Settings, inherited: Mapping[str, str], environment: Mapping[str, str]
+) -> dict[str, str]:
+    """`environment`, with the variables that send an agent through the proxy."""
     # `/p/` would win over `upstream`.
     urls = {name: proxy_url if settings.upstream else f"{proxy_url}/p/{name}" for name in BASE_URLS.values()}
     urls["openai"] += _openai_version(settings, inherited)
     variables = {variable: urls[name] for variable, name in BASE_URLS.items()} | {"TURNSTOP_BASE_URL": proxy_url}
+    for cloud, url in (clouds := _clouds(inherited)).items():
+        version = _openai_version(settings, inherited) if url.rstrip("/").endswith("/v1") else ""
+        variables[cloud.variable] = proxy_url + (version if settings.upstream else f"/p/{cloud.provider}")
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in inherited):
         # Exempt loopback, or the agent would send its requests to the HTTP proxy.
         for name, other in ("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy"):
             direct = inherited.get(name) or inherited.get(other)
             variables[name] = direct if direct == "*" else ",".join(filter(None, (direct, _LOOPBACK)))
-    return variables
+    replaced = {cloud.replaces for cloud in clouds}
+    return {name: value for name, value in environment.items() if name not in replaced} | variables
 
 
 def _openai_version(settings: Settings, inherited: Mapping[str, str]) -> str:
     """The suffix for OpenAI's base URL. Its clients expect the version there; the other APIs' clients add it."""
     inherited_url = _inherited_urls(settings, inherited).get("openai")
-    path = urlsplit(inherited_url or settings.upstream or settings.providers["openai"].url).path
+    own_url = own.url if (own := settings.providers.get("openai")) else PUBLIC_URLS["openai"]
+    path = urlsplit(inherited_url or settings.upstream or own_url).path
     # A URL that the agent used before, or that has a version of its own (`/api/paas/v4`), gets no added version.
     complete = inherited_url or re.search(r"/v[0-9]+((alpha|beta)[0-9]*)?(/|$)", path)
     return "/v1" if path.endswith("/v1") or not complete else ""
@@ -74,13 +111,17 @@ def _inherited_urls(settings: Settings, inherited: Mapping[str, str]) -> dict[st
     urls: dict[str, str] = {}
     for variable, name in BASE_URLS.items():
         if not settings.upstream and (given := inherited.get(variable, "").strip()):
-            try:
-                url = values.url(_ollama_url(given) if name == "ollama" else given)
-            except ValueError as error:
-                raise SetupError(f"{variable}: {error}") from None
+            url = _checked(variable, _ollama_url(given) if name == "ollama" else given)
             if urls.setdefault(name, url) != url:
                 raise SetupError(f"{variable}: another variable gives a different URL for {name}; unset one of them")
     return urls
+
+
+def _checked(variable: str, url: str) -> str:
+    try:
+        return values.url(url)
+    except ValueError as error:
+        raise SetupError(f"{variable}: {error}") from None
 
 
 def _ollama_url(host: str) -> str:

@@ -2,13 +2,15 @@
 
 import itertools
 import os
+import re
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from turnstop.errors import StoreError
 from turnstop.events import Event, PauseEvent
-from turnstop.laptop.takeover import as_before_setup, take_over
+from turnstop.laptop.takeover import Takeover
 from turnstop.limits import control
 from turnstop.limits.budgets.payer import NOBODY
 from turnstop.limits.request import ExplicitIds
@@ -17,15 +19,16 @@ from turnstop.server.routing.teams import ids_within
 from turnstop.settings.schema import Settings
 from turnstop.supervisor import grants
 from turnstop.supervisor.attempts import Invoke
-from turnstop.supervisor.environment import pointing_at, private_settings, without_secrets
+from turnstop.supervisor.environment import left_alone, pointing_at, private_settings, with_providers, without_secrets
 from turnstop.supervisor.invocation import Invocation
-from turnstop.supervisor.messages import say, warn
+from turnstop.supervisor.messages import held_back, say, warn
 from turnstop.supervisor.output import to_bytes
 from turnstop.supervisor.pipes import Feeder
 from turnstop.supervisor.plan import Plan
 from turnstop.supervisor.processes import Processes
 from turnstop.supervisor.prompts import Words, fill, is_headless, takes_prompt
 from turnstop.supervisor.runs import ClosedRun, close_runs, empty_runs
+from turnstop.supervisor.shims import with_flags
 from turnstop.supervisor.terminal import Terminal
 from turnstop.supervisor.traffic import Traffic
 
@@ -38,9 +41,10 @@ class Invoker:
         self._team = settings.team or ""
         self._may_pause = any(each.pause_for for each in (settings, *settings.teams.values()))
         self._traffic = Traffic()
+        self._is_full_screen: Callable[[], bool] = lambda: False
         flags = grants.resume_flags(settings, plan.config)
-        self._inherited = as_before_setup(os.environ, settings)
-        private = private_settings(settings, self._inherited)
+        self._takeover = takeover = Takeover(settings, os.environ)
+        private = with_providers(private_settings(settings, takeover.inherited), takeover.providers)
         self.proxy = App(private, sinks=[self._see], admin=False, command_flags=flags)
         self._enforcing = self.proxy.config.must_count(self._team)
         unique = secrets.token_hex(6)
@@ -65,8 +69,16 @@ class Invoker:
         if self._plan.payer != NOBODY:
             await self.proxy.charge_to(self._plan.payer)
         self.proxy.runtime.on_final_answer = lambda reply: self._traffic.keep_final_answer(reply)
+        for name in left_alone(self._takeover.inherited):
+            warn(f"{name} is no base URL that a provider can have, so calls that use it go around the proxy")
         if (self._plan.interactive or self._may_pause) and not grants.nameable_store(self._settings):
             warn("`turnstop resume` cannot reach a store in memory; one with a password needs --direct --store URL")
+
+    def gaps(self, words: Words) -> list[str]:
+        """Known ways around the proxy, of the agent programs that these words name."""
+        named = set(re.findall(r"\w+", " ".join(words)))
+        gaps = self._takeover.gaps
+        return [f"{name} can go around the proxy: {gap}" for name in gaps if name in named for gap in gaps[name]]
 
     async def invoke(self, step: Invoke, words: Words, prompt: str, timeout: float) -> Invocation:
         name, interactive = next(self._names), self._plan.interactive
@@ -74,14 +86,15 @@ class Invoker:
         self._traffic, terminal = Traffic(), Terminal(interactive=interactive)
         time_left = self._processes.deadline - time.monotonic()
         feeder = Feeder(to_bytes(prompt)) if prompt and not takes_prompt(words) else None
-        variables = self.environment | pointing_at(self.proxy.url, self._settings, self._inherited)
-        exit = await self._processes.run(
-            *take_over(fill(words, prompt, self.proxy.url), variables, self.proxy.url),
-            {0: feeder.descriptor} if feeder else {},
-            timeout,
-            terminal,
-            self._is_paused if self._may_pause else None,
-        )
+        url, takeover = self.proxy.url, self._takeover
+        variables = pointing_at(url, self._settings, takeover.inherited, self.environment) | takeover.variables(url)
+        self._is_full_screen = lambda: terminal.is_drawn_on and not is_headless(words)
+        with (
+            with_flags(fill(words, prompt, url), variables, takeover.flags(url)) as command,
+            held_back(self._is_full_screen),
+        ):
+            streams, is_paused = {0: feeder.descriptor} if feeder else {}, self._is_paused if self._may_pause else None
+            exit = await self._processes.run(*command, streams, timeout, terminal, is_paused)
         if feeder:
             feeder.close()
         runs = await self._closed_runs(ExplicitIds(self.session, name).run_id)
@@ -96,7 +109,8 @@ class Invoker:
 
     def _see(self, event: Event) -> None:
         self._traffic.see(event)
-        if isinstance(event, PauseEvent):  # the agent shows only a slow reply
+        # The agent shows only a slow reply. Held back until it has ended, the notice would be out of date.
+        if isinstance(event, PauseEvent) and not self._is_full_screen():
             say(event.message.removeprefix("turnstop: "))
 
     def _is_paused(self) -> bool:

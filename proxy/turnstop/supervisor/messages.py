@@ -6,7 +6,8 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 
 from turnstop.supervisor.output import clip, plain
 
@@ -47,6 +48,27 @@ def unblocked_errors() -> Iterator[None]:
             yield
     finally:
         errors.written.wait(_EXIT_SECONDS)
+
+
+@contextlib.contextmanager
+def held_back(is_busy: Callable[[], bool]) -> Iterator[None]:
+    """What is written to standard error while `is_busy`, such as a warning of the proxy's, comes at the block's end."""
+    held = _Held(sys.stderr.write, is_busy)
+    try:
+        with contextlib.redirect_stderr(held):
+            yield
+    finally:
+        sys.stderr.write("".join(held.texts))
+
+
+class _Held(io.TextIOBase):
+    def __init__(self, write: Callable[[str], int], is_busy: Callable[[], bool]) -> None:
+        self.texts: deque[str] = deque(maxlen=_MOST_WAITING)
+        self._write, self._is_busy = write, is_busy
+
+    def write(self, text: str, /) -> int:
+        (self.texts.append if self._is_busy() else self._write)(text)
+        return len(text)
 
 
 class _Errors(io.TextIOBase):

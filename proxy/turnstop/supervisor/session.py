@@ -21,9 +21,7 @@ from turnstop.supervisor.report import Report, reserve
 from turnstop.supervisor.signature import signature
 
 _QUOTED_BYTES = 2000
-_BASE_URL_ADVICE = (
-    "If it ignores the base URL variables, give it {base_url}; for Codex, -c openai_base_url={base_url}/v1"
-)
+_BASE_URL_ADVICE = "If it ignores the base URL variables, give it {base_url} in its words"
 
 
 async def supervise(plan: Plan, settings: Settings) -> int:
@@ -84,7 +82,7 @@ class _Session:
     def cause(self, outcome: Outcome) -> str:
         last = self._last_started
         if outcome == "passed":
-            return ""
+            return self._doubt()
         if outcome == "stopped" and self._processes.interruption:
             return f"interrupted by {self._processes.interruption.name}"
         if outcome == "stopped" and self._processes.over:
@@ -92,6 +90,15 @@ class _Session:
         if last is None:
             return "no agent could start"
         return "the checks are still red" if outcome == "failed" and last.checks else str(last)
+
+    def _doubt(self) -> str:
+        """Why work that passed may have been under no limit."""
+        started = [each for each in self.invocations if not each.exit.error]
+        if unseen := [each.program for each in started if not each.traffic.came]:
+            return f"but {unseen[0]} sent no turn through the proxy"
+        if any(self._invoker.gaps(self._plan.agents[each.step.agent]) for each in started):
+            return "but some turns may have gone around the proxy"
+        return ""
 
     def advice(self) -> str:
         raw = [each.program for each in self.invocations if each.attended and not self._plan.interactive]
@@ -104,6 +111,8 @@ class _Session:
     async def _attempt(self, step: Invoke) -> None:
         plan = self._plan
         words, prompt = plan.agents[step.agent], plan.task
+        for gap in self._invoker.gaps(words) if step.kind == "first" else ():
+            warn(gap)
         if step.kind == "first" and reads_as_option(words, prompt):
             warn(f"{words[0]} may take a task that starts with `-` for an option; leave {{prompt}} out to pipe it in")
         if not plan.task and self._last_started and _input_is_redirected():

@@ -26,12 +26,22 @@ class Terminal:
         if os.isatty(0) and os.isatty(1):
             self._lend(group)
 
-    def note_mode(self) -> None:
-        """Note whether the agent has turned off line editing, as a program does to read single keys."""
+    @property
+    def is_raw(self) -> bool:
+        """Whether the agent has turned off line editing, as a program does to read single keys."""
         if self.lent and self._modes:
             with _from_the_background(), open(_DEVICE, "rb", 0) as terminal:
                 turned_off = self._modes[_LOCAL_MODES] & ~termios.tcgetattr(terminal.fileno())[_LOCAL_MODES]
-                self.was_raw |= bool(turned_off & termios.ICANON)
+                return bool(turned_off & termios.ICANON)
+        return False
+
+    @property
+    def is_drawn_on(self) -> bool:
+        """Whether a line on standard error would land in a screen that the agent draws."""
+        return os.isatty(2) and self.is_raw
+
+    def note_mode(self) -> None:
+        self.was_raw |= self.is_raw
 
     def follow_stop(self, group: int, cause: int) -> None:
         """Handle a stopped agent: give it the terminal if it needs that, or else suspend turnstop with it."""
@@ -75,6 +85,8 @@ class Terminal:
 def _from_the_background() -> Iterator[None]:
     """Block SIGTTOU, which would stop a background process, and ignore errors from an absent or closed terminal."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
-    with contextlib.suppress(OSError, termios.error):
-        yield
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    try:
+        with contextlib.suppress(OSError, termios.error):
+            yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
