@@ -33,6 +33,7 @@ class TurnEvent(Event, tag="turn", kw_only=True):
     seconds: float
     first_byte_seconds: float | None
     overhead_seconds: float
+    cache_miss: dict[str, Any] | None = None  # its `cause`, `tokens`, `cost_usd` and `detail`
     unlinked: bool = False
     refused_upstream: str | None = None  # the reason, if another turnstop upstream refused it
     placed_by: str | None = None  # the rule that put it in its run
@@ -62,6 +63,7 @@ class UsageEvent(Event, tag="usage", kw_only=True):
     model: str
     tokens: dict[str, int]
     cost_usd: float | None
+    cache_miss: dict[str, Any] | None = None
 
 
 class SteerEvent(Event, tag="steer", kw_only=True):
@@ -137,6 +139,7 @@ class RunEndEvent(Event, tag="run_end", kw_only=True):
     steers: int
     tokens: dict[str, Any]
     cost_usd: float | None
+    wasted_usd: float  # the part of that which cache misses made
     seconds: float
     models: list[str]
 

@@ -65,6 +65,26 @@ class Intent(NamedTuple):
     sample: bytes = b""  # the fields that tell one sample of a task from the next, such as `user` and `seed`
 
 
+# How much of a prompt its cache marks cover. An API that caches unasked needs none.
+Marks = Literal["needless", "none", "setup", "history"]
+
+
+class PromptParts(Struct, frozen=True, kw_only=True):
+    """Checksums of what a prompt cache matches. A part that the provider keeps is None, or for the history empty."""
+
+    tools: tuple[int, int] | None  # in their order, and in any order
+    system: int | None
+    settings: dict[str, int]
+    items: bytes  # four for each item of the history, as it was sent
+    marked: list[int]  # the items that have a cache mark
+    without_marks: Callable[[int], bytes]  # decodes an item, for a checksum that no mark changes
+    marks: Marks
+    lifetime: int  # of an entry, in seconds
+    promised: bool  # it can be counted on for that long
+    takes_mark: bool  # one can be added
+    depends_on_tool_choice: bool
+
+
 class Work(NamedTuple):
     """What a paid call that is no turn uses, in each unit by which it may be billed."""
 
@@ -112,3 +132,5 @@ class Reply(Struct, kw_only=True):
     reasoning: str = ""  # only its start
     opaque: Sequence[str] = ()  # its ids, signatures and tokens
     calls: Sequence[ToolCall] = ()
+    reports_cache: bool = False  # its usage has a count of the cache, if only a zero
+    cache_diagnosis: str = ""  # the provider's own word for why the cache missed

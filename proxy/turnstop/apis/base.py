@@ -18,6 +18,7 @@ _TOO_LONG_FOR_ZERO = 1000  # characters; beside more, an output count of 0 is a 
 _ABOUT_THE_CAP = re.compile(
     rb"max(?:imum |_?)(?:output_?|completion_|new_)?tokens|context (?:length|window)", re.IGNORECASE
 )
+_CACHE_COUNT = re.compile(rb'ache\w*":\d')
 
 
 Output = Literal["text", "reasoning", "arguments", "other"]
@@ -36,7 +37,7 @@ class Reader(ABC):
     """Collects the usage, text and tool calls of one reply. No JSON object may make a method raise."""
 
     def __init__(self) -> None:
-        self.model = self.id = self.text = self.text_end = self.reasoning = ""
+        self.model = self.id = self.text = self.text_end = self.reasoning = self.cache_diagnosis = ""
         self.characters = 0  # of everything generated, for an estimate
         self.calls_begun = 0
         self.call_open = False
@@ -160,6 +161,8 @@ class Reader(ABC):
             text_end=self.text_end,
             reasoning=self.reasoning,
             calls=calls,
+            reports_cache=bool(_CACHE_COUNT.search(lenient_json.dumps(self._usage))),
+            cache_diagnosis=self.cache_diagnosis,
         )
 
 

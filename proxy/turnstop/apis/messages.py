@@ -253,6 +253,8 @@ class MessagesReader(Reader):
     def _read_message(self, message: Object) -> None:
         self.id = text(message.get("id")) or self.id
         self.model = text(message.get("model")) or self.model
+        if diagnostics := obj(message.get("diagnostics")):
+            self.cache_diagnosis = label(obj(diagnostics.get("cache_miss_reason")).get("type")) or self.cache_diagnosis
         if reason := message.get("stop_reason"):
             self.answered = reason in ("end_turn", "stop_sequence", "refusal")
             self.capped = reason == "max_tokens"

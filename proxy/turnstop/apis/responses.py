@@ -212,6 +212,8 @@ class ResponsesReader(Reader):
         self.model = text(response.get("model")) or self.model
         self._usage = merged(self._usage, obj(response.get("usage")))
         self._tier = label(response.get("service_tier")) or self._tier
+        if diagnostics := obj(response.get("prompt_cache_diagnostics")):
+            self.cache_diagnosis = label(diagnostics.get("reason"))
 
     def read_body(self, body: Object, status: str = "") -> None:
         self._read_metadata(body)

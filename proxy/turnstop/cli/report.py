@@ -14,7 +14,8 @@ from turnstop.limits.views import View
 from turnstop.server.control.report import AMOUNTS, GROUPS, days_between, grouping
 from turnstop.settings.schema import Settings
 
-_RARE = {"paid_calls": "PAID CALLS", "unpriced_turns": "UNPRICED"}  # columns that the table has only where they count
+# Columns that the table has only where they count.
+_RARE = {"paid_calls": "PAID CALLS", "unpriced_turns": "UNPRICED", "wasted_usd": "CACHE MISSES"}
 
 
 @click.command()
@@ -49,6 +50,8 @@ def report(settings: Settings, by: str, since: str, until: str, team: str, as_js
         writer.writerows(_csv_row(row, groups) for row in answer["rows"])
     else:
         click.echo(_table(answer["rows"], groups) if answer["rows"] else "No turns in that time.")
+        if answer["cache_advice"]:
+            click.echo(f"\n{answer['cache_advice']}")
 
 
 def _csv_row(row: View, groups: Sequence[str]) -> list[object]:
@@ -69,7 +72,8 @@ def _table(rows: Sequence[View], groups: Sequence[str]) -> str:
     rare = [key for key in _RARE if any(row[key] for row in rows)]
 
     def amounts(row: View) -> list[str]:
-        return [f"{row['turns']:,}", f"{row['tokens']:,}", _cost(row), *(f"{row[key]:,}" for key in ("stops", *rare))]
+        others = [short(row[key], "cost") if "_usd" in key else f"{row[key]:,}" for key in ("stops", *rare)]
+        return [f"{row['turns']:,}", f"{row['tokens']:,}", _cost(row), *others]
 
     lines = [[*(row[group] or "-" for group in groups), *amounts(row)] for row in rows]
     if len(rows) > 1:

@@ -44,7 +44,12 @@ def runs(settings: Settings, run: str | None, as_json: bool, helpers: bool, **fi
             click.echo(dumps(view, indent=True))
         else:
             why = with_flags(view["stop_message"] or "", typed_flags())
-            parts = [tables.details_of(view), *timeline.sections(list(api.turns(view["id"]))), why]
+            parts = [
+                tables.details_of(view),
+                *timeline.sections(list(api.turns(view["id"]))),
+                view["cache_advice"],
+                why,
+            ]
             click.echo("\n\n".join(filter(None, parts)))
         return
     filters |= {"q": filters.pop("search"), "helper": None if helpers else "false"}

@@ -30,6 +30,8 @@ def suggest(settings: Settings) -> None:
     click.echo(_introduction(found))
     if found.measures:
         click.echo(_proposal(found))
+    if found.cache_advice:
+        click.echo(f"\n{found.cache_advice}")
 
 
 def _runs(settings: Settings) -> Iterable[View]:

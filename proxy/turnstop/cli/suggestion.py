@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from turnstop.limits.budgets.budget import LIMITS
+from turnstop.limits.cache.waste import advice
 from turnstop.limits.state.records import Unit
 from turnstop.limits.views import View
 
@@ -37,13 +38,16 @@ class Suggestion(NamedTuple):
     one_shot: int
     measures: list[Measure]  # none when there are too few runs
     cut: int  # finished runs that went past any of the limits
+    cache_advice: str | None  # from all runs, finished or not
 
 
 def suggest(runs: Iterable[View]) -> Suggestion:
-    """Suggest limits from the finished runs. Of each run, only four numbers are kept."""
+    """Suggest limits from the finished runs. Of each run, only a few numbers are kept."""
     kinds: Counter[str] = Counter()
     columns = {unit: array("d") for unit in _MIN_LIMITS}
+    misses: list[tuple[str, View]] = []
     for run in runs:
+        misses += run["cache_misses"].items()
         kinds[kind := _kind(run)] += 1
         if kind == "finished":
             for unit, amount in _amounts(run).items():
@@ -55,7 +59,8 @@ def suggest(runs: Iterable[View]) -> Suggestion:
             values = array("d", sorted(columns[unit]))
             measures.append(Measure(key, unit, values, _round_up(HEADROOM * _quantile(values, SHARE_COVERED), unit)))
     cut = sum(any(columns[each.unit][row] > each.limit for each in measures) for row in range(kinds["finished"]))
-    return Suggestion(kinds["finished"], kinds["stopped"], kinds["unfinished"], kinds["one_shot"], measures, cut)
+    counts = kinds["finished"], kinds["stopped"], kinds["unfinished"], kinds["one_shot"]
+    return Suggestion(*counts, measures, cut, advice(misses))
 
 
 def _kind(run: View) -> str:

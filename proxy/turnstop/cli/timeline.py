@@ -51,6 +51,7 @@ def _row(span: Sequence[View], largest: int, seen: Counter[str]) -> list[str]:
         calls.append(call["tool"] + (f" (same call #{count})" if count > 1 and len(span) == 1 else ""))
     marks = [turn["outcome"] for turn in span if turn["outcome"] != "ok"]
     marks += [f"note: {turn['note']}" for turn in span if turn["note"]]
+    marks += [f"cache miss: {miss['cause']}" for turn in span if (miss := turn["cache_miss"])]
     return [
         _numbers(span),
         f"{datetime.fromisoformat(span[0]['at']).astimezone():%H:%M:%S}",

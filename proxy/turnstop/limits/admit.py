@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from turnstop.limits import lifecycle, presence, timeline
 from turnstop.limits.budgets import prompts, reservations, sizing
 from turnstop.limits.budgets.accounts import Place, locate
 from turnstop.limits.budgets.budget import budgets_for
 from turnstop.limits.budgets.prompts import Forecast
 from turnstop.limits.budgets.sizing import Bound, Estimate
+from turnstop.limits.cache import outlook
 from turnstop.limits.ceilings import costs_nothing, size_turn
 from turnstop.limits.decisions import (
     AddNote,
@@ -18,6 +21,7 @@ from turnstop.limits.decisions import (
     Decision,
     Edit,
     ForbidTools,
+    MarkCache,
     Paused,
     Wait,
 )
@@ -27,6 +31,7 @@ from turnstop.limits.identity.evidence import Evidence
 from turnstop.limits.identity.unlinked import note_unlinked
 from turnstop.limits.loops.requests import judge_request
 from turnstop.limits.notes.delivery import add_notes, report_steers
+from turnstop.limits.state.cache import Outlook
 from turnstop.limits.state.conversations import Link
 from turnstop.limits.state.records import Reservation
 from turnstop.limits.state.repository import Repository
@@ -59,7 +64,8 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     loops = judge_request(identity, summary)
     if loops.kind and not scopes.stop:
         timeline.mark(repo, scopes.run, conversation.id, loops.stop or loops.steers[-1])
-    likely = prompts.forecast(conversation, summary, repo.now, request.gauge.counted if request.gauge else None)
+    cache, marks = _expect_of_cache(identity, request, lone=evidence.lone or evidence.helper)
+    likely = prompts.forecast(conversation, summary, cache, request.gauge.counted if request.gauge else None)
     gains_note = bool(loops.steers or loops.state.steer or limits.warn_at or limits.final_answer)
     free = costs_nothing(repo, request, usages)
     binding = [usage for usage in usages if usage.unit != "cost"] if free else usages
@@ -71,6 +77,8 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
         presence.set_waiter(repo, request.retry_key(), conversation.id, decision.until)
     elif is_first and retry_of and not isinstance(decision, Wait | CountPrompt):
         presence.set_waiter(repo, request.retry_key(), retry_of, None)
+    if isinstance(decision, Paused) and outlook.begin_pause(conversation, repo.now):
+        repo.save_conversation(conversation)
     if decision:
         return decision
 
@@ -79,12 +87,15 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
         identity, request, likely, size if isinstance(size, Estimate | Bound) else Estimate(summary.prompt.size, 0, 0)
     )
     guards, turn.free_model = guards_for(scopes), request.model if free else ""
-    conversation.loops, turn.loop = loops.state, loops.kind
+    conversation.loops, turn.loop, turn.cache = loops.state, loops.kind, cache
     turn.opening_key = request.retry_key() if not summary.has_history else ""
     report_steers(scopes, loops.steers, may_note="notes" in guards)
     notes = add_notes(identity, summary, turn, binding, loops.steers, request.price, may_note="notes" in guards)
-    edits: list[Edit] = [AddNote(*note) for note in reversed(notes)]
-    edits += [ForbidTools()] if turn.last and summary.prompt.has_tools else []
+    edits: list[Edit] = [*marks, *(AddNote(*note) for note in reversed(notes))]
+    if turn.last and summary.prompt.has_tools:
+        edits.append(ForbidTools())
+        if cache and request.parts and request.parts.depends_on_tool_choice:
+            outlook.forbid_tools(cache)
     edits += [CapOutput(size.output)] if isinstance(size, Bound) and size.capped else []
 
     begin_turn(identity, summary)
@@ -102,6 +113,19 @@ def _awaiting_retry(repo: Repository, request: AdmissionRequest, places: Sequenc
     may_be_awaited = (request.gauge and request.gauge.strict) or limits.pause_for or opens
     may_be_awaited = may_be_awaited or any(place.budget.is_rate for place in places)
     return repo.links("retry", request.retry_key()) if may_be_awaited else []
+
+
+def _expect_of_cache(identity: Identity, request: AdmissionRequest, *, lone: bool) -> tuple[Outlook | None, list[Edit]]:
+    """Also gives the mark that `auto_cache` adds. A lone call gets none, since it would only pay for a write."""
+    if not (parts := request.parts):
+        return None, []
+    conversation, prompt, marks = identity.conversation, request.summary.prompt, []
+    goes_on = not lone and (prompt.has_tools or request.summary.has_history) and conversation.role != "side"
+    if identity.scopes.limits.auto_cache and parts.marks == "none" and parts.takes_mark and goes_on:
+        parts = replace(parts, marks="history")
+        marks.append(MarkCache(conversation.counted[1] - 1 if conversation.counted[1] else None))
+    continues = not (identity.fresh or identity.compacts)
+    return outlook.outlook(conversation, prompt, parts, identity.scopes.repo.now, continues=continues), [*marks]
 
 
 def _reserve(identity: Identity, request: AdmissionRequest, likely: Forecast, size: Estimate | Bound) -> AdmittedTurn:
@@ -140,7 +164,6 @@ def _reserve(identity: Identity, request: AdmissionRequest, likely: Forecast, si
         output_bounded=bool(bound),
         prompt_cost=bound.prompt_cost if bound else 0,
         output_rate=bound.output_rate if bound else 0,
-        setup=prompts.setup_of(summary),
         provider_conversation=summary.prompt.conversation,
         background=summary.prompt.background,
         owned_days=summary.prompt.stored_days if request.claim and request.claim.has_owners(scopes.repo) else 0,

@@ -17,6 +17,7 @@ from turnstop.limits.request import ClientHints, ExplicitIds, RequestSummary
 from turnstop.limits.state.conversations import LoopState
 from turnstop.limits.state.records import Stop
 from turnstop.limits.state.turns import AdmittedTurn
+from turnstop.model import PromptParts
 from turnstop.settings.schema import Settings
 
 # What may be done to a turn: add notes, hold back a call that stops the run, and cut a reply that repeats itself.
@@ -36,6 +37,7 @@ class AdmissionRequest(Struct, frozen=True):
     payer: Payer = NOBODY
     is_behind: Callable[[str], bool] = lambda queue: False  # an earlier request waits for this rate
     gauge: Gauge | None = None  # without it, no limit is a ceiling
+    parts: PromptParts | None = None  # without them, no cache miss is seen
     conversation: str = ""  # that an earlier decision put this very request in
     claim: Claim | None = None
     arrived_at: float = 0
@@ -62,7 +64,11 @@ class CapOutput(Struct, frozen=True):
     tokens: int
 
 
-Edit = AddNote | ForbidTools | CapOutput
+class MarkCache(Struct, frozen=True):
+    previous_end: int | None  # the position of the last item of the conversation's previous request
+
+
+Edit = AddNote | ForbidTools | CapOutput | MarkCache
 
 
 class Deadline(Struct, frozen=True):

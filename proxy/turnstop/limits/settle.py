@@ -11,6 +11,8 @@ from turnstop.limits.announce import report_warnings
 from turnstop.limits.budgets import prompts, reservations
 from turnstop.limits.budgets.payer import Payer
 from turnstop.limits.budgets.usage import usage_behind
+from turnstop.limits.cache import waste
+from turnstop.limits.cache.outlook import left_in_cache
 from turnstop.limits.decisions import Admitted
 from turnstop.limits.identity import apply
 from turnstop.limits.identity.apply import ReplyEvidence, RequestTrace
@@ -186,7 +188,11 @@ def _line(run: Run, turn: AdmittedTurn, model: str) -> totals.Line:
 
 def _add_to_totals(scopes: Scopes, line: totals.Line, charge: Charge, sign: int, turns: int = 1) -> None:
     tokens, cost, unpriced = sign * charge.tokens.total, sign * (charge.cost or 0), sign * (charge.cost is None)
-    totals.add(scopes.repo, line, Totals(sign * turns, tokens, cost, unpriced_turns=unpriced))
+    amounts = Totals(sign * turns, tokens, cost, unpriced_turns=unpriced)
+    if miss := charge.miss:  # an estimate has none, so none is ever taken back
+        line, amounts = line._replace(cache_miss=miss.cause), amounts._replace(wasted=miss.cost)
+        waste.add(scopes.run, miss)
+    totals.add(scopes.repo, line, amounts)
     scopes.run.tokens.add(charge.tokens, sign)
     scopes.session.tokens.add(charge.tokens, sign)
     scopes.run.unpriced_turns += unpriced
@@ -270,7 +276,8 @@ def _still_last(scopes: Scopes, last: Stop) -> Stop | None:
 def _advance(conversation: Conversation, turn: AdmittedTurn, reply: Reply) -> None:
     apply.take_reply(conversation, turn, reply)
     if reply.usage and not reply.estimated:
-        conversation.cached = prompts.left_in_cache(conversation, reply.usage[-1], turn.setup, turn.reservation.at)
+        if turn.cache:
+            conversation.cached = left_in_cache(conversation.cached, turn.cache, reply, turn.reservation.at)
         conversation.size = turn.size
         conversation.prompt_tokens, conversation.output_tokens = reply.usage[-1][:2]
         conversation.counted = turn.counted

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 from turnstop.events import RunEndEvent
 from turnstop.limits import lifecycle
 from turnstop.limits.budgets.usage import LimitUsage
+from turnstop.limits.cache import waste
 from turnstop.limits.pauses import pause_of
 from turnstop.limits.scopes import Scopes
 from turnstop.limits.state.records import NANO, Stop
@@ -59,6 +60,7 @@ def summary(scopes: Scopes) -> dict[str, Any]:
         "steers": run.steers,
         "tokens": asdict(run.tokens),
         "cost_usd": None if run.unpriced_turns and not counters.cost else counters.cost / NANO,  # unknown, not free
+        "wasted_usd": waste.dollars(run),
         "seconds": round(min(run.last_active(now), now) - run.started_at, 3) if run.started_at else 0,
         "models": list(run.models),
     }

@@ -39,6 +39,7 @@ def add(repo: Repository, run: Run, turn: AdmittedTurn, reply: Reply, charge: Ch
         placed_by=turn.placed_by,
         note_text=turn.note_text,
         role=role,
+        miss=charge.miss,
     )
 
 
@@ -69,6 +70,7 @@ def correct(repo: Repository, run: Run, n: int, reply: Reply, charge: Charge) ->
     for entry in _entries(repo, run, range(n, n + 1)):
         entry.tokens, entry.cost, entry.calls = charge.tokens, charge.cost, _take_calls(repo, run, reply)
         entry.model, entry.outcome = printable(reply.model), "ok" if reply.complete else "incomplete"
+        entry.miss = charge.miss
         _save(repo, run, entry)
 
 
@@ -116,6 +118,7 @@ def _view(entry: TurnEntry, secret: str) -> dict[str, Any]:
         "outcome": entry.outcome,
         "tokens": asdict(entry.tokens),
         "cost_usd": None if entry.cost is None else entry.cost / NANO,
+        "cache_miss": entry.miss and entry.miss.view(),
         "seconds": entry.seconds,
         "calls": [{"tool": tool, "signature": keyed(secret, digest)} for tool, digest in entry.calls],
         "note": entry.note,

@@ -12,6 +12,7 @@ from turnstop.limits.budgets.accounts import Account, open_accounts, own_account
 from turnstop.limits.budgets.budget import SETTINGS, Scope, settings_for, window_of
 from turnstop.limits.budgets.periods import EPOCH, day_number
 from turnstop.limits.budgets.usage import LimitUsage, measure, used
+from turnstop.limits.cache import waste
 from turnstop.limits.scopes import Scopes, open_session, wide_stop
 from turnstop.limits.state.records import NANO, Stop
 from turnstop.limits.state.repository import Repository
@@ -60,6 +61,7 @@ def run_view(scopes: Scopes) -> View:
         "user": run.user or None,
         "labels": run.labels,
         "unpriced_turns": run.unpriced_turns,
+        **waste.view(run),
         "answered": run.answered,
         "one_shot": run.one_shot,
         "helper": run.helper,

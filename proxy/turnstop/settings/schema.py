@@ -152,6 +152,7 @@ class TeamLimits(RunLimits):
     window: Window = _setting("24h", "Length of a window, aligned to UTC; or day, week or month in `timezone`.")
     budgets: NamedBudgets = _setting({}, "Budgets by name: per user or label, over any period, and rates.")
     hard_limits: bool = _setting(False, "Never pass a token limit either, and admit a prompt on its upper bound.")
+    auto_cache: bool = _setting(False, "Ask for prompt caching where a client does not: on Messages and Bedrock.")
     pause_for: TimeLimit = _setting(None, "At a budget, hold the request this long for a person to grant more.")
     webhook_url: Annotated[str | None, BeforeValidator(optional(or_masked(values.exact_url))), masked] = _setting(
         None, "Post warn, pause, stop and unlinked events here."

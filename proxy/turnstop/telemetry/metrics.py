@@ -13,7 +13,7 @@ from turnstop import __version__, events
 from turnstop.apis.paid.kinds import CallKind
 from turnstop.limits.budgets.budget import LIMITS, NAMED_KEYS
 from turnstop.limits.budgets.usage import LimitUsage
-from turnstop.limits.state.records import BUDGET, IDENTICAL, OPERATOR, REPETITION, STALE, LoopKind
+from turnstop.limits.state.records import BUDGET, IDENTICAL, OPERATOR, REPETITION, STALE, CacheCause, LoopKind
 from turnstop.prices import prices_age
 from turnstop.telemetry.live import LiveRuns
 
@@ -68,6 +68,7 @@ class Metrics:
         )
         self._tokens = counter("tokens", "Tokens, in four kinds that do not overlap.", "api", "model", "kind", "team")
         self._cost = counter("cost_usd", "US dollars spent on models with a known price.", "api", "model", "team")
+        self._wasted = counter("cache_wasted_usd", "US dollars that misses of the prompt cache cost.", "cause")
         self._stops = counter(
             "stops", "Stops, each once; in observe mode, those that would have been.", "reason", "mode", "team"
         )
@@ -107,6 +108,8 @@ class Metrics:
             self._model(api, OTHER_MODEL, NO_TEAM, served=False)
         for kind in get_args(CallKind):
             self._paid_calls(kind, OTHER_MODEL, "ok", NO_TEAM)
+        for cause in get_args(CacheCause):
+            self._wasted(cause)
         for reason in STOP_REASONS:
             self._refusals(reason)
         for reason in (IDENTICAL, STALE, REPETITION):
@@ -204,6 +207,8 @@ class Metrics:
                 self._tokens(event.api, model, kind, team).inc(amount)
         if event.cost_usd:
             self._cost(event.api, model, team).inc(event.cost_usd)
+        if miss := event.cache_miss:
+            self._wasted(miss["cause"]).inc(miss["cost_usd"])
 
     def _set_windows(self, windows: Sequence[LimitUsage]) -> None:
         self._window_used.clear()  # a reload may have removed a limit or a team

@@ -7,8 +7,9 @@ from typing import NamedTuple, Protocol
 from turnstop.digest import digest, printable
 from turnstop.limits.request import RequestSummary
 from turnstop.limits.signatures import signature
-from turnstop.limits.state.conversations import Cached, Conversation
-from turnstop.model import ToolCall, Usage
+from turnstop.limits.state.cache import Outlook
+from turnstop.limits.state.conversations import Conversation
+from turnstop.model import ToolCall
 
 _NOTE_TOKENS = 256  # for one that this request may gain
 _COUNT_MARGIN = 1.01  # Anthropic calls its count an estimate
@@ -17,8 +18,6 @@ _COMPARED_CHARACTERS = 2048
 _REWRITTEN_BYTES = 512  # as when a client moves its cache marks
 _LEAST_DOUBT, _MOST_DOUBT = 2, 4  # times the estimate, which takes four bytes for a token
 _ALWAYS_CACHEABLE = 4096  # tokens; a longer prompt that was not cached shows that this conversation's are not
-_MOSTLY = 0.9
-_CACHE_SECONDS, _LONG_CACHE_SECONDS = 300, 3600
 
 
 class Gauge(Protocol):
@@ -61,9 +60,12 @@ class Forecast(NamedTuple):
     doubt: int = 0  # how many more the part that the provider has not seen may well hold
     seen_items: int | None = None  # the start of the history, which the provider has counted
     writes: bool = True  # what is not read from the cache is written to it, if the request allows that
+    marked: bool = False  # it has a cache mark, or will be given one
 
 
-def forecast(conversation: Conversation, summary: RequestSummary, now: float, counted: int | None = None) -> Forecast:
+def forecast(
+    conversation: Conversation, summary: RequestSummary, cache: Outlook | None, counted: int | None = None
+) -> Forecast:
     """Start from the conversation's last real count where there is one, since bytes are a poor guide."""
     size, known, items = summary.prompt.size, conversation.prompt_tokens, None
     if summary.prompt.continues:
@@ -72,37 +74,12 @@ def forecast(conversation: Conversation, summary: RequestSummary, now: float, co
         seen, new, items = known, size - conversation.size, conversation.counted[1] or None
     else:
         seen, new = 0, size
-    cache = conversation.cached
-    cached = min(seen, cache.tokens) if cache and now < cache.until and cache.setup == setup_of(summary) else 0
-    writes = bool(cache) or known < _ALWAYS_CACHEABLE
+    cached, marked = min(seen, cache.held) if cache else 0, bool(cache and cache.prefix.marks == "history")
+    writes = marked or bool(cache and cache.seen_at_work) or known < _ALWAYS_CACHEABLE
     if counted is not None:
-        return Forecast(counted, min(cached, counted), writes=writes)
+        return Forecast(counted, min(cached, counted), writes=writes, marked=marked)
     times = min(_MOST_DOUBT, max(_LEAST_DOUBT, known / (conversation.size or math.inf)))
-    return Forecast(seen + new, cached, int(new * (times - 1)), items, writes)
-
-
-def setup_of(summary: RequestSummary) -> str:
-    """What precedes the history in a cached prefix."""
-    prompt = summary.prompt
-    return (
-        printable(prompt.model)
-        if prompt.inherits_setup
-        else f"{printable(prompt.model)} {len(prompt.tools)} {len(prompt.system)}"
-    )
-
-
-def left_in_cache(conversation: Conversation, usage: Usage, setup: str, sent_at: float) -> Cached | None:
-    """Called before the conversation takes this turn's counts.
-
-    A provider that reports no writes has cached all of this prompt if it read most of the last one.
-    """
-    if not (tokens := usage.cache_read + usage.cache_write):
-        return None
-    if not usage.cache_write and usage.cache_read >= _MOSTLY * conversation.prompt_tokens > 0:
-        tokens = usage.prompt
-    before = conversation.cached
-    long = bool(usage.cache_write_1h or usage.cache_write_12h or (before and before.long and not usage.cache_write))
-    return Cached(tokens, sent_at + (_LONG_CACHE_SECONDS if long else _CACHE_SECONDS), setup, long)
+    return Forecast(seen + new, cached, int(new * (times - 1)), items, writes, marked)
 
 
 def bound(conversation: Conversation, summary: RequestSummary, gauge: Gauge, *, gains_note: bool) -> int:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import field
 
+from turnstop.limits.state.cache import Cached
 from turnstop.limits.state.records import LoopKind, Record
 
 # A conversation's part in its run. Three are sub-agents: by its session, by its client's mark, or by a quotation.
@@ -42,15 +43,6 @@ class LoopState(Record):
     since_compaction: Literal["nothing", "repeats", "news"] = "news"
     stale_compactions: int = 0  # in a row, that only repeats followed
     from_format_1: bool = False  # `seen` may hold digests that only `format1.py` can match
-
-
-class Cached(Record, array_like=True):
-    """The start of a conversation's prompt that its provider's cache is thought to hold."""
-
-    tokens: int
-    until: float
-    setup: str
-    long: bool = False  # it was written to last an hour or more
 
 
 class Conversation(Record):

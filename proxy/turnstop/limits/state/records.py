@@ -20,6 +20,7 @@ NANO = 10**9
 ScopeKind = Literal["run", "session", "team", "all", "budget"]
 Unit = Literal["turns", "tokens", "cost", "time"]
 LoopKind = Literal["identical", "stale", "fresh_ids", "text", "compaction", "reply"]
+CacheCause = Literal["not_requested", "model", "tools", "system", "settings", "history", "expired", "unknown"]
 BUDGET = "budget"  # the reason of every stop by a budget under `budgets`
 
 # The reasons of the stops that no budget makes.
@@ -56,10 +57,21 @@ class Tokens(Record):
         self.total += sign * other.total
 
 
+class CacheMiss(Record, array_like=True):
+    cause: CacheCause
+    detail: str
+    tokens: int
+    cost: int  # of those tokens, beyond that of reading them
+
+    def view(self) -> dict[str, object]:
+        return {"cause": self.cause, "tokens": self.tokens, "cost_usd": self.cost / NANO, "detail": self.detail or None}
+
+
 class Charge(Record):
     tokens: Tokens
     cost: int | None
     estimated: bool
+    miss: CacheMiss | None = None
 
     @property
     def dollars(self) -> float | None:
@@ -150,6 +162,7 @@ class Totals(NamedTuple):
     stops: int = 0
     unpriced_turns: int = 0  # and paid calls, whose cost is missing from `cost`
     paid_calls: int = 0
+    wasted: int = 0  # the part of `cost` that cache misses made
 
 
 class PayerTotals(Record):

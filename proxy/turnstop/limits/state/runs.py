@@ -4,7 +4,8 @@ from typing import Any
 
 from msgspec import field
 
-from turnstop.limits.state.records import Counters, Record, Stop, Tokens
+from turnstop.limits.state.cache import Waste
+from turnstop.limits.state.records import CacheCause, Counters, Record, Stop, Tokens
 from turnstop.limits.state.turns import TurnEntry
 
 
@@ -92,6 +93,7 @@ class Run(Record):
     tool_calls: int = 0
     steers: int = 0
     unpriced_turns: int = 0
+    wasted: dict[CacheCause, Waste] = {}
     models: list[str] = []
     last_turn: TurnEntry | None = None
     tools: list[str] = []  # those that it has called, the latest last

@@ -1,6 +1,7 @@
 """The stored records of a turn: what settling needs, and its line in the timeline."""
 
-from turnstop.limits.state.records import Charge, LoopKind, Record, Reservation, Stop, Tokens
+from turnstop.limits.state.cache import Outlook
+from turnstop.limits.state.records import CacheMiss, Charge, LoopKind, Record, Reservation, Stop, Tokens
 
 
 class AdmittedTurn(Record, kw_only=True):
@@ -25,7 +26,7 @@ class AdmittedTurn(Record, kw_only=True):
     prompt_cost: int = 0  # under a ceiling on dollars, as is the next
     output_rate: float = 0
     free_model: str = ""  # the one that it asks for, if that lets it past a dollar limit
-    setup: str = ""
+    cache: Outlook | None = None
     provider_conversation: str = ""
     background: bool = False
     owned_days: int = 0  # for how long its team is remembered as the owner of what the provider stores
@@ -67,3 +68,4 @@ class TurnEntry(Record, array_like=True):
     judged: LoopKind | None = None  # a rule counted this turn towards a loop of that kind
     note_text: str | None = None
     role: str | None = None  # of its conversation
+    miss: CacheMiss | None = None

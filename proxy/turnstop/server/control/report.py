@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from datetime import date, datetime, timedelta
 from functools import cache, lru_cache, partial
@@ -10,6 +10,7 @@ from functools import cache, lru_cache, partial
 from turnstop.errors import SetupError
 from turnstop.limits import totals
 from turnstop.limits.budgets.periods import EPOCH, day_number
+from turnstop.limits.cache.waste import advice
 from turnstop.limits.state.records import NANO, Totals
 from turnstop.limits.totals import Entry, Line
 from turnstop.limits.views import View
@@ -28,7 +29,7 @@ def _date(day: int) -> str:
     return str(EPOCH + timedelta(day))
 
 
-AMOUNTS = ("turns", "tokens", "cost_usd", "stops", "unpriced_turns", "paid_calls")  # as in `Totals`
+AMOUNTS = ("turns", "tokens", "cost_usd", "stops", "unpriced_turns", "paid_calls", "wasted_usd")  # as in `Totals`
 GROUPS: dict[str, Group] = {
     "team": lambda day, line: line.team,
     "model": lambda day, line: line.model,
@@ -57,15 +58,19 @@ async def report(store: Transactions, call: Call) -> View:
     wanted = cache(lambda team: call.sees(team) and query.team in (None, *lineage(team)))
     await report_lost_turns(store, _PAGES_FOR_LOST_TURNS)
     sums: dict[tuple[str, ...], Totals] = {}
+    wasted: Counter[str] = Counter()
     async for entries in _entries(store, days, by_payer=any(name == "user" or _LABEL in name for name in by)):
         found = defaultdict(list)
         for day, line, amounts in entries:
             if wanted(line.team):
                 found[tuple([group(day, line) for group in groups])].append(amounts)
+                if amounts.wasted:
+                    wasted[line.cache_miss] += amounts.wasted
         for key, amounts_found in found.items():
             sums[key] = totals.plus(sums.get(key), Totals._make(map(sum, zip(*amounts_found, strict=True))))
         await asyncio.sleep(0)  # the memory store works on the event loop
-    return {"rows": await asyncio.to_thread(_rows, sums, by)}  # there may be very many, and streams must go on
+    rows = await asyncio.to_thread(_rows, sums, by)  # there may be very many, and streams must go on
+    return {"rows": rows, "cache_advice": advice((cause, {"cost_usd": cost / NANO}) for cause, cost in wasted.items())}
 
 
 async def _entries(store: Transactions, days: range, *, by_payer: bool) -> AsyncIterator[Iterable[Entry]]:
@@ -89,6 +94,7 @@ def _rows(sums: dict[tuple[str, ...], Totals], by: Sequence[str]) -> list[View]:
         row: View = {group: name or None for group, name in zip(by, key, strict=True)}
         row.update(zip(AMOUNTS, sums[key], strict=True))
         row["cost_usd"] /= NANO
+        row["wasted_usd"] /= NANO
         rows.append(row)
     return rows
 

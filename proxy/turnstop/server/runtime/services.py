@@ -12,6 +12,7 @@ from turnstop.limits.identity.quotations import RecentReplies
 from turnstop.model import Reply
 from turnstop.server.config import Config
 from turnstop.server.runtime.access import Doorkeeper
+from turnstop.server.runtime.caches import CacheSupport
 from turnstop.server.runtime.caps import CapSupport
 from turnstop.server.runtime.in_flight import InFlightTurns
 from turnstop.server.runtime.lost import report_lost_turns
@@ -59,6 +60,7 @@ class Runtime:
         self._presence = PresenceReports(self.transactions, self.reservations.proxy_id, clock)
         self.client = UpstreamClient(emit)
         self.recent_replies = RecentReplies()  # used on the store's thread alone
+        self.caches = CacheSupport(clock)
         self.caps = CapSupport(clock)
         self.usage_option = UsageOptionSupport(clock)
         self.bills_warm_ups: set[str] = set()  # hosts that have charged for one that asked for no cache write

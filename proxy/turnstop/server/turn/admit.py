@@ -125,6 +125,7 @@ def _request(runtime: Runtime, turn: Turn, gauge: RequestGauge) -> AdmissionRequ
         payer=turn.payer,
         is_behind=partial(runtime.rates.is_behind, turn.started_at),
         gauge=gauge,
+        parts=turn.parts,
         private=runtime.private,
         arrived_at=runtime.clock(),
         claim=turn.claim,

@@ -57,6 +57,7 @@ async def _collect(response_id: str, runtime: Runtime, turn: Turn, record: TurnR
         event = UsageEvent(
             run=run, session=session, team=team or None, api=api, model=model, tokens=tokens, cost_usd=cost
         )
+        event.cache_miss = record.charge.miss.view() if record.charge.miss else None
         if turn.admitted:
             event.user, event.labels = turn.admitted.turn.user or None, turn.admitted.turn.labels
         runtime.emit(event)

@@ -16,22 +16,28 @@ _REJECTS_A_FIELD = re.compile(
     rb"|stream_options|include_usage|not permitted",
     re.IGNORECASE,
 )
+_REJECTIONS = (400, 403, 422)  # Bedrock gives a 403 for a cache mark to a model that has no cache
 _RECAPS = 2  # the field may be renamed, and then left out
 
 
 async def forward(runtime: Runtime, turn: Turn, transport: Transport) -> Head:
     turn.forwarded_at = time.monotonic()
-    upstream, host = turn.upstream, (turn.upstream.provider.name, turn.model)
+    upstream, host = turn.upstream, turn.host
     rejection, recaps, complaint = None, _RECAPS, b""
-    while (head := await _send(runtime, turn, transport)).status in (400, 422) and not turn.client_left:
-        if recaps and _recap(turn, head.complaint):
+    was_marked = turn.unmarked_body is not None
+    while (head := await _send(runtime, turn, transport)).status in _REJECTIONS and not turn.client_left:
+        if recaps and head.status != 403 and _recap(turn, head.complaint):
             recaps, complaint = recaps - 1, head.complaint
+        elif turn.unmarked_body:  # whatever the host says, since few name the field
+            upstream.body, turn.unmarked_body = turn.unmarked_body, None
         elif turn.plain_body and ((certain := bool(_REJECTS_A_FIELD.search(head.complaint))) or head.status == 422):
             upstream.body, turn.plain_body, rejection = turn.plain_body, None, certain
         else:
             break
     turn.status, turn.asked_for_usage = head.status, turn.plain_body is not None
-    upstream.body = turn.plain_body = None
+    if was_marked and not (turn.unmarked_body or turn.provider_refused):
+        runtime.caches.rejects_marks[host] = True
+    upstream.body = turn.plain_body = turn.unmarked_body = None
     if turn.provider_refused:
         turn.refused_upstream = refusal_in_head(head)
         runtime.client.report_status(upstream, head.status, turn.run)
@@ -61,6 +67,7 @@ def _recap(turn: Turn, complaint: bytes) -> bool:
     if not (turn.cap and turn.cap.told is Told.ADDED and (body := api.recap(upstream.body or b"", complaint))):
         return False
     upstream.body, turn.plain_body = body, turn.plain_body and api.recap(turn.plain_body, complaint)
+    turn.unmarked_body = turn.unmarked_body and api.recap(turn.unmarked_body, complaint)
     if api.prompt(api.document(body), upstream.path).output_cap is None:
         turn.cap = turn.cap._replace(told=Told.NOTHING)
     return True

@@ -44,7 +44,7 @@ class RequestGauge:
 
     def prompt_cost(self, prompt: Forecast) -> int | None:
         kinds, tokens, cached = self._kinds, prompt.tokens, prompt.cached
-        written = (tokens - cached) * bool(prompt.writes and kinds.cache_write)
+        written = (tokens - cached) * bool(prompt.writes and (kinds.cache_write or prompt.marked))
         hour, half_day = written * bool(kinds.cache_write_1h), written * bool(kinds.cache_write_12h)
         usage = Usage(tokens, 0, cached, written, hour, cache_write_12h=half_day)
         return self._cost(usage._replace(tier=kinds.tier, speed=kinds.speed, region=kinds.region))

@@ -3,6 +3,7 @@
 import time
 from functools import partial
 
+from turnstop.apis.cache.parts import parts_of
 from turnstop.apis.document import Document
 from turnstop.apis.intent import intent_of
 from turnstop.apis.other import Other
@@ -57,6 +58,7 @@ def _parse(runtime: Runtime, turn: Turn, body: bytes) -> None:
         prompt = api.prompt(turn.document, upstream.path)
         prompt.find_intent = partial(intent_of, turn.document)
         turn.summary = RequestSummary(prompt, tuple(turn.document.items), turn.document.short_fields())
+        turn.parts = parts_of(api, turn.document, prompt)
     except (ValueError, RecursionError) as error:
         raise unreadable(error) from None
     if pinned and prompt.model.removeprefix("models/") != pinned.removeprefix("models/"):

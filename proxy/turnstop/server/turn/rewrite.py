@@ -1,7 +1,8 @@
 """Phase 3: make the edits that admission decided on, and ask for a stream's usage."""
 
+from turnstop.apis.cache.marks import add_marks
 from turnstop.limits.budgets.sizing import MOST_OUTPUT
-from turnstop.limits.decisions import AddNote, CapOutput, ForbidTools
+from turnstop.limits.decisions import AddNote, CapOutput, ForbidTools, MarkCache
 from turnstop.server.http.errors import unreadable
 from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.cap import OutputCap, Told
@@ -18,7 +19,8 @@ def rewrite_request(runtime: Runtime, turn: Turn) -> None:
         reserved = turn.admitted.turn.output_reserved
         fits = prompt.output_cap is not None and prompt.output_cap <= reserved
         turn.cap = OutputCap(reserved, Told.OWN if fits else Told.NOTHING)
-    turn.document = turn.summary = None
+    turn.document = turn.summary = turn.parts = None
+    mark = None
     try:
         for edit in turn.admitted.edits if turn.admitted else ():
             match edit:
@@ -29,8 +31,13 @@ def rewrite_request(runtime: Runtime, turn: Turn) -> None:
                 case CapOutput(tokens):
                     api.cap_output(document, tokens)
                     turn.cap = OutputCap(tokens, Told.LOWERED if prompt.output_cap else Told.ADDED, prompt.choices)
+                case MarkCache() if turn.host not in runtime.caches.rejects_marks:
+                    mark = edit
         body = document.to_bytes()
-        rejected = runtime.usage_option.is_rejected_by((turn.upstream.provider.name, turn.model))
+        if mark:
+            add_marks(api, document, mark.previous_end)
+            turn.unmarked_body, body = body, document.to_bytes()
+        rejected = runtime.usage_option.is_rejected_by(turn.host)
         if not rejected and api.ask_for_usage(document):
             turn.plain_body, body = body, document.to_bytes()
     except (ValueError, RecursionError) as error:

@@ -14,6 +14,7 @@ from turnstop.limits.settle import TurnRecord
 from turnstop.limits.state.records import Charge, Stop, Tokens
 from turnstop.model import Reply, Usage
 from turnstop.server.runtime.services import Runtime
+from turnstop.server.turn.cache import miss_of
 from turnstop.server.turn.chained import refusal_in_error
 from turnstop.server.turn.ending import Broken, Capped, ClientLeft, Complete, Cut, Ending, Failed, Repeated
 from turnstop.server.turn.state import Turn
@@ -29,11 +30,11 @@ def settle(runtime: Runtime, turn: Turn, ending: Ending, store: StoreRecord) -> 
         turn.refused_upstream = refusal_in_error(turn.meter.failure)
     if isinstance(ending, Broken) or (turn.received and turn.meter and turn.meter.reader.failed):
         runtime.emit(UpstreamErrorEvent(run=turn.run or None, provider=turn.upstream.provider.name, kind="stream"))
-    return runtime.reservations.start(store(runtime, turn, _record_of(turn, ending, runtime.clock())))
+    return runtime.reservations.start(store(runtime, turn, _record_of(runtime, turn, ending)))
 
 
-def _record_of(turn: Turn, ending: Ending, now: float) -> TurnRecord:
-    trace = turn.admitted.trace if turn.admitted else None
+def _record_of(runtime: Runtime, turn: Turn, ending: Ending) -> TurnRecord:
+    now, trace = runtime.clock(), turn.admitted.trace if turn.admitted else None
     if turn.provider_refused or not (turn.status or turn.upstream.sent):
         outcome: Outcome = "provider_error" if turn.status else "unreachable"
         return TurnRecord(Reply(model=turn.model), None, outcome, trace=trace, status=turn.status)
@@ -53,7 +54,7 @@ def _record_of(turn: Turn, ending: Ending, now: float) -> TurnRecord:
         # Nothing says which tier served it, or what it found in the cache, so admission's forecast holds.
         prompt_cost = held.prompt_cost if _is_charged_in_full(turn, ending) else held.reservation.prompt_cost
         cost = prompt_cost + round(reply.usage[-1].output * held.output_rate)
-    charge = Charge(Tokens.of(reply.usage), cost, estimated)
+    charge = Charge(Tokens.of(reply.usage), cost, estimated, miss_of(runtime, turn, reply, now))
     cut, blocked = ending.stop if isinstance(ending, Cut) else None, bool(turn.meter and turn.meter.blocked)
     repeats, action = (turn.watch.repeats, turn.watch.action()) if turn.watch else (False, "")
     outcome, capped = _outcome_of(turn, ending, reply), isinstance(ending, Capped)
@@ -139,6 +140,7 @@ def _event(turn: Turn, record: TurnRecord, stop: Stop | None) -> TurnEvent:
         tokens=asdict(charge.tokens),
         estimated=charge.estimated,
         cost_usd=charge.dollars,
+        cache_miss=charge.miss.view() if charge.miss else None,
         tool_calls=len(record.reply.calls),
         seconds=round(now - turn.started_at, 6),
         first_byte_seconds=turn.first_byte_at and round(turn.first_byte_at - turn.forwarded_at, 6),

@@ -15,6 +15,7 @@ from turnstop.limits.loops.replies import ReplyWatch
 from turnstop.limits.loops.rules import judge_calls
 from turnstop.limits.request import ClientHints, ExplicitIds, RequestSummary
 from turnstop.limits.state.records import Stop
+from turnstop.model import PromptParts
 from turnstop.prices import price_url
 from turnstop.server.config import Config
 from turnstop.server.routing.payer import user_in
@@ -40,10 +41,11 @@ class Turn:
     payer: Payer = NOBODY  # read may add the user whom the body names
     claim: Claim | None = None  # None under `exec`, which takes no tokens
 
-    # read. The document and the summary are dropped by rewrite, so that the body is not kept while a reply streams.
+    # read. Rewrite drops the document, the summary and the parts, so that no body is kept while a reply streams.
     started_at: float = 0
     document: Document | None = None
     summary: RequestSummary | None = None
+    parts: PromptParts | None = None
     client: str = ""
     model: str = ""
     tier: str = ""
@@ -61,6 +63,7 @@ class Turn:
     most_output: int = 0  # that the provider could write
     awaits_reply: bool = False  # it is not streamed and its cost counts, so it is read even if the client leaves
     plain_body: bytes | None = None  # without the usage option, if that was added
+    unmarked_body: bytes | None = None  # without the cache mark, if one was added
     # forward
     forwarded_at: float = 0
     asked_for_usage: bool = False
@@ -79,7 +82,7 @@ class Turn:
 
     def take_over(self, earlier: "Turn") -> None:
         """From the same request as it was routed before a reload."""
-        self.document, earlier.document, earlier.summary = earlier.document, None, None
+        self.document, earlier.document, earlier.summary, earlier.parts = earlier.document, None, None, None
         self.started_at, self.waited, self.paused = earlier.started_at, earlier.waited, earlier.paused
         self.rerouted = True
         if (self.team, self.ids) == (earlier.team, earlier.ids):
@@ -109,6 +112,10 @@ class Turn:
     def price_url(self) -> str:
         provider = self.upstream.provider
         return price_url(self.api.priced_at, provider.name, provider.base, self.upstream.path, self.model, self.tier)
+
+    @property
+    def host(self) -> tuple[str, str]:
+        return self.upstream.provider.name, self.model
 
     @property
     def route(self) -> tuple[str, str, str]:
