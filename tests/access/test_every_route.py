@@ -137,6 +137,7 @@ async def test_a_key_with_a_team_is_shown_nothing_of_another(rig):
     paths += [f"/runs?count=true&{query}" for query in ("q=job", "q=search~night:search-job", "team=search", "limit=1")]
     paths += ["/runs?session=night", "/budgets?name=daily", "/budgets?team=search"]
     paths += ["/decisions?team=search", "/decisions?action=reload", "/report?by=model", "/report?by=day"]
+    paths += ["/report?by=user", "/report?by=label:repo,client", "/report?team=search"]
     views = {path: json.loads((await rig.admin("GET", path, token=key)).body) for path in paths}
     assert [
         path
