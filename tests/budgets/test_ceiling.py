@@ -58,6 +58,18 @@ async def test_forty_parallel_turns_with_no_cap_are_billed_no_more_than_the_limi
     assert (any(answer.ok for answer in answers), 0.99 < billed(provider) <= 1) == (False, True)
 
 
+async def test_each_prompt_of_a_batch_takes_a_part_of_the_cap(behind):
+    rig = await behind(host := streaming("chat", 1), max_cost_usd=1, prices=PRICES)
+    for prompt in (["Once"] * 20, [[1, 2]] * 20, [1, 2] * 20):
+        await rig.send("/v1/completions", json={"model": MODEL, "prompt": prompt, "max_tokens": 16_000})
+    assert [body["max_tokens"] for body in host.bodies] == [1666, 1666, 16_000]
+
+
+async def test_of_two_caps_the_higher_is_the_one_to_fear(limited, provider):
+    await agent_of(await limited(), cap=128_000, max_completion_tokens=100).turns(1)
+    assert (cap_of(provider.turns[0]), provider.turns[0].json["max_completion_tokens"]) == (33_333, 100)
+
+
 async def test_parallel_turns_that_ask_for_much_do_not_go_two_at_a_time(limited, provider):
     provider.gate, rig = asyncio.Event(), await limited()
     turns = asyncio.gather(*(agent_of(rig, cap=64_000, prompt=f"Task {number}").turn() for number in range(10)))
@@ -131,15 +143,24 @@ async def test_a_stored_file_is_counted_by_the_provider_when_a_full_window_would
         assert len(provider.counts) == counts
 
 
-async def test_a_stored_file_goes_alone_where_nothing_counts(limited, provider):
+@pytest.mark.parametrize(
+    ("api", "part"),
+    [
+        ("chat", {"type": "file", "file": {"file_id": "file-1"}}),
+        ("chat", {"type": "video_url", "video_url": {"url": "https://example.com/talk.mp4"}}),
+        ("chat", {"type": "document_url", "document_url": "https://example.com/book.pdf"}),
+        ("interactions", {"type": "video", "uri": "https://example.com/talk.mp4"}),
+    ],
+)
+async def test_a_stored_or_linked_file_goes_alone_where_nothing_counts(limited, provider, api, part):
     async def script(seen):
         most.append(provider.open_streams)
         await asyncio.sleep(0.02)
         return Say("Read.", prompt=100_000)
 
     provider.script, most, rig = script, [], await limited()
-    file = [{"role": "user", "content": [{"type": "file", "file": {"file_id": "file-1"}}]}]
-    await asyncio.gather(*(agent_of(rig, cap=10, messages=file).ask() for _ in range(8)))
+    file = {"messages": [{"role": "user", "content": [part]}]} if api == "chat" else {"input": [part]}
+    await asyncio.gather(*(agent_of(rig, api, cap=10, **file).ask() for _ in range(8)))
     assert len(most) > 1 == max(most)
 
 
@@ -190,16 +211,34 @@ async def test_reasoning_beyond_the_requests_own_cap_is_not_cut(behind):
     assert (await agent_of(rig, cap=100, stream=True).ask()).ok
 
 
-async def test_no_cap_is_added_above_what_a_rejection_showed_the_model_can_write(behind):
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "max_tokens is too large: {}. This model supports at most 16384 completion tokens.",
+        "`max_tokens` must be less than or equal to `16384`, which is less than the `context_window` for this model",
+        "'max_tokens' is too large: {}. The maximum context length is 16384 tokens, and the input has 1200.",
+    ],
+)
+async def test_no_cap_is_added_above_what_a_rejection_showed_the_model_can_write(behind, complaint):
     def rejects(body):
-        too_large = (cap := body.get("max_tokens", 0)) > 16_384
-        return too_large and f"max_tokens is too large: {cap}. This model supports at most 16384 completion tokens."
+        return (cap := body.get("max_tokens", 0)) > 16_384 and complaint.format(cap)
 
     rig = await behind(host := streaming("chat", 1, rejects=rejects), max_cost_usd=1, prices=PRICES)
     await rig.control("PUT", "/runs/low", json={"max_cost_usd": 0.3})
     for run in ("a", "b", "low"):
         await agent_of(rig, at=f"/r/{run}").turns(1)
     assert [body.get("max_tokens") for body in host.bodies] == [33_333, None, None, 10_000]
+
+
+async def test_the_size_of_a_prompt_in_a_rejection_is_not_taken_for_what_the_model_can_write(behind):
+    def rejects(body):
+        complaint = "`inputs` tokens + `max_new_tokens` must be <= 34000. Given: 1200 and 33333"
+        return "max_tokens" in body and len(host.bodies) == 1 and complaint
+
+    rig = await behind(host := streaming("chat", 1, rejects=rejects), max_cost_usd=1, prices=PRICES)
+    for run in "ab":
+        await agent_of(rig, at=f"/r/{run}").turns(1)
+    assert [body.get("max_tokens") for body in host.bodies] == [33_333, None, 33_333]
 
 
 @pytest.mark.parametrize("limit", ["max_cost_usd", "session_max_cost_usd", "window_max_cost_usd"])

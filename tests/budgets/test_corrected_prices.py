@@ -33,6 +33,21 @@ def test_a_write_for_12_hours_costs_two_and_a_half_times_the_input():
     assert dollars("gpt-6.2-astra", Usage(100_000, 0, cache_write=100_000, cache_write_12h=100_000)) == 2
 
 
+@pytest.mark.parametrize("api", ["gemini", "interactions"])
+async def test_video_that_a_turn_makes_costs_the_rate_for_video(behind, api):
+    model, usage = "gemini-omni-1.1-flash", {"modality": "video", "tokens": 100_000, "tokenCount": 100_000}
+    reply = reply_json(api, Say("Done.", prompt=0, output=100_000), model)
+    details = {"candidatesTokensDetails": [usage | {"modality": "VIDEO"}], "output_tokens_by_modality": [usage]}
+    reply["usageMetadata" if api == "gemini" else "usage"] |= details
+
+    async def answer(request):
+        return web.json_response(reply)
+
+    rig = await behind(answer)
+    await rig.agent(api, model=model).ask()
+    assert rig.logged("turn")[0]["cost_usd"] == pytest.approx(1.75, abs=0.001)
+
+
 @pytest.mark.parametrize("stream", [False, True])
 async def test_the_entry_for_a_profile_holds_whatever_model_the_reply_names(start, provider, stream):
     provider.script = lambda seen: Say("Done.", prompt=1_000_000, output=0, model="claude-opus-4-6")

@@ -46,7 +46,7 @@ class Chat(OpenAiApi):
         entries: Sequence[HistoryItem] = History(document.items, _history_item)
         if not entries:
             entries = [HistoryItem("user", texts(document.get("prompt")), forbids_note=True)]
-        cap = number(document.get(_NEW_CAP)) or number(document.get(_OLD_CAP))
+        cap = max(number(document.get(key)) or 0 for key in _CAPS) or None  # a host may know only one of them
         choices = _choices(document)
         return ModelRequest(
             model=requested_model(document, path),
@@ -110,7 +110,10 @@ class Chat(OpenAiApi):
 
 
 def _choices(document: Document) -> int:
-    return max(number(document.get("n")) or 1, number(document.get("best_of")) or 1)
+    """How many replies share the bill. The legacy route takes a batch of prompts, each a text or a list of tokens."""
+    batch = None if document.items else document.get("prompt")
+    prompts = len(batch) if batch and isinstance(batch, list) and isinstance(batch[0], str | list) else 1
+    return prompts * max(number(document.get("n")) or 1, number(document.get("best_of")) or 1)
 
 
 def _reasoning_budget(document: Document) -> int | None:

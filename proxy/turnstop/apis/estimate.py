@@ -26,11 +26,22 @@ _MAX_EXPANSION = 64  # of all of a PDF's object streams, against the whole file
 _INLINE = re.compile(rb'"(?:(?:url|image_url|file_data)"\s*:\s*"data:([\w\\/.+-]{1,99});base64,|data"\s*:\s*")([^"]*+)')
 _MEDIA_TYPE = re.compile(rb'"(?:media_type|mime_?[tT]ype|format)"\s*:\s*"([^"]{1,99})"')
 _MEDIA_KIND = re.compile(rb'"type"\s*:\s*"(image|audio)"')  # Interactions may give no more than this
+
+_LONG_MEDIA = b"audio|video|document"
+
+
+def _link_to(kinds: bytes) -> bytes:
+    """A pattern for what follows the opening quote, as Chat Completions and Interactions link to such media."""
+    return (
+        rb'(?:%b)_url"\s*:\s*(?:\{[^{}]{0,99}?"url"\s*:\s*)?"(?!data:)'
+        rb'|type"\s*:\s*"(?:%b)"(?=[^{}]{0,99}"uri")|uri"\s*:(?=[^{}]{0,999}"type"\s*:\s*"(?:%b)")'
+    ) % ((kinds,) * 3)
+
+
 _LINKED = re.compile(
-    rb'"(?:image_url"\s*:\s*(?:\{[^{}]{0,99}?"url"\s*:\s*)?"(?!data:)|file_?(?:url|[uU]ri|id)"\s*:\s*"|type"\s*:\s*"url"'
-    rb'|s3Location"\s*:|type"\s*:\s*"(?:image|audio|video|document)"(?=[^{}]{0,99}"uri")'
-    rb'|uri"\s*:(?=[^{}]{0,999}"type"\s*:\s*"(?:image|audio|video|document)"))'
+    rb'"(?:%b|file_?(?:url|[uU]ri|id)"\s*:\s*"|type"\s*:\s*"url"|s3Location"\s*:)' % _link_to(b"image|" + _LONG_MEDIA)
 )
+_LINK_TO_LONG_MEDIA = re.compile(rb'"(?:%b)' % _link_to(_LONG_MEDIA))
 # A small object, such as `citations`, may stand before the source.
 _CONVERSE_MEDIA = re.compile(
     rb'"(image|audio|document)"\s*:\s*\{(?:[^{}]|\{(?!\s*"bytes")[^{}]{0,99}+\}){0,999}+\{\s*"bytes"\s*:\s*"([^"]*+)'
@@ -42,6 +53,7 @@ _HIDDEN_SIZE = (
     (b'"cached', re.compile(rb'"cached_?[cC]ontent"\s*:\s*"')),
     (b'"s3Location"', re.compile(rb'"s3Location"\s*:')),
     (b'"document"', re.compile(rb'"type"\s*:\s*"(?:url|document)"[^{}]{0,99}"ur[il]"')),
+    *((word, _LINK_TO_LONG_MEDIA) for word in (b'o_url"', b'"document_url"', b'"uri"')),
     (b'"pmpt_', re.compile(rb'"id"\s*:\s*"pmpt_')),
     (b"JVBER", re.compile(rb'(?:"\s*:\s*"|;base64,)JVBER')),
 )
@@ -60,7 +72,7 @@ def estimate_tokens(body: bytes) -> int:
 
 
 def hides_size(raw: bytes) -> bool:
-    """Whether it has a PDF, or refers to a file, a cache or a prompt that is stored elsewhere."""
+    """Whether it has a PDF, or refers to a file, a recording, a cache or a prompt that is stored elsewhere."""
     return any(word in raw and pattern.search(raw) for word, pattern in _HIDDEN_SIZE)
 
 

@@ -19,7 +19,8 @@ _MAX_PATH_STEPS = 64
 _METHOD = re.compile(r"(?::|%3A)\w+/*$", re.IGNORECASE)
 _CAPS = ("maxOutputTokens", "max_output_tokens")
 _COUNTED_FIELDS = "contents tools systemInstruction system_instruction generationConfig generation_config"
-_MODALITIES = {2: "IMAGE", 4: "AUDIO", 5: "IMAGE", "DOCUMENT": "IMAGE"}  # by number too; pages are priced as images
+# By number too. Pages are priced as images.
+_MODALITIES = {2: "IMAGE", 3: "VIDEO", 4: "AUDIO", 5: "IMAGE", "DOCUMENT": "IMAGE"}
 
 # Streamed strings that are yet to be joined, by their container's id and their key: the container, and the pieces.
 _Strings = dict[tuple[int, int | str], tuple[Any, list[str]]]
@@ -245,7 +246,7 @@ class GeminiReader(Reader):
                 cache_read_audio=_by_modality(usage, "cacheTokensDetails")["AUDIO"],
                 input_image=given["IMAGE"],
                 output_audio=made["AUDIO"],
-                output_image=made["IMAGE"],
+                output_image=made["IMAGE"] + made["VIDEO"],
                 searches=len(self._queries),
                 tier=tier,
             )

@@ -196,7 +196,7 @@ class InteractionsReader(Reader):
                 cache_read_audio=_by_modality(usage, "cached")["audio"],
                 input_image=given["image"] + given["document"],
                 output_audio=made["audio"],
-                output_image=made["image"],
+                output_image=made["image"] + made["video"],
                 searches=sum(searches(each, "count") for each in grounding),
                 tier=self._tier,
             )

@@ -63,7 +63,7 @@ class Tariff(NamedTuple):
             input_image=rate("input_image_mtok", plain),
             output=output,
             output_audio=rate("output_audio_mtok", output),
-            output_image=rate("output_image_mtok", output),
+            output_image=rate("output_image_mtok", rate("output_video_mtok", output)),  # no model makes both
             search=rate("web_searches_kcount", 0, _NANO_PER_KCOUNT),
             request=rate("requests_kcount", 0, _NANO_PER_KCOUNT),
         )

@@ -23,7 +23,12 @@ class CapSupport:
         return self._maxima.get(route)
 
     def rejected(self, route: Route, cap: int, complaint: bytes) -> None:
-        """The request went through without its cap. The room in the context is no news: it differs by prompt."""
-        if not _ABOUT_THE_CONTEXT.search(complaint):
-            named = (int(number.replace(b",", b"")) for number in _NUMBER.findall(complaint))
-            self._maxima[route] = max((number for number in named if _LEAST_MAXIMUM <= number < cap), default=0)
+        """The request went through without its cap.
+
+        Of the sizes that the complaint names, only the largest cannot be the prompt's. Above the cap it is no news:
+        the room that a prompt leaves differs from turn to turn.
+        """
+        named = {int(number.replace(b",", b"")) for number in _NUMBER.findall(complaint)} - {cap}
+        most = max((number for number in named if number >= _LEAST_MAXIMUM), default=0)
+        if most < cap and (most or not _ABOUT_THE_CONTEXT.search(complaint)):
+            self._maxima[route] = most
