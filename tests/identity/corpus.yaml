@@ -74,6 +74,39 @@ pairs:
       is: an agent whose slow results are JSON
       steps: [{start: *chat}, {times: 9, wait: 90, say: '{"rows": $i}', answer: $fresh}]
   - healthy:
+      is: a chat with a model that reasons in its text, names types, draws tables and cites
+      steps:
+        - start: *chat
+        - {times: 7, wait: 20, say: Question $i, answer: "<think>Is ```x``` needed?</think> $fresh"}
+        - {times: 7, wait: 20, say: Question $i, answer: "Use List<String> $i."}
+        - {times: 7, wait: 20, say: Question $i, answer: "| one<br>two | $i |"}
+        - {times: 7, wait: 20, say: Question $i, answer: "[1] says so. $fresh"}
+    runaway:
+      is: an agent that reasons in its text, and then acts
+      steps:
+        - start: *chat
+        - times: 3
+          do:
+            - {wait: 20, say: done $i, answer: "<think>Look.</think><ls page='$i'>"}
+            - {wait: 20, say: done $i, answer: "Thought $i: look.\nAction $i: Search[$i]"}
+            - {wait: 20, say: done $i, answer: "[$i, 2]"}
+  - healthy:
+      is: a chat whose questions are numbered
+      steps: [{start: *chat}, {times: 9, wait: 5, say: "Question $i: why?", answer: $fresh}]
+    runaway:
+      is: an agent whose slow results are numbered
+      steps: [{start: *chat}, {times: 9, wait: 90, say: "Observation $i: rows", answer: $fresh}]
+  - healthy:
+      is: a chat whose answers go to a keeper of memories, whose call nobody answers
+      runs: [2, 2, 2, 2, 2]
+      steps:
+        - start: {}
+        - times: 5
+          do: [{wait: 30, say: Question $i, answer: $fresh}, {who: b, start: {}, say: "Remember: $a", call: $fresh}]
+    runaway:
+      is: such a keeper that never ends
+      steps: [{start: {}, say: Question, answer: $fresh}, {who: b, start: {}, say: "Remember: $a", work: 9}]
+  - healthy:
       is: a person who is stopped in a chat about code, and goes on
       steps:
         - start: *chat
@@ -182,6 +215,43 @@ pairs:
       steps:
         - {start: {tools: false, history: *demos}, say: Go., answer: $fresh}
         - {times: 9, start: {tools: false, history: *demos}, say: [Go., $a], answer: $fresh}
+  - healthy:
+      is: a classifier whose last example came through the proxy
+      steps:
+        - {start: *chat, say: Superb., answer: *label}
+        - {times: 9, start: {tools: false, history: *demos}, say: Item $i, answer: *label}
+    runaway:
+      is: an agent that is given examples after its first reply, and repeats it
+      steps:
+        - {start: *chat, say: Superb., answer: *label}
+        - {start: {tools: false, history: *demos}}
+        - {times: 9, say: Item $i, answer: *label}
+  - healthy:
+      is: a lone call in a session whose run was abandoned long ago
+      runs: [2, 1]
+      steps:
+        - {start: {session: s}, say: Go., work: 2}
+        - {who: b, wait: 900, start: {tools: false, session: s}, say: Route this., answer: Easy.}
+    runaway:
+      is: a tool that makes lone calls in its agent's session without end
+      steps:
+        - {start: {session: s}, say: Go., work: 2}
+        - {who: b, times: 9, wait: 50, start: {tools: false, session: s}, say: Page $i., answer: Read.}
+  - not_on: [ollama]
+    healthy:
+      is: a judge with a forced tool that is given the history of a stopped agent in text
+      runs: [6, 1]
+      steps:
+        - {start: *chat}
+        - {times: 7, say: "Observation: $i", answer: "```ls $i```", doomed: true}
+        - {who: b, start: {force: true, system: You grade., copy_of: a}, say: Grade it., call: poor}
+    runaway:
+      is: a stopped agent in text that is made to call a tool
+      persists: true
+      steps:
+        - {start: *chat}
+        - {times: 7, say: "Observation: $i", answer: "```ls $i```"}
+        - {who: b, start: {force: true, copy_of: a}, say: Act., work: 9}
   - healthy:
       is: few-shot agents that each end as the example does
       runs: [2, 2, 2, 2, 2]
@@ -295,6 +365,17 @@ pairs:
         - {start: {}, say: Read this., answer: $fresh}
         - {who: b, start: {copy_of: a}, say: One., answer: $fresh}
         - {who: b, start: {copy_of: a}, say: Two., work: 9}
+  - healthy:
+      is: questions without tools on the history of an agent that has answered
+      steps:
+        - {start: {}, say: Read this., work: 1, answer: $fresh}
+        - {times: 9, who: b, start: {tools: false, copy_of: a}, say: Question $i, answer: $fresh}
+    runaway:
+      is: one such question that turns into an agent in text
+      served: 8
+      steps:
+        - {start: {}, say: Read this., work: 1, answer: $fresh}
+        - {times: 9, tools: false, say: "Observation: $i", answer: "```ls $i```"}
   - healthy:
       is: two forks that work side by side
       runs: [1, 5, 5]
@@ -505,6 +586,20 @@ pairs:
       steps:
         - {start: {}, say: One., tool: handoff_to_agent, call: $fresh, answer: Bye.}
         - {times: 3, start: {}, say: "Handoff: $a_argument", tool: handoff_to_agent, call: $fresh, answer: Bye.}
+  - healthy:
+      is: a prompt that names a script which a stopped agent has spawned and finished with
+      runs: [6, 6]
+      steps:
+        - {start: {}, say: One., tool: spawn_process, call: services/billing/internal/invoices/renderer.py}
+        - {work: 9, doomed: true}
+        - {who: b, start: {}, say: Explain $a_argument please., work: 5, answer: Done.}
+    runaway:
+      is: an agent that spawns sub-agents, and works on before they start
+      steps:
+        - {start: {}, say: One.}
+        - times: 3
+          do: [{tool: spawn_agent, call: $fresh}, {work: 1}, {who: b, start: {}, say: $a_argument, answer: Done.}]
+        - {work: 1}
   - healthy:
       is: a person whose prompt quoted a reply, and who goes on after the stop
       runs: [6, 6]

@@ -7,14 +7,18 @@ from turnstop.digest import digest
 
 _START = 256
 _TAG = r"<[A-Za-z_|][\w.:|-]{0,63}+(?:\s[^<>\n]{0,200}+)?+/?>"
-_ACTION = re.compile(rf"""```|{_TAG}|</\w|\{{\s*+["']|\A\s*+\[\s*+["\d\[]|^Action(?: Input)?+:""", re.MULTILINE)
-_DATA = re.compile(rf"""{_TAG}|\{{\s*+["'}}]|\[\s*+(?:["'{{\[\]]|-?[\d.]++\s*+(?:,|\]\s*+\Z))|Observation:""")
+_LIST = r"""\[\s*+(?:["'{\[\]]|-?[\d.]++\s*+(?:,|\]\s*+\Z))"""
+# Neither a type such as `List<String>` nor the line break in a table is a tag. Each branch starts with a literal.
+_ACTION = re.compile(rf"""```|<(?<!\w<)(?!br ?/?>){_TAG[1:]}|</\w|\{{\s*+["']|\nAction(?: Input| \d++)?+:""")
+_OPENS_A_LIST = re.compile(rf"\s*+{_LIST}")
+_DATA = re.compile(rf"""{_TAG}|\{{\s*+["'}}]|{_LIST}|Observation(?: \d++)?+:""")
 _LABEL = re.compile(r"\[[^\W\d][\w -]{0,39}+\]|[^\W\d][\w-]{0,23}+(?: [\w-]{1,23}+){0,3}+:(?!//)")
 
 
 def holds_action(text: str) -> bool:
-    """Whether a reply has something for a program to carry out: a fence, a tag or JSON."""
-    return _ACTION.search(text) is not None
+    """Whether a reply has something for a program to carry out: a fence, a tag or JSON, outside its reasoning."""
+    said = text.rpartition("</think>")[2].partition("<think>")[0]
+    return bool(_OPENS_A_LIST.match(said) or _ACTION.search("\n" + said))
 
 
 def label_of(typed: Sequence[str]) -> str:

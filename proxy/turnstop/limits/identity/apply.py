@@ -25,7 +25,7 @@ _MAX_SUB_AGENTS = 256
 _MAX_AWAITED = 256
 _MAX_QUOTED_RUNS = 16
 _BESIDE = (rules.fork, rules.helper)  # these leave the conversation and the run that they branch from as they are
-_PROMPTS = (rules.nudge, rules.relay, rules.new_prompt)
+_PROMPTS = (rules.nudge, rules.new_prompt)
 
 
 class RequestTrace(Struct, frozen=True):
@@ -45,6 +45,7 @@ class Identity(Struct, frozen=True):
     scopes: Scopes
     conversation: Conversation
     rule: Rule
+    starts: bool  # its run is new
     fresh: bool  # the store has no earlier turn of this conversation
     first_prompt_key: str  # the index key by which a request with the same first prompt finds this conversation
     compacts: bool
@@ -61,6 +62,8 @@ class Identity(Struct, frozen=True):
     @property
     def doubt(self) -> str:
         """The guess that placed this request, or that brought its conversation into the run."""
+        if self.starts:
+            return ""
         guest = self.conversation.role == "quoting"
         return self.rule.doubt or (rules.BY_DECISION[rules.quotation].doubt if guest else "")
 
@@ -79,7 +82,7 @@ def identify(seen: Evidence) -> Identity:
         seen.known.quick_prompt, heard = seen.quick_prompt(seen.current.run), seen.just_quoted
 
     scopes = _go_on(seen, placement) if isinstance(placement, Scopes) else _start_run(seen, rule)
-    if rule.decide is rules.automatic and hints.automatic:
+    if rule.decide is rules.client_mark and hints.automatic:
         scopes.run.prompt_mark = hints.prompt
     conversation, fresh = _conversation(seen, scopes.run, forks=rule.decide in _BESIDE)
     if rule.decide is rules.quotation:
@@ -94,6 +97,7 @@ def identify(seen: Evidence) -> Identity:
         scopes,
         conversation,
         rule,
+        starts,
         fresh,
         seen.first_prompt_key if fresh and not (hints.sub_agent or seen.helper) else "",
         compacts=seen.compacts,
@@ -143,13 +147,14 @@ def _start_run(seen: Evidence, rule: Rule) -> Scopes:
 
 def _conversation(seen: Evidence, run: Run, *, forks: bool) -> tuple[Conversation, bool]:
     """The one that the request continues, a branch of it, or a new one; and whether it is new."""
-    found, new_id = seen.found, seen.hints.sub_agent or f"c-{seen.turn}"
+    found, summary, new_id = seen.found, seen.summary, seen.hints.sub_agent or f"c-{seen.turn}"
     side = (seen.aside and not forks) or (seen.lone and not run.one_shot and not run.named)
     if not found or side:
         role: Role = "marked" if seen.hints.sub_agent else "side" if side else "sub_agent" if run.main else "main"
-        examples = [reply.content[:8] for reply in seen.summary.replies()] if seen.summary.typed else []
-        return Conversation(new_id, role=role, joined_midway=seen.summary.has_history, examples=examples), True
+        return Conversation(new_id, role=role, joined_midway=summary.has_history, examples=_examples(summary)), True
     known = found.conversation
+    if not known.had_history and summary.newest_reply and summary.newest_reply.depth > known.depth:
+        known.examples = _examples(summary)  # its one exchange has been put behind others, as a new example is
     if seen.retries and not found.at_head:
         known.loops.awaited = []  # the client discarded the newest reply; these results answer the one before
     overtakes = known.reply == "calls" and not (known.continued or found.at_head or seen.retries)
@@ -164,6 +169,10 @@ def _conversation(seen: Evidence, run: Run, *, forks: bool) -> tuple[Conversatio
     elif known.id in run.sub_agents:
         run.sub_agents.remove(known.id)
     return branch, True
+
+
+def _examples(summary: RequestSummary) -> list[str]:
+    return [reply.content[:8] for reply in summary.replies()] if summary.typed else []
 
 
 def _join_run(seen: Evidence, scopes: Scopes, conversation: Conversation) -> None:

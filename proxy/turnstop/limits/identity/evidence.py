@@ -1,5 +1,6 @@
 """What a request and the store show of where the request belongs. It only reads, and searches only when asked."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 from turnstop.digest import digest
@@ -162,7 +163,7 @@ class Evidence:
             if own and run and found and found.conversation.role in ("main", "quoting") and not self.hints.prompt:
                 # A run with no main conversation was opened by a side call, such as one that routes this prompt.
                 is_new = self.summary.last_request_hash != found.conversation.last_request_hash
-                run = run if not run.main and self.summary.has_new_text and is_new else own
+                run = run if not run.main and self.has_tools and self.summary.has_new_text and is_new else own
         return Scopes.around(repo, run, session) if run else None
 
     def _threads_run(self) -> Run | None:
@@ -198,7 +199,7 @@ class Evidence:
             return None
         if len(summary.typed) == 1 and not summary.has_history:
             briefs = filter(self._may_delegate, self.recent.briefs(self.caller, summary.typed[0], since))
-            if source := self._choose([list(briefs)]):
+            if source := self._choose([list(briefs)], lambda each: each.hands_off or self._is_pending(each)):
                 return self.repo.run(source.run)
         # The calls in a history are the agent's own, and two agents may well make the same, or greet alike.
         entries, greeting = summary.prompt.entries, summary.newest_reply
@@ -206,18 +207,21 @@ class Evidence:
         kept = [(entries[at], piece) for at, piece in self.message_ends if at not in skipped]
         pieces = [_without_call_ids(entry, piece) for entry, piece in kept if not entry.calls]
         text = b" ".join([ends(summary.prompt.system), *pieces]) if pieces else summary.raw_fields
-        source = self._choose(self.recent.quoted(self.caller, text, since))
+        source = self._choose(self.recent.quoted(self.caller, text, since), self._is_pending)
         if not source or (self.lone and not source.one_shot):
             return None
         return self.repo.run(source.run if self.lone else source.linked_run or source.run)
 
-    def _choose(self, quoted: list[list[Source]]) -> Source | None:
-        self.quoted = quotations.choose(quoted, self.summary.last_request_hash, self.turn, self._is_pending)
+    def _choose(self, quoted: list[list[Source]], is_pending: Callable[[Source], bool]) -> Source | None:
+        self.quoted = quotations.choose(quoted, self.summary.last_request_hash, self.turn, is_pending)
         return self.quoted
 
     def _is_pending(self, source: Source) -> bool:
+        """An agent that hands off may still say goodbye. One that goes on making calls has kept the work."""
         conversation = self.repo.conversation(source.conversation)
-        return source.hands_off or not conversation or conversation.head <= source.turn
+        if not conversation or conversation.head <= source.turn:
+            return True
+        return source.hands_off and conversation.reply != "calls"
 
     def _may_delegate(self, source: Source) -> bool:
         """Samples of one task may each pass it to a tool. One that has been answered shows that they are samples."""
@@ -250,9 +254,9 @@ class Evidence:
 
     def _reviews(self, other: Conversation) -> bool:
         """Whether it is one call about a stopped agent's history, as a judge's is. Such a call is no step of it."""
-        if not (self.current and self.current.run.stop and other.has_tools) or self.summary.prompt.continues:
+        if not (self.current and self.current.run.stop) or self.summary.prompt.continues or self.hints.sub_agent:
             return False
-        return not self.hints.sub_agent and self._has_own_instructions(other) and self._is_one_call()
+        return (other.has_tools or self.has_tools) and self._has_own_instructions(other) and self._is_one_call()
 
     def _is_aside(self) -> bool:
         """Whether, with no tools, it only reads the history of a conversation that has them, and answers no call."""

@@ -120,12 +120,12 @@ class RecentReplies:
 
     def quoted(self, caller: str, text: bytes, since: float) -> list[list[Source]]:
         """For each quotation in the text, the replies that it may be from, oldest first."""
-        keys = set(islice(self._candidates(caller, words(text)), _MAX_PROBES))
+        keys = set(islice(self._candidates(caller, words(text), since), _MAX_PROBES))
         return [sources for key in keys if (sources := self._sources(key, since))]
 
-    def _candidates(self, caller: str, text: Words) -> Iterator[int]:
+    def _candidates(self, caller: str, text: Words, since: float) -> Iterator[int]:
         for generation in self._generations:
-            if generation.longest.isdisjoint(map(hash, text)):
+            if generation.last_at.get(caller, -1) < since or generation.longest.isdisjoint(map(hash, text)):
                 continue
             for at in reversed(list(compress(count(), map(generation.longest.__contains__, map(hash, text))))):
                 for pair in (tuple(text[at : at + 2]), (text[at],)):

@@ -68,20 +68,13 @@ def quotation(seen: Evidence) -> Placement | None:
     return Scopes.around(seen.repo, run) if seen.may_guess and (run := seen.quoted_run()) else None
 
 
-@_stays_if
-def side_call(seen: Evidence, run: Run) -> object:
-    if not seen.lone:
-        return seen.known and seen.known.role == "side" and (seen.retries or not seen.summary.has_new_text)
-    # A request in an unknown format may be any step of the run, so it shares the run's stop.
-    return seen.is_open or (seen.current and seen.current.stop and not seen.summary.depth)
-
-
 def lone_call(seen: Evidence) -> Placement | None:
-    return START if seen.lone else None
-
-
-def first_prompt(seen: Evidence) -> Placement | None:
-    return None if seen.current else START
+    if not (seen.lone and (current := seen.current)):
+        return START if seen.lone else None
+    if not seen.summary.depth:  # a request in an unknown format may be any step of the run, so it shares its stop
+        return current if seen.is_open or current.stop else START
+    idle = 0 if current.run.counters.in_flight else seen.repo.now - current.run.last_active(seen.repo.now)
+    return current if seen.is_open and (idle < _SPAWN_SECONDS or not seen.gap_has_passed(idle)) else START
 
 
 def sub_agent(seen: Evidence) -> Placement | None:
@@ -105,14 +98,10 @@ def operator_stop(seen: Evidence, run: Run) -> object:
     return run.stop and run.stop.reason == OPERATOR and (seen.named_session or not seen.forks)
 
 
-@_stays_if
-def automatic(seen: Evidence, run: Run) -> object:
-    return seen.hints.automatic or seen.retried
-
-
-def marked_prompt(seen: Evidence) -> Placement | None:
-    if seen.hints.prompt and seen.current and (mark := seen.current.run.prompt_mark):
-        return None if mark == seen.hints.prompt else START
+def client_mark(seen: Evidence) -> Placement | None:
+    hints, current = seen.hints, seen.current
+    if current and (hints.automatic or (hints.prompt and current.run.prompt_mark)):
+        return current if hints.automatic or hints.prompt == current.run.prompt_mark else START
     return START if seen.summary.typed and not seen.retries and seen.summary.follows_an_ended_prompt() else None
 
 
@@ -131,11 +120,11 @@ def regeneration(seen: Evidence) -> Placement | None:
 
 @_stays_if
 def same_prompt(seen: Evidence, run: Run) -> object:
-    return seen.retries or seen.compacts or not seen.summary.has_new_text or (seen.hints.prompt and run.prompt_mark)
+    return seen.retries or seen.compacts or not seen.summary.has_new_text
 
 
 def fork(seen: Evidence) -> Placement | None:
-    return START if seen.forks and not seen.aside else None
+    return START if seen.current and seen.forks and not seen.aside else None
 
 
 @_stays_if
@@ -201,21 +190,21 @@ def _takes_back(seen: Evidence, run: Run, main: Conversation) -> bool:
 
 
 def _had_answered(seen: Evidence, run: Run) -> bool:
-    """Whether the reply that may have been a summary was an answer, as a history that is kept whole shows."""
+    """Whether these words follow the answer of the run's main conversation, though the run has not closed."""
     known, summary = seen.known, seen.summary
-    if not (known and known.reply == "summary" and known.id == run.main) or run.sub_agents or run.stop:
+    if not (known and known.id == run.main) or run.stop:
         return False
-    return bool(summary.prompt.continues) or summary.depth >= known.depth + 2
+    if known.reply == "summary":  # it was an answer if the history is kept whole
+        return not run.sub_agents and (bool(summary.prompt.continues) or summary.depth >= known.depth + 2)
+    return run.answered  # a sub-agent may never finish, as when nobody answers its call
 
 
 @_stays_if
 def nudge(seen: Evidence, run: Run) -> object:
-    return seen.may_be_automatic and seen.quick_prompt(run)[1] >= _QUICK_REPEATS
-
-
-@_stays_if
-def relay(seen: Evidence, run: Run) -> object:
-    return seen.may_be_automatic and any(run.id in (each.run, *each.quoted_runs) for each in seen.just_quoted)
+    return seen.may_be_automatic and (
+        seen.quick_prompt(run)[1] >= _QUICK_REPEATS
+        or any(run.id in (each.run, *each.quoted_runs) for each in seen.just_quoted)
+    )
 
 
 def new_prompt(seen: Evidence) -> Placement:
@@ -229,22 +218,18 @@ RULES = (
     Rule(helper, "A known program marks it as a title, a suggestion or a side question, so it is a run of its own."),
     Rule(restart, "It opens as a run did that has just been stopped, so it is taken for a restart.", NAME_RUNS),
     Rule(quotation, "It quotes a reply that the same caller has just got and not yet followed up.", NAME_RUNS),
-    Rule(side_call, "It is a lone call, and its session has an open run.", NAME_RUNS),
-    Rule(lone_call, "It has no history, and offers no tool or forces one, so it is a run of its own."),
-    Rule(first_prompt, "Its session or thread has no run yet, so it starts one."),
+    Rule(lone_call, "It is a single call, which is a run of its own unless its session has one at work.", NAME_RUNS),
     Rule(sub_agent, "It is from a sub-agent, which shares the run of its session or thread."),
     Rule(operator_stop, "An operator has stopped the run, and no prompt lifts that."),
-    Rule(automatic, "The client marks it as its own, or sends it again after a pause or a cap."),
-    Rule(marked_prompt, "The client marks a new prompt, or the end of the last one, so it starts a run."),
+    Rule(client_mark, "The client marks which prompt it belongs to, or that a person ended the last one."),
     Rule(regeneration, "It asks again or for a summary more than 2 s after the answer, so it starts a run."),
     Rule(same_prompt, "It brings results or a notice, or is a retry or a compaction."),
     Rule(fork, "It brings new words to an answer that was already continued, so it starts a run."),
     Rule(too_soon, "It follows a refusal within 2 s, has no history, or repeats the task or the refusal.", _WAIT),
     Rule(text_agent, "It offers no tools, and its words look like the result of an action.", _WAIT),
     Rule(unfinished, "Its words came while the run was at work, or within `prompt_gap` of its last turn.", _WAIT),
-    Rule(nudge, "The same words came within 2 s of the answer for the third time, as a hook's do.", _WAIT),
-    Rule(relay, "Its words quote a reply that came within 2 s, and that itself answered this run.", _WAIT),
-    Rule(new_prompt, "It brings a person's new words, so it starts a run."),
+    Rule(nudge, "Its words came within 2 s: the same for the third time, or another model's reply to this run.", _WAIT),
+    Rule(new_prompt, "It brings a person's new words, or its session's first, so it starts a run."),
 )
 
 
