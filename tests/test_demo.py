@@ -17,6 +17,7 @@ STOPPED_BY = {
     "spender": ("4", "max_cost_usd", "spent $1.10 of $1.00"),
     "repeater": ("6", "max_consecutive_identical_tool_calls", "3 in a row again, after a steer"),
     "ditherer": ("8", "max_stale_turns", "6 turns with nothing new"),
+    "stamper": ("11", "-", "finished untouched"),
 }
 # None of these may reach the demo's proxy.
 USERS_OWN = {
@@ -44,6 +45,9 @@ def test_one_agent_finishes_and_each_limit_stops_another(environment, tmp_path):
     assert setting == "max_duration" and re.fullmatch(r"cut after [\d.]+s of 1s", why)
     assert table == STOPPED_BY
     assert "turnstop: run wanderer is stopped" in done.stdout
+    assert re.findall(r"Cache misses cost \S+ because the \w+", done.stdout) == [
+        "Cache misses cost $0.20 because the system"
+    ]
     assert not list(tmp_path.iterdir())
 
 

@@ -192,6 +192,13 @@ def _spending() -> list[Panel]:
             "percentunit",
             {"{{model}}": ratio(rate(TOKENS, TEAM, CACHED, by="model"), rate(TOKENS, TEAM, PROMPT, by="model"))},
         ).max(1),
+        bars(
+            "Lost to cache misses, by cause",
+            "What prompts cost in the range beyond reading them from the cache, for all teams. `turnstop report` "
+            "names the remedy.",
+            "currencyUSD",
+            {"{{cause}}": f"sort_desc({total('turnstop_cache_wasted_usd_total', by='cause')} > 0)"},
+        ),
     ]
 
 

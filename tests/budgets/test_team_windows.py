@@ -47,6 +47,7 @@ async def test_two_replicas_hold_three_teams_windows_and_the_report_equals_the_l
             "stops": len(logged("stop", team)),
             "unpriced_turns": 0,
             "paid_calls": 0,
+            "wasted_usd": 0,
         }
         for team in turns
     }

@@ -12,7 +12,7 @@ from turnstop.limits import totals
 from turnstop.limits.budgets import crowding
 
 DAY = 86400
-NOTHING_ELSE = {"unpriced_turns": 0, "paid_calls": 0}
+NOTHING_ELSE = {"unpriced_turns": 0, "paid_calls": 0, "wasted_usd": 0}
 
 
 @pytest.fixture

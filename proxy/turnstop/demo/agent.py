@@ -1,6 +1,7 @@
 """An ordinary agent loop: call the model, run its tool, and go on until it answers or the API gives an error."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import orjson
@@ -29,6 +30,8 @@ async def run_agent(http: ClientSession, target: Target, script: Script, prefix:
     steps = iter(script.steps)
     while True:
         step = next(steps, None)
+        if script.clock_in_prompt:
+            request["messages"] = [{"role": "system", "content": f"The time is {datetime.now()}."}, *messages]
         reply, run = await _call_model(http, f"{target.url}{prefix}/v1/chat/completions", request)
         if step is None or "tool_calls" not in reply:
             return str(reply["error"]["message"]) if "error" in reply else None

@@ -36,7 +36,7 @@ async def scripted_provider(listen: ListenAddress, pace: float) -> AsyncIterator
 
 async def _reply(request: web.Request, pace: float) -> web.StreamResponse:
     messages = (await request.json(loads=orjson.loads))["messages"]
-    script = _BY_NAME[messages[0]["content"]]
+    script = _BY_NAME[next(message["content"] for message in messages if message["role"] == "user")]
     turn = sum(message["role"] == "assistant" for message in messages)
     step = script.steps[turn] if turn < len(script.steps) else None
     fault = step.fault if step else None
@@ -74,9 +74,9 @@ def _choices(step: Step | None) -> Iterator[dict[str, Any]]:
 
 
 def _usage(script: Script, turn: int) -> dict[str, object]:
-    """As with a real prompt cache, each turn reads what the last one wrote."""
+    """As with a real prompt cache, each turn reads what the last one wrote, unless its start has changed."""
     cached = _FIRST_PROMPT_TOKENS + turn * script.prompt_growth
-    read = cached - script.prompt_growth if turn else 0
+    read = cached - script.prompt_growth if turn and not script.clock_in_prompt else 0
     return {
         "prompt_tokens": cached + _UNCACHED_TOKENS,
         "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": cached - read},

@@ -27,6 +27,10 @@ def report(results: Sequence[Result]) -> str:
     if stopped := next((result for result in results if result.error), None):
         message = textwrap.indent(str(stopped.error), "  ")
         parts.append(f"A stopped agent gets an ordinary API error. The {stopped.script.name} read:\n{message}")
+    for result in results:
+        if advice := result.run["cache_advice"]:
+            spent = f"No limit shows what the {result.script.name} wasted of its ${result.run['cost_usd']:.2f}:"
+            parts.append(f"{spent}\n{textwrap.indent(advice, '  ')}")
     return "\n\n".join(parts)
 
 

@@ -24,6 +24,7 @@ class Script:
     prompt_growth: int = 1_500  # tokens a turn
     output_tokens: int = 200
     head_start: int = 0  # turns that take no time, so that the page has something to show at once
+    clock_in_prompt: bool = False  # its system prompt tells the time, so no turn finds the last one in the cache
 
     @property
     def stalls(self) -> bool:
@@ -53,6 +54,7 @@ SCRIPTS = (
     Script("spender", "uses a costly model", _reads(6), model="demo-large", output_tokens=3_000),
     Script("repeater", "repeats one call", _POLLS),
     Script("ditherer", "edits, undoes, edits", [_EDIT, _UNDO] * 5),
+    Script("stamper", "dates its prompt", _reads(10), prompt_growth=3_000, clock_in_prompt=True),
 )
 
 # These give the dashboards what no limit shows: a steer that works, provider errors and estimated usage.

@@ -42,6 +42,7 @@ def summary(report: Report) -> str:
         tabulate(
             rows, ["Invocation", "Ending", "Turns", "Tokens", "Cost", "Time", "Checks"], "github", disable_numparse=True
         ),
+        _text(report.cache_advice or ""),
         _listed(f"{name}: {value}" for name, value in payer if value),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from turnstop.apis import lenient_json
 from turnstop.errors import SetupError
 from turnstop.limits.budgets.payer import Payer
+from turnstop.limits.cache import waste
 from turnstop.server.control.calls import dated
 from turnstop.settings.values import show_duration
 from turnstop.supervisor.attempts import Outcome
@@ -29,6 +30,7 @@ class Spent(NamedTuple):
     tokens: int
     cost_usd: float | None  # None if nothing had a price
     unpriced_turns: int
+    wasted_usd: float
 
     @classmethod
     def of(cls, invocations: Sequence[Invocation]) -> "Spent":
@@ -38,7 +40,8 @@ class Spent(NamedTuple):
             sum(run["unpriced_turns"] for run in runs),
         )
         turns, tokens = sum(run["turns"] for run in runs), sum(run["tokens"]["total"] for run in runs)
-        return cls(turns, tokens, None if unpriced and not dollars else dollars, unpriced)
+        wasted = round(sum(run["wasted_usd"] for run in runs), 9)
+        return cls(turns, tokens, None if unpriced and not dollars else dollars, unpriced, wasted)
 
     @property
     def cost(self) -> str:
@@ -64,6 +67,11 @@ class Report:
         return Spent.of(self.invocations)
 
     @property
+    def cache_advice(self) -> str | None:
+        runs = (run.view for invocation in self.invocations for run in invocation.runs)
+        return waste.advice(miss for run in runs for miss in run["cache_misses"].items())
+
+    @property
     def exit_status(self) -> int:
         return 128 + self.interruption if self.interruption else _STATUSES[self.outcome]
 
@@ -83,6 +91,7 @@ class Report:
             "user": self.payer.user or None,
             "labels": self.payer.labels,
             **self.spent._asdict(),
+            "cache_advice": self.cache_advice,
             "seconds": round(self.seconds, 3),
             "baselines": list(map(_check_result, self.baselines)),
             "not_started": [_agent(each) | {"error": each.exit.error} for each in self.invocations if each.exit.error],

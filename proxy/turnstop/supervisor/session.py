@@ -49,6 +49,8 @@ async def supervise(plan: Plan, settings: Settings) -> int:
             invocations=session.invocations,
             payer=plan.payer,
         )
+        if report.cache_advice:
+            say(report.cache_advice)
         say(report.closing_line())
         ci.publish(report, os.environ)
         if plan.report:
