@@ -137,10 +137,33 @@ async def test_parallel_prompts_that_are_larger_than_they_look_pass_the_limit_by
     assert 0.9 < billed(provider) < 1.031
 
 
-async def test_a_stored_file_is_counted_by_the_provider_when_a_full_window_would_not_fit(limited, provider):
+@pytest.mark.parametrize(
+    ("api", "picture"),
+    [
+        ("chat", {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}),
+        ("messages", {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "QUJD"}}),
+    ],
+)
+async def test_the_errors_of_parallel_prompts_with_pictures_do_not_add_up(limited, provider, api, picture):
+    provider.prompt_of, provider.delay, rig = lambda request: 8 * 1600, lambda: 0.02, await limited(max_cost_usd=0.3)
+    pictures = [{"role": "user", "content": [picture] * 8}]
+    await asyncio.gather(*(agent_of(rig, api, cap=10, messages=pictures).ask() for _ in range(30)))
+    assert 0.25 < billed(provider) < 0.34
+
+
+@pytest.mark.parametrize("stored", [A_FILE, [{"type": "item_reference", "id": "msg_1"}]], ids=["file", "item"])
+async def test_what_is_stored_is_counted_by_the_provider_when_a_full_window_would_not_fit(limited, provider, stored):
     for dollars, counts in ((100, 0), (1, 1)):
-        await agent_of(await limited(max_cost_usd=dollars), "responses", input=A_FILE).ask()
+        await agent_of(await limited(max_cost_usd=dollars), "responses", input=stored).ask()
         assert len(provider.counts) == counts
+
+
+async def test_a_reference_in_a_history_that_was_counted_needs_no_new_count(limited, provider):
+    agent = agent_of(await limited(), "responses")
+    await agent.turns(1)
+    agent.history.insert(1, {"type": "item_reference", "id": "rs_1"})
+    await agent.turns(1)
+    assert provider.counts == []
 
 
 @pytest.mark.parametrize(
@@ -228,6 +251,30 @@ async def test_no_cap_is_added_above_what_a_rejection_showed_the_model_can_write
     for run in ("a", "b", "low"):
         await agent_of(rig, at=f"/r/{run}").turns(1)
     assert [body.get("max_tokens") for body in host.bodies] == [33_333, None, None, 10_000]
+
+
+@pytest.mark.parametrize(
+    ("status", "complaint", "caps"),
+    [
+        (429, "Request too large for it on tokens per min (TPM): Limit 30000, Requested 33333.", [33_333, None]),
+        (413, "Request too large for it on tokens per minute (TPM): Limit 8000, Requested 33400", [33_333, None]),
+        (429, "Too many tokens a minute. Reduce the prompt or the maximum tokens requested.", [33_333]),
+    ],
+)
+async def test_an_added_cap_that_a_hosts_rate_limit_can_never_take_is_left_out(behind, status, complaint, caps):
+    host = streaming("chat", 1, rejects=lambda body: "max_tokens" in body and complaint, status=status)
+    answer = await agent_of(await behind(host, max_cost_usd=1, prices=PRICES), stream=True).ask()
+    assert [body.get("max_tokens") for body in host.bodies] == caps
+    assert answer.error == (complaint if caps[-1] else None)
+
+
+async def test_far_from_the_limit_a_small_models_calls_are_not_held_back(limited, provider):
+    midway = asyncio.Event()
+    provider.script = lambda seen: Say(calls=[("ls", {"page": page}) for page in range(4)], midway=midway)
+    rig = await limited(max_cost_usd=100, max_consecutive_identical_tool_calls="off")
+    async with agent_of(rig, model="gpt-4", stream=True).request() as reply, asyncio.timeout(2):
+        await reply.content.readuntil(b"tool_calls")
+    midway.set()
 
 
 async def test_the_size_of_a_prompt_in_a_rejection_is_not_taken_for_what_the_model_can_write(behind):

@@ -253,7 +253,7 @@ async def test_a_models_own_maximum_is_not_taken_for_the_cap(hard, provider, api
     assert (await agent_of(rig, api, stream=stream).ask()).ok
 
 
-def streaming(api, pieces, piece="word" * 100, rejects=lambda body: None):
+def streaming(api, pieces, piece="word" * 100, rejects=lambda body: None, status=400):
     """A host that writes `pieces` pieces whatever the cap, and as fast as they are read."""
 
     async def handler(request):
@@ -261,7 +261,7 @@ def streaming(api, pieces, piece="word" * 100, rejects=lambda body: None):
             return web.Response(status=404)
         handler.bodies.append(body := await request.json())
         if complaint := rejects(body):
-            return web.json_response({"error": {"message": complaint}}, status=400)
+            return web.json_response({"error": {"message": complaint}}, status=status)
         say = Say(piece * 2, output=handler.output)
         if not (body.get("stream") or "stream" in request.path):
             return web.json_response(reply_json(api, say))

@@ -16,7 +16,8 @@ from turnstop.model import ModelRequest, Reply, ToolCall, Usage
 _MAX_TEXT, _MAX_TEXT_END = 4096, 1024
 _TOO_LONG_FOR_ZERO = 1000  # characters; beside more, an output count of 0 is a placeholder
 _ABOUT_THE_CAP = re.compile(
-    rb"max(?:imum |_?)(?:output_?|completion_|new_)?tokens|context (?:length|window)", re.IGNORECASE
+    rb"max(?:imum |_?)(?:output_?|completion_|new_)?tokens|context (?:length|window)|request too large",
+    re.IGNORECASE,
 )
 _CACHE_COUNT = re.compile(rb'ache\w*":\d')
 
@@ -221,7 +222,7 @@ class Api(ABC):
         return False
 
     def recap(self, body: bytes, error: bytes) -> bytes | None:
-        """The body to try after a 400 or 422 to one that gained a cap. None if the error is about something else.
+        """The body to try after an error to one that gained a cap. None if the error is about something else.
 
         A host may not know the field, or the cap may be more than the model can write, which makes it needless.
         """

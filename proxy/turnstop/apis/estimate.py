@@ -57,6 +57,8 @@ _HIDDEN_SIZE = (
     (b'"pmpt_', re.compile(rb'"id"\s*:\s*"pmpt_')),
     (b"JVBER", re.compile(rb'(?:"\s*:\s*"|;base64,)JVBER')),
 )
+_PICTURE = re.compile(rb'"i(?:mages?"|mage_url"\s*:|nline_?[dD]ata")')
+_LARGE_PICTURE_TOKENS = 5000  # about the most that Claude takes for one
 _PDF_IN_BASE64 = b"JVBER"
 _TOOLS = re.compile(rb'"(?:tools|functions)"\s*:')
 _BUILT_IN_TOOL = re.compile(rb'"type"\s*:\s*"[a-z_]{1,40}_20\d{6}"')
@@ -71,9 +73,18 @@ def estimate_tokens(body: bytes) -> int:
     return (len(body) - base64_bytes + 3) // 4 + base64_bytes // 100
 
 
-def hides_size(raw: bytes) -> bool:
-    """Whether it has a PDF, or refers to a file, a recording, a cache or a prompt that is stored elsewhere."""
-    return any(word in raw and pattern.search(raw) for word, pattern in _HIDDEN_SIZE)
+def hides_size(raw: bytes, *, whole: bool = True) -> bool:
+    """Whether it has a PDF, or refers to a file, a recording, a cache or a prompt that is stored elsewhere.
+
+    In a part that follows a counted history, a reference to an item stands for the last reply, and hides little.
+    """
+    refers = whole and b'"item_reference"' in raw
+    return refers or any(word in raw and pattern.search(raw) for word, pattern in _HIDDEN_SIZE)
+
+
+def picture_tokens(raw: bytes) -> int:
+    """What its pictures may well hold. Neither a link nor a small file shows that."""
+    return _LARGE_PICTURE_TOKENS * len(_PICTURE.findall(raw))
 
 
 def upper_bound(raw: bytes) -> int:

@@ -162,6 +162,7 @@ def _reserve(identity: Identity, request: AdmissionRequest, likely: Forecast, si
         prompt_estimate=size.prompt,
         output_reserved=size.output,
         output_bounded=bool(bound),
+        output_short=bool(bound and bound.short),
         prompt_cost=bound.prompt_cost if bound else 0,
         output_rate=bound.output_rate if bound else 0,
         provider_conversation=summary.prompt.conversation,

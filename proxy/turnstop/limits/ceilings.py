@@ -60,8 +60,10 @@ def size_turn(
     unknown_history = bool(summary.prompt.continues and not conversation.prompt_tokens)
     # A search of a long body costs as much as the rest of a turn, so it leaves out what cannot matter.
     is_vast = all(usage.left - usage.reserved > _VAST for usage in ceilings)
-    hides_size = gauge.search(None if hard else summary.depth if is_vast else likely.seen_items)
-    hidden = gauge.counted is None and (unknown_history or hides_size)
+    unknowns = gauge.search(None if hard else summary.depth if is_vast else likely.seen_items)
+    hidden = gauge.counted is None and (unknown_history or unknowns.hidden)
+    if unknowns.pictures and gauge.counted is None:
+        likely = likely._replace(doubt=likely.doubt + unknowns.pictures)
     return sizing.fit(
         ceilings, hard, summary.prompt, gauge, likely, bound, hidden=hidden, takes_all=conversation.capped
     )

@@ -205,8 +205,9 @@ def refused_call_message(stop: Stop, run: str, session: str) -> str:
 
 
 def unpriced_call_message(model: str, limit: str, entry: str) -> str:
+    cause = f"the model '{model}' has no known price for it" if model else "it names no model, and has no price"
     return (
-        f"turnstop: a paid call is refused: the model '{model}' has no known price for it, so {limit} cannot be kept. "
+        f"turnstop: a paid call is refused: {cause}, so {limit} cannot be kept. "
         f"Add `prices: {{{json.dumps(model)}: {entry}}}` to the settings file."
     )
 

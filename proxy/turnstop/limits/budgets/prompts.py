@@ -31,11 +31,8 @@ class Gauge(Protocol):
     def bound(self, start: int | None) -> int:
         """The most tokens in the history from this position on; with None, in the whole body."""
 
-    def search(self, start: int | None) -> bool:
-        """Look through that part for what moves its price, which the methods below then go by.
-
-        Returns whether it has something whose bytes say nothing of its tokens, such as a stored file.
-        """
+    def search(self, start: int | None) -> "Unknowns":
+        """Look through that part for what moves its price, which the methods below then go by."""
 
     def context_window(self) -> int | None: ...
 
@@ -52,6 +49,13 @@ class Gauge(Protocol):
 
     def most_output(self) -> int | None:
         """What the model can write, if that is known."""
+
+
+class Unknowns(NamedTuple):
+    """What a prompt's bytes do not say of its tokens."""
+
+    hidden: bool  # it has something that may be of any size, such as a stored file
+    pictures: int  # the tokens that they may well hold
 
 
 class Forecast(NamedTuple):

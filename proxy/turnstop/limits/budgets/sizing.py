@@ -42,7 +42,8 @@ class Bound(Struct, frozen=True):
     output_rate: float
     hard: bool  # the prompt's figures are bounds, and no estimates
     margin: int = 0  # held beside its cost, since the prompt may be larger than it seems
-    capped: bool = False  # the request must be edited
+    short: bool = False  # the output is less than the request asks for
+    capped: bool = False  # and the request must be edited to say so
     final: Stop | None = None  # the stop if the reply needs more output; None if that is only a share
 
     @property
@@ -176,7 +177,7 @@ def _allot(claims: Sequence[Claim], prompt: ModelRequest, gauge: Gauge, size: Bo
     share = free if takes_all else min(free, max(least, min(map(Claim.share, claims))))
     if asked <= share:
         return replace(size, output=asked)
-    return replace(size, output=int(share), capped=takes_cap, final=_final(narrowest, share))
+    return replace(size, output=int(share), short=True, capped=takes_cap, final=_final(narrowest, share))
 
 
 def _final(narrowest: Claim, output: float) -> Stop | None:

@@ -23,6 +23,7 @@ class AdmittedTurn(Record, kw_only=True):
     prompt_estimate: int = 0
     output_reserved: int = 0
     output_bounded: bool = False  # the reply must not pass that
+    output_short: bool = False  # which is less than the request asks for
     prompt_cost: int = 0  # under a ceiling on dollars, as is the next
     output_rate: float = 0
     free_model: str = ""  # the one that it asks for, if that lets it past a dollar limit

@@ -4,7 +4,6 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from turnstop.apis.base import Reader
-from turnstop.limits.budgets.sizing import MOST_OUTPUT
 
 _SLACK, _SLACK_TOKENS = 0.4, 256  # a few long words can be far from four characters a token
 
@@ -19,15 +18,12 @@ class Told(Enum):
 class OutputCap(NamedTuple):
     tokens: int
     told: Told
+    may_end_reply: bool = True  # it is less than the request asks for, or than the model can write
     choices: int = 1
 
     @property
     def is_ours(self) -> bool:
         return self.told in (Told.LOWERED, Told.ADDED)
-
-    @property
-    def may_end_reply(self) -> bool:
-        return self.is_ours or (self.told is Told.NOTHING and self.tokens < MOST_OUTPUT)
 
     @property
     def passed_at(self) -> int:

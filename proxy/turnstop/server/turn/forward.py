@@ -17,6 +17,7 @@ _REJECTS_A_FIELD = re.compile(
     re.IGNORECASE,
 )
 _REJECTIONS = (400, 403, 422)  # Bedrock gives a 403 for a cache mark to a model that has no cache
+_TOO_LARGE = re.compile(rb"request too large", re.IGNORECASE)
 _RECAPS = 2  # the field may be renamed, and then left out
 
 
@@ -25,9 +26,11 @@ async def forward(runtime: Runtime, turn: Turn, transport: Transport) -> Head:
     upstream, host = turn.upstream, turn.host
     rejection, recaps, complaint = None, _RECAPS, b""
     was_marked = turn.unmarked_body is not None
-    while (head := await _send(runtime, turn, transport)).status in _REJECTIONS and not turn.client_left:
-        if recaps and head.status != 403 and _recap(turn, head.complaint):
+    while (head := await _send(runtime, turn, transport)).status >= 400 and not turn.client_left:
+        if recaps and _may_be_about_the_cap(head) and _recap(turn, head.complaint):
             recaps, complaint = recaps - 1, head.complaint
+        elif head.status not in _REJECTIONS:
+            break
         elif turn.unmarked_body:  # whatever the host says, since few name the field
             upstream.body, turn.unmarked_body = turn.unmarked_body, None
         elif turn.plain_body and ((certain := bool(_REJECTS_A_FIELD.search(head.complaint))) or head.status == 422):
@@ -59,6 +62,11 @@ async def _send(runtime: Runtime, turn: Turn, transport: Transport) -> Head:
         return await despite_leaving(runtime, turn, lambda: asyncio.shield(sending))
     finally:
         sending.cancel()
+
+
+def _may_be_about_the_cap(head: Head) -> bool:
+    """OpenAI and Groq count the cap against a rate limit, and never serve one that is above a minute's tokens."""
+    return head.status in (400, 422) or bool(_TOO_LARGE.search(head.complaint))
 
 
 def _recap(turn: Turn, complaint: bytes) -> bool:

@@ -3,8 +3,8 @@
 Admission asks on the store's thread, and only what it needs.
 """
 
-from turnstop.apis.estimate import hides_size, upper_bound
-from turnstop.limits.budgets.prompts import Forecast
+from turnstop.apis.estimate import hides_size, picture_tokens, upper_bound
+from turnstop.limits.budgets.prompts import Forecast, Unknowns
 from turnstop.model import Usage
 from turnstop.prices import listed
 from turnstop.server.runtime.services import Runtime
@@ -30,10 +30,11 @@ class RequestGauge:
     def bound(self, start: int | None) -> int:
         return self._turn.warmed_up + upper_bound(self._part(start))
 
-    def search(self, start: int | None) -> bool:
-        part = self._body if start is None else self._summary.raw_fields + self._part(start)
+    def search(self, start: int | None) -> Unknowns:
+        unseen = self._part(start)
+        part = unseen if start is None else self._summary.raw_fields + unseen
         self._kinds = self._summary.prompt.dearest(part)
-        return hides_size(part)
+        return Unknowns(hides_size(part, whole=start is None), picture_tokens(unseen))
 
     def context_window(self) -> int | None:
         entry = listed.in_force.find(self._model, self._turn.price_url)

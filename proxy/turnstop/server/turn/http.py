@@ -16,6 +16,7 @@ from turnstop.server.turn.transport import Head
 from turnstop.server.upstream import UpstreamClient
 
 _DECOMPRESSED = ("gzip", "deflate", "br", "zstd")  # by aiohttp
+_COMPLAINTS = (400, 413, 422, 429)  # which an edit of the request may have caused
 
 
 @dataclass(slots=True)
@@ -40,7 +41,7 @@ class HttpTransport:
         self.http.close_upstream()
         self.http.reply = reply = await self.client.send(turn.upstream, turn.config.settings.upstream_retries, turn.run)
         turn.upstream.sent = reply.ok
-        self._complaint = await read_start(reply) if reply.status in (400, 422) else b""
+        self._complaint = await read_start(reply) if reply.status in _COMPLAINTS else b""
         return Head(reply.status, reply.headers, self._complaint)
 
     async def begin(self, turn: Turn) -> bool:

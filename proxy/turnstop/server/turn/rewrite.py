@@ -16,9 +16,8 @@ def rewrite_request(runtime: Runtime, turn: Turn) -> None:
     turn.most_output = MOST_OUTPUT * prompt.choices if prompt.output_cap is None else prompt.output_cap
     turn.awaits_reply = turn.has_dollar_limit and not api.streams(document, upstream.path, upstream.query)
     if turn.admitted and turn.admitted.turn.output_bounded:
-        reserved = turn.admitted.turn.output_reserved
-        fits = prompt.output_cap is not None and prompt.output_cap <= reserved
-        turn.cap = OutputCap(reserved, Told.OWN if fits else Told.NOTHING)
+        reserved, short = turn.admitted.turn.output_reserved, turn.admitted.turn.output_short
+        turn.cap = OutputCap(reserved, Told.OWN if prompt.output_cap and not short else Told.NOTHING, short)
     turn.document = turn.summary = turn.parts = None
     mark = None
     try:
@@ -30,7 +29,8 @@ def rewrite_request(runtime: Runtime, turn: Turn) -> None:
                     api.forbid_tools(document)
                 case CapOutput(tokens):
                     api.cap_output(document, tokens)
-                    turn.cap = OutputCap(tokens, Told.LOWERED if prompt.output_cap else Told.ADDED, prompt.choices)
+                    told = Told.LOWERED if prompt.output_cap else Told.ADDED
+                    turn.cap = OutputCap(tokens, told, choices=prompt.choices)
                 case MarkCache() if turn.host not in runtime.caches.rejects_marks:
                     mark = edit
         body = document.to_bytes()
