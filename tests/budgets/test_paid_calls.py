@@ -336,6 +336,22 @@ async def test_warm_ups_that_are_billed_are_charged_and_refused(behind, options)
     assert (run["cost_usd"], run["turns"], run["tokens"]["total"]) == (2, 0, 0)
 
 
+async def test_a_turn_must_pay_for_what_a_warm_up_has_put_in_its_prompt(behind):
+    rig = await behind((host := SocketProvider()).handle, max_cost_usd=0.2)
+    async with rig.http.ws_connect(f"{rig.url}/v1/responses") as socket:
+        agent = SocketAgent(socket)
+        warmed = await agent.exchange(generate=False, input=[{"role": "user", "content": "word" * 100_000}])
+        error = await agent.turn(previous_response_id=warmed["response"]["id"])
+    assert ("max_cost_usd would be passed" in (error or ""), host.turns) == (True, [])
+
+
+async def test_caches_of_stored_files_are_not_all_made_at_once(paying, host):
+    rig, file = await paying(max_cost_usd=1), {"parts": [{"fileData": {"fileUri": "files/book"}}]}
+    body = {"model": "models/gemini-2.5-flash", "contents": [file]}
+    await asyncio.gather(*(call(rig, "/v1beta/cachedContents", body, "/r/job") for _ in range(12)))
+    assert 0.8 < await spent(rig) < 1.3
+
+
 async def test_a_warm_up_that_costs_nothing_passes_a_spent_budget(behind):
     host = SocketProvider()
     host.warm_up = lambda message: Say(prompt=0, output=0)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from turnstop.apis import bedrock, model_path
-from turnstop.apis.estimate import estimate_tokens
+from turnstop.apis.estimate import estimate_tokens, hides_size
 from turnstop.apis.lenient_json import Object, obj, objects, text
 from turnstop.apis.paid.kinds import CallKind
 from turnstop.model import Usage, Work
 
 _MARGIN = 2  # between a likely count of tokens and the most that is expected
+_LARGEST_CACHE = Work(Usage(1_000_000, 0))  # a full context window
 _NO_INPUT = ("model", "user", "encoding_format", "input_type", "taskType", "task_type", "role", "type")
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)", re.IGNORECASE)
 _GOOGLES_PREFIX = re.compile(r"^(?:(?:projects|publishers)/.*/)?models/")
@@ -39,6 +40,7 @@ class Given(NamedTuple):
     size: int = 0  # of a form
     file_start: bytes = b""
     open_ended: bool = False  # more is to come, and no header says how much
+    json: bytes = b""
 
 
 class Forecast(NamedTuple):
@@ -108,6 +110,10 @@ def _text(given: Given) -> Forecast:
     return _of_tokens(0 if inputs and "requests" not in inputs else max(1, _tokens_in(given.fields)))
 
 
+def _cache(given: Given) -> Forecast:
+    return _text(given)._replace(most=_LARGEST_CACHE) if hides_size(given.json) else _text(given)
+
+
 def _rerank(given: Given) -> Forecast:
     """The query is read again with each document."""
     documents = given.fields.get("documents")
@@ -166,5 +172,5 @@ _FORECASTS: dict[CallKind, Callable[[Given], Forecast]] = {
     "speech": _speech,
     "transcription": _transcription,
     "video": _video,
-    "warm_up": _text,
+    "warm_up": _cache,
 }

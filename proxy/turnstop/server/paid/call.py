@@ -66,7 +66,7 @@ class HttpCall:
         body = self._body = await read_body(self._request, limit and max(limit, MAX_PEEKED_BYTES), self._body)
         check_values(body)
         if not self._boundary:
-            return Given(obj(parse(body)), size=len(body))
+            return Given(obj(parse(body)), size=len(body), json=body)
         form = Form(self._boundary)
         form.feed(body)
         form.feed(b"")

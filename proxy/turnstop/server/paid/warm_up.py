@@ -15,7 +15,7 @@ _MARGIN = 2  # between the estimate of a prompt and the most that is expected
 class WarmUp:
     def __init__(self, runtime: Runtime, turn: Turn) -> None:
         assert turn.document
-        options, tokens = obj(turn.document.get("prompt_cache_options")), turn.prompt_estimate + turn.warmed_up
+        options, tokens = obj(turn.document.get("prompt_cache_options")), turn.prompt_estimate
         self._runtime, self._turn = runtime, turn
         self._writes = options.get("prewarm") is True
         self._billed = self._writes or turn.price_url in runtime.bills_warm_ups

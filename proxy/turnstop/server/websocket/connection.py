@@ -15,7 +15,7 @@ from aiohttp import (
 )
 
 from turnstop.apis import responses_socket
-from turnstop.apis.estimate import upper_bound
+from turnstop.apis.estimate import estimate_tokens, upper_bound
 from turnstop.apis.responses_socket import ClientMessage
 from turnstop.events import TOO_LARGE, UNMETERED, RefusalEvent
 from turnstop.limits.request import RequestSummary
@@ -71,13 +71,15 @@ async def serve_socket(runtime: Runtime, http: Exchange, new_turn: NewTurn) -> N
 class _WarmUp(NamedTuple):
     id: str = ""
     continues: str = ""  # the response that it added to
-    bound: int = 0  # the most tokens that it added
+    tokens: int = 0  # that its input is likely to have added
+    bound: int = 0  # the most that it added
 
 
 class _Connection:
     def __init__(self, runtime: Runtime, pair: Pair, new_turn: NewTurn) -> None:
         self._runtime, self._pair, self._new_turn = runtime, pair, new_turn
         self._last_warm_up = _WarmUp()
+        self._warmed = 0  # the tokens that warm-ups have put ahead of the message in hand
         self._has_tools = False  # they may be sent once, and then hold for the socket's later turns
 
     async def serve(self) -> None:
@@ -128,8 +130,10 @@ class _Connection:
         assert turn.summary
         summary, prompt = turn.summary, turn.summary.prompt
         self._has_tools = prompt.has_tools = prompt.has_tools or (self._has_tools and bool(prompt.continues))
+        self._warmed = 0
         if prompt.continues and prompt.continues == self._last_warm_up.id:
-            _, prompt.continues, turn.warmed_up = self._last_warm_up
+            _, prompt.continues, self._warmed, turn.warmed_up = self._last_warm_up
+            turn.prompt_estimate = prompt.size = prompt.size + self._warmed
             turn.summary = RequestSummary(prompt, summary.raw_items, summary.raw_fields)
 
     async def _admit_warm_up(self, runtime: Runtime, turn: Turn, transport: Transport) -> bool:
@@ -137,7 +141,8 @@ class _Connection:
         bound = turn.warmed_up + upper_bound(turn.document.body) if turn.config.has_hard_limits(turn.team) else 0
         self._warming = WarmUp(runtime, turn)
         await self._warming.reserve()
-        self._last_warm_up = _WarmUp("", turn.summary.prompt.continues, bound)
+        tokens = self._warmed + estimate_tokens(turn.document.raw("input"))
+        self._last_warm_up = _WarmUp("", turn.summary.prompt.continues, tokens, bound)
         return True
 
     async def _store_warm_up(self, runtime: Runtime, turn: Turn, record: TurnRecord) -> None:
