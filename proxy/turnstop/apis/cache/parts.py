@@ -131,6 +131,6 @@ def _marks(
         return marked, "needless", rules.lifetime
     last = history[found[0] : found[0] + _MARK_BYTES] if found else document.raw("cache_control")
     lifetime = 3600 if _AN_HOUR.search(last) else rules.lifetime
-    if last not in (b"", b"null") or prompt.inherits_setup:  # a thread's marks cannot be seen
+    if last not in (b"", b"null"):
         return marked, "history", lifetime
     return marked, "setup" if rules.mark in prompt.system or rules.mark in prompt.tools else "none", lifetime

@@ -27,7 +27,8 @@ def outlook(
     changes = list(prefixes.changes(before, prefix, parts))
     change = next((each for each in changes if each != cached.harmless), None)
     lives = age < (before.lifetime if before.promised else _SAFE_SECONDS)
-    held = cached.held if lives and (prefix.marks != "none" or before.marks == "none") else 0
+    dropped_marks = prefix.marks == "none" and before.marks != "none" and not prompt.inherits_setup
+    held = cached.held if lives and not dropped_marks else 0
     if change:
         held = int(held * _share_kept(change, before))
     shortened = 0 < prefix.depth <= COMPACTED * before.depth
