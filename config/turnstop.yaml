@@ -16,6 +16,7 @@
 # max_cost_usd: off
 # cut_in_flight: true
 # hard_limits: false
+# auto_cache: false
 # pause_for: 20m
 
 ## Loops
