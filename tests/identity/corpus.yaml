@@ -234,6 +234,7 @@ pairs:
         - {who: b, wait: 900, start: {tools: false, session: s}, say: Route this., answer: Easy.}
     runaway:
       is: a tool that makes lone calls in its agent's session without end
+      settings: {prompt_gap: 0}
       steps:
         - {start: {session: s}, say: Go., work: 2}
         - {who: b, times: 9, wait: 50, start: {tools: false, session: s}, say: Page $i., answer: Read.}
@@ -422,6 +423,20 @@ pairs:
       persists: true
       served: 12
       steps: [{times: 5, wait: 15, start: {}, say: *brief, work: 9}]
+  - healthy:
+      is: agents in text with one task, each in a session of its own, of which the first loops
+      runs: [6, 1, 1]
+      steps:
+        - {start: {tools: false, session: s}, say: *brief, answer: "```ls```"}
+        - {times: 6, say: "Observation: $i", answer: "```ls $i```", doomed: true}
+        - {times: 2, start: {tools: false, session: s$i}, say: *brief, answer: Done.}
+    runaway:
+      is: an agent in text that is started again twice in its session
+      persists: true
+      steps:
+        - {start: {tools: false, session: s}, say: *brief, answer: "```ls```"}
+        - {times: 6, say: "Observation: $i", answer: "```ls $i```"}
+        - {times: 2, start: {tools: false, session: s}, say: *brief, answer: "```ls```"}
   - healthy:
       is: a client that sends the first message of a stopped run a minute later
       steps: [*stopped, {wait: 61, say: Fix the bug., work: 5, answer: Done.}]

@@ -192,7 +192,8 @@ def _join_run(seen: Evidence, scopes: Scopes, conversation: Conversation) -> Non
 def _may_be_restarted(seen: Evidence, run: Run, conversation: Conversation) -> bool:
     """A run that begins with tool results is indexed at its second turn, since few of those have one."""
     summary, turns = seen.summary, run.counters.turns
-    if seen.scope or not summary.depth:  # all requests in an unknown format would look alike
+    # A session or a name leads to its run anyway, and all requests in an unknown format would look alike.
+    if (seen.scope and not run.one_shot) or not summary.depth:
         return False
     if conversation.id != run.main or turns > int(conversation.joined_midway):
         return False

@@ -186,7 +186,7 @@ class Evidence:
 
     @cached_property
     def opening(self) -> str:
-        return restarts.opening_of(self.hints.caller, self.summary)
+        return restarts.opening_of(self.caller, self.summary)
 
     @cached_property
     def message_ends(self) -> list[tuple[int, bytes]]:

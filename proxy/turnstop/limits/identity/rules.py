@@ -59,7 +59,7 @@ def helper(seen: Evidence) -> Placement | None:
 
 
 def restart(seen: Evidence) -> Placement | None:
-    if not seen.may_guess or seen.named_session or not seen.summary.depth:
+    if not seen.may_guess or not seen.summary.depth:
         return None
     return Scopes.around(seen.repo, run) if (run := restarts.find(seen.repo, seen.opening, seen.gap)) else None
 
@@ -211,7 +211,7 @@ def new_prompt(seen: Evidence) -> Placement:
     return START
 
 
-_WAIT = "For a new run, wait a few seconds and send other words in the same conversation, or wait for prompt_gap."
+_WAIT = "For a new run, wait a few seconds and send other words in this conversation, or a new task after prompt_gap."
 
 RULES = (
     Rule(named_run, "The URL, a header or `force_run` names its run."),
