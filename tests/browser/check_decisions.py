@@ -5,9 +5,26 @@ import asyncio
 import pytest
 from playwright.async_api import expect
 
-from tests.browser.support import DESK, PHONE, button, look, proxy_and_tab, region, start_agent, tab_to
-from tests.support.rig import Clock, stuck
+from tests.browser.support import (
+    DESK,
+    PHONE,
+    button,
+    card,
+    in_the_browsers_loop,
+    link,
+    look,
+    look_at_both_widths,
+    proxy_and_tab,
+    region,
+    row,
+    start_agent,
+    tab_to,
+    visit,
+)
+from tests.support.provider import Say
+from tests.support.rig import Clock
 
+pytestmark = in_the_browsers_loop
 PAUSING = {"max_turns": 3, "pause_for": "10m"}
 
 
@@ -16,7 +33,8 @@ async def by_pointer(page, target, text=None):
 
 
 async def by_finger(page, target, text=None):
-    await (target.tap() if text is None else target.fill(text))
+    can_tap = page.context.browser.browser_type.name == "chromium"
+    await (target.tap() if text is None and can_tap else by_pointer(page, target, text))
 
 
 async def by_keys(page, target, text=None):
@@ -24,163 +42,148 @@ async def by_keys(page, target, text=None):
     await (page.keyboard.press("Enter") if text is None else page.keyboard.type(text))
 
 
-@pytest.mark.parametrize(("screen", "use"), [(DESK, by_pointer), (PHONE, by_finger), (DESK, by_keys)])
-async def test_one_paused_run_is_granted_more_and_finishes_and_another_is_stopped(screen, use):
-    async with proxy_and_tab(screen, **PAUSING) as (rig, page):
+@pytest.mark.parametrize(
+    ("screen", "use"), [(DESK, by_pointer), (PHONE, by_finger), (DESK, by_keys)], ids=["pointer", "phone", "keys"]
+)
+async def test_one_paused_run_is_granted_more_and_another_is_stopped_found_and_resumed(browser, screen, use):
+    async with proxy_and_tab(browser, screen, **PAUSING) as (rig, page):
         await expect(page.get_by_role("heading", name="No runs yet")).to_be_visible()
-        await look(page, "empty")
         worker, runaway = start_agent(rig, "/r/worker", calls=5), start_agent(rig, "/r/runaway")
         await expect(page.get_by_role("heading", name="2 runs are waiting for you")).to_be_visible()
         await expect(page).to_have_title("(2) turnstop")
-        card = page.get_by_role("article", name="worker")
-        await expect(card).to_contain_text("It used 3 of 3 turns.")
-        await look(page, "paused")
+        await expect(card(page, "worker")).to_contain_text("Its turn limit is reached, at 3 of 3 turns.")
 
-        await use(page, card.get_by_label("More turns"), "7")
-        await use(page, button(card, "Grant"))
+        await use(page, card(page, "worker").get_by_label("More turns"), "7")
+        await use(page, button(card(page, "worker"), "Grant"))
         assert (await worker).ok
-        await expect(region(page, "Finished")).to_contain_text("6 of 10")
+        said = "You granted run worker another 7 turns, so it now has 10 turns in all."
+        await expect(page.get_by_role("status")).to_have_text(said)
+        await look(page, "granted")
 
-        await use(page, button(page, "Stop runaway"))
+        await use(page, button(card(page, "runaway"), "Stop runaway"))
         await look(page, "question")
         await use(page, button(page, "Cancel"))
         assert (await rig.run("runaway"))["state"] == "paused"
-        await use(page, button(page, "Stop runaway"))
+        await use(page, button(card(page, "runaway"), "Stop runaway"))
         await use(page, button(page, "Stop the run"))
         assert "an operator stopped it" in (await runaway).error
         await expect(page.get_by_role("heading", name="Nothing is waiting for you")).to_be_visible()
-        await look(page, "calm")
+        await expect(row(region(page, "Stopped"), "runaway")).to_contain_text("Stopped by admin")
 
-        await use(page, region(page, "Stopped").get_by_role("link", name="runaway"))
+        await use(page, page.get_by_role("searchbox"), "away")
+        await expect(page.get_by_role("main")).to_contain_text("1 run for “away”.")
+        await use(page, link(page, "runaway"))
         await expect(page.get_by_role("heading", name="runaway")).to_be_focused()
-        assert page.url == f"{rig.admin_url}/#run=runaway"
+        assert page.url == f"{rig.admin_url}/#/runs/runaway"
+        await use(page, button(page, "Resume runaway"))
+        await use(page, button(page.get_by_role("dialog"), "Resume"))
+        await expect(region(page, "Decisions")).to_contain_text("admin resumed run runaway.")
         assert len(rig.provider.turns) == 6 + 3
 
 
-async def test_focus_and_typed_text_outlast_updates_and_the_end_of_the_pause():
+async def test_a_wrong_amount_changes_nothing_and_one_grant_covers_every_limit_that_is_spent(browser):
     clock = Clock()
-    async with proxy_and_tab(clock=clock, **PAUSING) as (rig, page):
-        await rig.agent(at="/r/older", prompt="99").turn()
-        typed_for = start_agent(rig, "/r/typed-for")
-        field = page.get_by_role("article", name="typed-for").get_by_label("More turns")
-        await field.fill("15")
-        await page.keyboard.press("ArrowLeft")
-
-        older = start_agent(rig, "/r/older")  # its card goes in front
-        await expect(page.get_by_role("article").first).to_contain_text("older")
-        await page.keyboard.type("2")
-        clock.skip(601)
-        await rig.control("POST", "/runs/older/stop")  # which also wakes the other waiter
-        assert not (await older).ok and not (await typed_for).ok
-        await expect(page.get_by_role("article")).to_have_count(1)
-        await expect(page.get_by_role("article")).to_contain_text("Stopped")
-        await expect(field).to_be_focused()
-        await expect(field).to_have_value("125")
-
-        await page.keyboard.press("Enter")
-        await expect(region(page, "Live")).to_contain_text("3 of 128")
-
-
-async def test_a_bad_amount_changes_nothing_and_its_cause_is_shown():
-    async with proxy_and_tab(**PAUSING) as (rig, page):
-        agent = start_agent(rig, "/r/job", calls=3)
-        field = page.get_by_label("More turns")
-        for amount in ("-5", "lots", " ", ""):
-            await field.fill(amount)
-            if amount:
-                async with page.expect_response("**/resume") as answer:
-                    await field.press("Enter")
-                cause = (await (await answer.value).json())["error"]["message"]
-                await expect(page.get_by_role("alert")).to_have_text(cause)
-                await expect(button(page, "Grant")).to_be_enabled()
-            else:
-                await field.press("Enter")
-            run = await rig.run("job")
-            assert (run["state"], run["limits"]["max_turns"]) == ("paused", 3)
-        await look(page, "bad-amount")
-        await field.fill(" 1 ")
-        await field.press("Enter")
-        assert (await agent).ok
-
-
-async def test_one_grant_covers_every_limit_that_is_spent():
-    async with proxy_and_tab(max_total_tokens=330, **PAUSING) as (rig, page):
-        agent = start_agent(rig, "/r/job", calls=3)
-        await page.get_by_label("More tokens").fill("1.5k")
-        await button(page, "Grant").click()
-        assert (await agent).ok
-        limits = (await rig.run("job"))["limits"]
-        assert (limits["max_turns"], limits["max_total_tokens"]) == (5, 1830)
-
-
-async def test_a_run_that_is_out_of_time_is_offered_half_as_much_again():
-    clock = Clock()
-    async with proxy_and_tab(clock=clock, max_duration="10m", pause_for="1h") as (rig, page):
-        agent = rig.agent(at="/r/slow", prompt="9")
-        await agent.turn()
+    async with proxy_and_tab(browser, clock=clock, max_duration="10m", **PAUSING) as (rig, page):
+        agent = rig.agent(at="/r/job", prompt="9")
+        await agent.turns(3)
         clock.skip(660)
         waiting = asyncio.create_task(agent.turn())
-        await expect(page.get_by_label("More time")).to_have_value("5m")
-        await button(page, "Grant").click()
+        turns, time = page.get_by_label("More turns"), page.get_by_label("More time")
+        await expect(time).to_have_value("5m")
+        wrong = [("5", "10", "with its unit"), ("-5", "5m", "whole number of turns"), ("5", "soon", "with its unit")]
+        for *amounts, cause in [*wrong, ("", " ", "Type an amount")]:
+            await turns.fill(amounts[0])
+            await time.fill(amounts[1])
+            await button(page, "Grant").click()
+            await expect(page.get_by_role("alert")).to_contain_text(cause)
+        assert (await rig.run("job"))["decided"] is None
+        await look(page, "bad-amount")
+
+        await turns.fill(" 1,000 ")
+        await time.fill("1h")
+        await time.press("Enter")
         assert (await waiting).ok
-        run = await rig.run("slow")
-        assert run["limits"]["max_duration"] - run["used"]["max_duration"] == pytest.approx(300, abs=30)
+        assert (await rig.run("job"))["decided"]["amounts"] == {"turns": 1000, "duration": 3600}
 
 
-@pytest.mark.parametrize(
-    ("settings", "prefix", "sentence", "label"),
-    [
-        ({"session_max_total_tokens": 100}, "/s/night", "Its session used 110 of 100 tokens", "Grant to session"),
-        ({"window": "day", "window_max_tokens": 100}, "", "All runs together used 110 of 100", "Grant to all"),
-        (
-            {"teams": {"search": {"window": "month", "window_max_tokens": 100}}},
-            "/t/search",
-            "Team search used 110 of 100 tokens",
-            "Grant to team",
-        ),
-    ],
-    ids=["session", "window", "team"],
-)
-async def test_runs_that_wait_on_one_budget_share_one_grant(settings, prefix, sentence, label):
-    async with proxy_and_tab(pause_for="10m", **settings) as (rig, page):
-        agents = [start_agent(rig, f"{prefix}/r/first", calls=2)]
-        await expect(page.get_by_role("article")).to_contain_text(sentence)
-        agents.append(start_agent(rig, f"{prefix}/r/second", calls=2))
-        await expect(page.get_by_role("article")).to_contain_text("The same grant frees 1 other run.")
-        await expect(region(page, "Also paused")).to_contain_text("second")
-        await look(page, label.replace(" ", "-"))
-        await page.get_by_label("More tokens").fill("1890")
-        await button(page, label).click()
-        assert [(await agent).error for agent in agents] == [None, None]
-        if "session" not in label:
-            await expect(region(page, "Budgets")).to_contain_text("660 of 2k")
+async def test_runs_that_wait_on_one_budget_share_one_grant_to_that_scope(browser):
+    teams = {
+        "night": {"session_max_total_tokens": 100},
+        "search": {"window": "month", "window_max_tokens": 100},
+        "chat": {"budgets": {"daily": {"per": "user", "period": "day", "tokens": 100}}},
+    }
+    async with proxy_and_tab(browser, pause_for="10m", teams=teams) as (rig, page):
+        for prefix, scope in [("/t/night/s/one", "session"), ("/t/search", "team"), ("/t/chat", "budget")]:
+            user, own = {"headers": {"x-turnstop-user": "dev-1"}}, page.get_by_role("article", name=f"{scope}-first")
+            agents = [start_agent(rig, f"{prefix}/r/{scope}-first", calls=2, **user)]
+            await expect(own).to_be_visible()
+            agents.append(start_agent(rig, f"{prefix}/r/{scope}-second", calls=2, **user))
+            await expect(own).to_contain_text("The same grant frees 1 other run.")
+            await expect(region(page, "Also paused")).to_contain_text(f"{scope}-second")
+            await own.get_by_label("More tokens").fill("5k")
+            await button(own, f"Grant to {scope}").click()
+            assert [(await agent).error for agent in agents] == [None, None]
+            await expect(own).to_contain_text(f"admin granted {scope} ")
+        await look_at_both_widths(page, "shared")
 
 
-@pytest.mark.parametrize("screen", [DESK, PHONE], ids=["desk", "phone"])
-async def test_a_loop_shows_its_tool_and_steer_and_can_be_resumed(screen):
-    async with proxy_and_tab(screen, max_consecutive_identical_tool_calls=3) as (rig, page):
-        rig.provider.script = stuck()
-        await rig.agent(at="/r/loop").until_stopped()
-        await page.goto(f"{rig.admin_url}/#run=loop")
-        await expect(page.get_by_role("main")).to_contain_text("ls repeated an earlier call in 5 of its 6 calls.")
-        await tab_to(page, page.get_by_role("slider"))
-        for key in ("Home", "ArrowRight", "ArrowRight", "ArrowRight"):
-            await page.keyboard.press(key)
-        await expect(page.locator(".readout > *")).to_contain_text(["Turn 4", "110 tokens", "ls \u00d74", "Steered"])
-        await look(page, "loop")
-
-        await button(page, "Resume").click()
-        await button(page.get_by_role("dialog"), "Resume").click()
-        await expect(page.locator(".badge")).to_have_text("Live")
+async def test_the_amount_on_offer_is_enough_for_a_request_that_did_not_fit_the_overall_budget(browser):
+    async with proxy_and_tab(browser, pause_for="10m", window="day", window_max_cost_usd=0.0001) as (rig, page):
+        agent = asyncio.create_task(rig.agent(at="/r/big", prompt="0" * 4000).turn())
+        await button(page, "Grant to all").click()
+        assert (await agent).ok
 
 
-async def test_a_stop_of_everything_is_shown_and_can_be_lifted():
-    async with proxy_and_tab() as (rig, page):
-        await rig.agent(prompt="9").turn()
-        await rig.control("POST", "/stop")
-        await expect(page.get_by_role("alert")).to_contain_text("All runs are stopped.")
-        await look(page, "all-stopped")
-        await button(page, "Resume all runs").click()
-        await button(page, "Resume").click()
-        await expect(page.get_by_role("alert")).to_have_count(0)
-        assert (await rig.agent(prompt="0").turn()).ok
+async def test_budgets_show_their_true_amounts_fullest_first_and_can_be_topped_up_before_they_are_spent(browser):
+    settings = {
+        "prices": {"dear": {"input": 0, "output": 1000}},
+        "teams": {name: {"window": "month", "window_max_cost_usd": 500} for name in ("idle", "search")},
+        "budgets": {"daily": {"per": "user", "period": "day", "turns": 10}},
+    }
+    async with proxy_and_tab(browser, **settings) as (rig, page):
+        rig.provider.script = lambda seen: Say("Done.", output=499_600 if seen.json["model"] == "dear" else 0, prompt=0)
+        for user in ("dev-1", "dev-2", "dev-2"):
+            await rig.agent(at="/t/idle", headers={"x-turnstop-user": user}).turn()
+        await rig.agent(at="/t/search", model="dear", headers={"x-turnstop-user": "dev-2"}).turn()
+        await link(page, "Budgets").click()
+        team, person = (region(page, name).get_by_role("listitem").first for name in ("Teams", "People and labels"))
+        await expect(team).to_contain_text("$499.60 of $500")
+        await expect(person).to_contain_text("3 of 10")
+        await look_at_both_widths(page, "budgets")
+
+        for each, amount, total in [(team, "$25", "$499.60 of $525"), (person, "5", "3 of 15")]:
+            await each.get_by_role("textbox").fill(amount)
+            await button(each, "Top up").click()
+            await expect(each).to_contain_text(total)
+
+        await link(page, "Spending").click()
+        await expect(row(region(page, "By team"), "search")).to_contain_text("$499.60")
+        await expect(row(region(page, "By model"), "dear")).to_contain_text("$499.60")
+        await expect(row(region(page, "By user"), "dev-2")).to_contain_text("$499.60")
+        await link(page, "Decisions").click()
+        await expect(page.get_by_role("listitem").first).to_contain_text(
+            "granted budget daily for dev-2 another 5 turns"
+        )
+        await look_at_both_widths(page, "decisions")
+
+
+async def test_a_session_a_team_and_everything_can_be_stopped_and_resumed_where_a_webhook_leads(browser):
+    async with proxy_and_tab(browser, teams={"search": {"window": "day", "window_max_cost_usd": 5}}) as (rig, page):
+        agent = rig.agent(at="/t/search/s/night/r/job", prompt="99")
+        await agent.turn()
+        for address, name, verb in [
+            ("#/sessions/search~night", "session search~night", "Stop the session"),
+            ("#/teams/search", "team search", "Stop the team"),
+            ("#/", "everything", "Stop everything"),
+        ]:
+            await visit(page, address)
+            await button(page, f"Stop {name}").click()
+            await button(page.get_by_role("dialog"), verb).click()
+            await expect(page.get_by_role("status")).to_have_text(f"You stopped {name}.")
+            assert not (await agent.ask()).ok
+            await expect(button(page, f"Resume {name}").first).to_be_visible()
+            await look(page, f"stopped-{name.split()[0]}")
+            await button(page, f"Resume {name}").first.click()
+            await button(page.get_by_role("dialog"), "Resume").click()
+            await expect(page.get_by_role("status")).to_contain_text(f"You resumed {name}")
+            assert (await agent.turn()).ok

@@ -87,13 +87,16 @@ HELD = (
 )
 ROUTINE = (
     ("support", Script("triage-tickets", "works on", _work(30), head_start=8)),
-    ("search", Script("update-synonyms", "works on", _work(34), prompt_growth=1_000, head_start=17)),
+    (
+        "search",
+        Script("update-synonyms", "works on", _work(34), prompt_growth=1_000, head_start=17, clock_in_prompt=True),
+    ),
     ("billing", Script("review-change", "is soon done", _work(9), head_start=3)),
 )
 # The work of earlier days, which gives the page spending to draw and runs to search.
 PAST = (
     ("search", Script("tune-ranking", "is done", _work(2), "demo-large", 9_000, 2_000, 3)),
-    ("billing", Script("check-refunds", "is done", _work(2), "demo-large", 5_000, 1_200, 3)),
+    ("billing", Script("check-refunds", "is done", _work(2), "demo-large", 5_000, 1_200, 3, clock_in_prompt=True)),
     ("support", Script("draft-replies", "is done", _work(3), "demo-small", 40_000, 6_000, 4)),
 )
 EVERY_SCRIPT = (*SCRIPTS, *MISHAPS, *(script for _, script in (*HELD, *ROUTINE, *PAST)))

@@ -7,13 +7,13 @@ import { html } from "./dom.js";
 import { plural } from "./format.js";
 import { holderOf, keyOf, runOffer } from "./offers.js";
 import { badge, countdown, facts, meters, pill, runLink } from "./parts.js";
-import { paced } from "./poll.js";
 import { state } from "./state.js";
 import { steadyList } from "./steady.js";
 import { habits, loadTurns } from "./turns.js";
 import { GONE, cause } from "./words.js";
 
 const MOST_CARDS = 6;
+const MOST_CHARTS = 30;
 const TURNS_SHOWN = 60;
 const LINGER_MS = 6000; // so that what became of a card can be read
 
@@ -29,11 +29,11 @@ export function waitingGroups(runs) {
 
 /** The turns to draw, and the decisions that may have settled a card. */
 export async function loadCards(runs) {
-  const leads = waitingGroups(runs).slice(0, MOST_CARDS).map(([lead]) => lead);
+  const leads = waitingGroups(runs).slice(0, state.expanded.has("cards") ? MOST_CHARTS : MOST_CARDS).map(([lead]) => lead);
   const known = state.data?.cards?.turns ?? new Map();
   const turns = await Promise.all(leads.map(async (run) => [run.id, await loadTurns(run, known.get(run.id), TURNS_SHOWN)]));
   const kept = onShow().map((run) => [run.id, known.get(run.id)]);
-  const { decisions } = await paced("latest decisions", 0, () => api.get("decisions", { limit: 20 }));
+  const { decisions } = kept.length ? await api.get("decisions", { limit: 20 }) : { decisions: [] };
   return { turns: new Map([...kept, ...turns]), decisions };
 }
 

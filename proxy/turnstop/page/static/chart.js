@@ -1,7 +1,7 @@
 // The shapes of charts. A slot is one unit wide, and a chart one unit high.
 
 import { html, svg } from "./dom.js";
-import { compact, plural } from "./format.js";
+import { compact } from "./format.js";
 
 const FEWEST_SLOTS = 12; // so that the bars of a short run stay bars
 
@@ -68,6 +68,6 @@ export function slider(label, index, count, text, pick) {
 
 export function smallChart(turns) {
   const { most, paths } = stacks(turns, TOKENS);
-  const text = turns.length ? `Tokens of its last ${plural(turns.length, "turn")}, up to ${compact(most)}` : "No turns to draw";
+  const text = turns.length > 0 && `Tokens in each turn, up to ${compact(most)}`;
   return html("div", { class: "chart small" }, html("p", { class: "scale" }, text), plot("bars", slots(turns), paths));
 }

@@ -16,15 +16,21 @@ let typing;
 
 export const pausedCount = () => state.overview?.runs.filter((run) => run.state === "paused").length ?? 0;
 
+const isSearching = () => place().screen === "runs" && !place().id;
+
+/** A search is one step for Back, however many letters it has. */
+function show(q) {
+  const address = isSearching() ? changed({ q }) : link("runs", null, { q });
+  state.typedInto = address;
+  if (isSearching()) location.replace(address);
+  else go(address);
+}
+
 function searchField() {
-  const { screen, id, query } = place();
-  const isSearching = screen === "runs" && !id;
-  const value = state.typed ?? (isSearching ? query.q : null) ?? "";
-  // A search is one step for Back, however many letters it has.
-  const show = (q) => (isSearching ? location.replace(changed({ q })) : go(link("runs", null, { q })));
+  const value = state.typed ?? (isSearching() ? place().query.q : null) ?? "";
   const oninput = ({ target }) => {
     clearTimeout(typing);
-    typing = setTimeout(() => show(target.value.trim()), TYPING_MS);
+    typing = setTimeout(() => state.typed != null && show(state.typed.trim()), TYPING_MS);
     change({ typed: target.value });
   };
   const onsubmit = async (event) => {
@@ -37,7 +43,7 @@ function searchField() {
     go(link("runs", run.id));
   };
   return html("form", { class: "search", role: "search", onsubmit },
-    html("input", { type: "search", "aria-label": "Search runs", placeholder: "Search runs", maxlength: 512, autocapitalize: "off", value, oninput }),
+    html("input", { type: "search", "aria-label": "Search runs", placeholder: "Search", maxlength: 512, autocapitalize: "off", value, oninput }),
   );
 }
 

@@ -61,10 +61,9 @@ function arrive() {
   [isArriving, visit, shown] = [visit != null, history.state ?? Math.random(), place()];
   history.replaceState(visit, "");
   const { top = 0, href, ...kept } = left.get(visit) ?? {};
-  const isTyping = document.activeElement.matches(".search input") && state.typed?.trim() === (shown.query.q ?? "");
   document.getElementById("question").close();
   document.body.style.minHeight = "";
-  change({ ...ofOneScreen(), ...kept, typed: isTyping ? state.typed : null });
+  change({ ...ofOneScreen(), ...kept, typed: location.hash === state.typedInto ? state.typed : null });
   scrollTo(0, top);
   if (href) document.querySelector(`.item a[href="${CSS.escape(href)}"]`)?.focus({ preventScroll: true });
   const at = shown;

@@ -16,16 +16,13 @@ const all = (text, show) => html("a", { class: "aside", href: link("runs", null,
 
 function headline(count, capped) {
   const paused = count("waiting") + count("gone");
-  const rest = [
-    count("working") && `${capped.includes("live") ? "at least " : ""}${plural(count("working"), "run")} at work`,
-    count("quiet") && `${number(count("quiet"))} quiet`,
-    count("failing") && `${number(count("failing"))} failing`,
-    count("stopped") && `${number(count("stopped"))} stopped lately`,
-  ].filter(Boolean);
+  const rest = Object.entries({ working: "at work", quiet: "quiet", failing: "failing", stopped: "stopped lately" })
+    .filter(([activity]) => count(activity))
+    .map(([activity, words], index) => `${index ? number(count(activity)) : plural(count(activity), "run")} ${words}`);
   const many = `${capped.includes("paused") ? "More than " : ""}${plural(paused, "run")} ${paused === 1 ? "is" : "are"}`;
   return html("div", { class: "headline", "aria-live": "polite" },
     heading(paused ? `${many} waiting for ${may("decide") ? "you" : "a decision"}` : "Nothing is waiting for you"),
-    html("p", { class: "quiet", "aria-live": "off" }, rest.length ? `${listed(rest).replace(/^at/, "At")}.` : "No run is at work."),
+    html("p", { class: "quiet", "aria-live": "off" }, rest.length ? `${capped.includes("live") ? "At least " : ""}${listed(rest)}.` : "No run is at work."),
   );
 }
 

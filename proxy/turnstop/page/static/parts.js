@@ -15,6 +15,11 @@ export const pill = (text, colour) => html("span", { class: `pill ${colour}` }, 
 export const badge = (run) => pill(...ACTIVITIES[run.activity]);
 export const nothing = (...text) => html("p", { class: "panel nothing" }, text);
 export const labelsOf = (run) => Object.entries(run.labels).map((pair) => pair.join("="));
+
+/** The proxy's advice marks code with backticks. */
+export const advice = (text) =>
+  text && html("p", { class: "advice" }, text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part)));
+
 export const dotted = (items) => html("p", { class: "facts" }, items.filter(Boolean).map((item, index) => [index > 0 && "\u00a0· ", name(item)]));
 
 /** What tells this run from its neighbours. */
@@ -26,6 +31,7 @@ export function facts(run) {
     run.user,
     run.team && !run.id.startsWith(`${run.team}~`) && `team ${run.team}`,
     `began ${ago(run.started_at)}`,
+    run.resumed && `${dollars(run.cost_usd)} since its start`,
     run.last_tool && `last called ${toolName(run.last_tool)}`,
     run.sub_agents > 0 && plural(run.sub_agents, "sub-agent"),
     hasOwnSession && `session ${shortId(run.session)}`,

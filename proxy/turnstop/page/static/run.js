@@ -7,7 +7,7 @@ import { decisionList, loadDecisions } from "./decisions.js";
 import { html } from "./dom.js";
 import { ago, compact, dollars, duration, moment, number, plural } from "./format.js";
 import { runOffer } from "./offers.js";
-import { badge, countdown, details, facts, heading, labelsOf, meters, missing, name, section } from "./parts.js";
+import { advice, badge, countdown, details, facts, heading, labelsOf, meters, missing, name, section } from "./parts.js";
 import { state } from "./state.js";
 import { timeline } from "./timeline.js";
 import { habits, loadTurns } from "./turns.js";
@@ -32,6 +32,7 @@ function standing(run, turns) {
     html("header", {}, html("p", { class: "why" }, doing(run)), countdown(run)),
     html("p", { class: "evidence" }, [habits(turns), ...remarks].filter(Boolean).join(" ")),
     meters("run", run),
+    advice(run.cache_advice),
     controls("run", runOffer(run, { withTopUp: true })),
   );
 }

@@ -2,10 +2,10 @@
 
 import { changed, go } from "./address.js";
 import { html } from "./dom.js";
-import { number, plural } from "./format.js";
+import { plural } from "./format.js";
 import { choice, heading, nothing, pager } from "./parts.js";
 import { runList } from "./rows.js";
-import { search } from "./search.js";
+import { count, search } from "./search.js";
 import { state } from "./state.js";
 
 const PAGE = 50;
@@ -21,8 +21,12 @@ const SHOWN = {
 const SINCE = [["", "Any time"], ["1h", "In the last hour"], ["24h", "In the last 24 hours"], ["7d", "In the last 7 days"], ["30d", "In the last 30 days"]];
 const UNTIL = [["", "Any age"], ["1h", "An hour"], ["24h", "A day"], ["7d", "A week"], ["30d", "30 days"]];
 
-function load({ query: { q, show = "", team, session, since, until, helpers, cursor } }) {
-  return search({ q, activity: SHOWN[show]?.[1], team, session, since, until, helper: helpers ? null : false, cursor }, PAGE);
+async function load({ query: { q, show = "", team, session, since, until, helpers, cursor } }) {
+  const query = { q, activity: SHOWN[show]?.[1], team, session, since, until, helper: helpers ? null : false, cursor };
+  const found = await search(query, PAGE);
+  if (!found.isWhole || !(found.next || cursor)) return found;
+  // The count follows in a step of its own, so that the runs do not wait for it.
+  return state.data?.isWhole ? { ...found, total: await count(query) } : { ...found, unfinished: true };
 }
 
 function filters({ helpers, session }) {
@@ -44,8 +48,8 @@ function tally({ runs, next, total, isWhole }, { q, cursor }) {
   const which = q ? [" for “", html("bdi", {}, q), "”"] : "";
   if (!isWhole) return [`${plural(runs.length, "run")} so far`, which, ". Searching older runs…"];
   if (!next && !cursor) return [plural(runs.length, "run"), which, "."];
-  const count = total.capped ? `At least ${number(Math.max(total.count, runs.length))} runs` : plural(total.count, "run");
-  return [count, which, ", newest first."];
+  const many = total?.capped === false ? plural(total.count, "run") : `At least ${plural(Math.max(total?.count ?? 0, runs.length), "run")}`;
+  return [many, which, ", newest first."];
 }
 
 function draw({ query }) {

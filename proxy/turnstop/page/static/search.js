@@ -8,11 +8,10 @@ const LEAST_REST_MS = 2000;
 async function step(query, size, known) {
   const started = performance.now();
   const sofar = known?.unfinished ? known.sofar : { runs: [], next: query.cursor, took: 0 };
-  const page = await api.get("runs", { ...query, cursor: sofar.next, limit: size - sofar.runs.length, count: !sofar.total || null });
+  const page = await api.get("runs", { ...query, cursor: sofar.next, limit: size - sofar.runs.length });
   const found = {
     runs: [...sofar.runs, ...page.runs],
     next: page.next,
-    total: sofar.total ?? { count: page.count, capped: page.capped },
     took: sofar.took + performance.now() - started,
   };
   if (!found.next || found.runs.length >= size) return { ...found, isWhole: true };
@@ -21,3 +20,7 @@ async function step(query, size, known) {
 }
 
 export const search = (query, size) => paced(`runs ${JSON.stringify(query)}`, LEAST_REST_MS, (known) => step(query, size, known));
+
+/** `{count, capped}`, over all the pages. */
+export const count = ({ cursor, ...query }) =>
+  paced(`count ${JSON.stringify(query)}`, LEAST_REST_MS, () => api.get("runs", { ...query, limit: 1, count: true }));

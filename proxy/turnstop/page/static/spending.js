@@ -6,7 +6,7 @@ import { windowList, windows } from "./budgets.js";
 import { axis, highlight, legend, plot, slider, slotAt, stacks } from "./chart.js";
 import { html } from "./dom.js";
 import { addDays, compact, dayName, dollars, number, plural, sum } from "./format.js";
-import { bar, choice, heading, name, nothing, section } from "./parts.js";
+import { advice, bar, choice, heading, name, nothing, section } from "./parts.js";
 import { paced } from "./poll.js";
 import { change, state } from "./state.js";
 
@@ -26,15 +26,18 @@ function daysOf(period, today) {
 
 async function load({ query }, { today, teams, runs }) {
   const days = daysOf(query.period, today);
-  const report = async (by) => {
+  const report = (by) => {
     const asked = { by, since: days[0], team: query.team };
-    return (await paced(`report ${JSON.stringify(asked)}`, LEAST_REST_MS, () => api.get("report", asked))).rows;
+    return paced(`report ${JSON.stringify(asked)}`, LEAST_REST_MS, () => api.get("report", asked));
   };
   const stacked = query.by === "model" || !teams.length ? "model" : "team";
   const labels = [...new Set(runs.flatMap((run) => Object.keys(run.labels)))].sort().slice(0, MOST_LABELS).map((key) => `label:${key}`);
   const others = [teams.length > 0 && "team", "model", "user", "client", ...labels].filter((by) => by && by !== stacked);
-  const [daily, ...ranked] = await Promise.all([`day,${stacked}`, ...others].map(report));
-  return { days, stacked, daily, rankings: [[stacked, daily], ...others.map((by, index) => [by, ranked[index]])] };
+  const { rows: daily, cache_advice: cacheAdvice } = await report(`day,${stacked}`);
+  const rankings = [[stacked, daily]];
+  // The picture comes first, since a ranking of very many users takes a while.
+  for (const by of state.data ? others : []) rankings.push([by, (await report(by)).rows]);
+  return { days, stacked, daily, cacheAdvice, rankings, unfinished: !state.data };
 }
 
 /** The rows of each team, model, user or agent together, the dearest first. */
@@ -44,13 +47,15 @@ const ranked = (rows, by) =>
     .sort((a, b) => b.cost - a.cost || b.turns - a.turns);
 
 function tiles({ days, daily }) {
-  const [total, unpriced] = [sum(daily, cost), sum(daily, (row) => row.unpriced_turns)];
+  const [total, unpriced, wasted] = ["cost_usd", "unpriced_turns", "wasted_usd"].map((field) => sum(daily, (row) => row[field]));
   const tile = (title, amount, remark) => html("div", { class: "panel" }, html("dt", {}, title), html("dd", {}, html("b", {}, amount), remark));
   return html("dl", { class: "tiles" },
     tile("In all", dollars(total), unpriced ? `and ${plural(unpriced, "turn")} with no price` : `${dollars(total / days.length)} a day`),
     tile("Today", dollars(sum(daily.filter((row) => row.day === days.at(-1)), cost)), "so far"),
     tile("Turns", compact(sum(daily, (row) => row.turns)), `${compact(sum(daily, (row) => row.tokens))} tokens`),
-    tile("Runs stopped", number(sum(daily, (row) => row.stops)), "by a limit, a loop rule or a person"),
+    wasted > 0
+      ? tile("Lost to cache misses", dollars(wasted), `${number((100 * wasted) / total)}% of all`)
+      : tile("Runs stopped", number(sum(daily, (row) => row.stops)), "by a limit, a rule or a person"),
   );
 }
 
@@ -113,7 +118,7 @@ function draw() {
       teams.length > 0 && [choice("Team", "team", [["", "All teams"], ...teams]), choice("Colour by", "by", [["", "Team"], ["model", "Model"]])],
     ),
     data && (data.daily.length
-      ? [tiles(data), section("By day", picture(data)), html("div", { class: "columns" }, data.rankings.map(ranking))]
+      ? [tiles(data), advice(data.cacheAdvice), section("By day", picture(data)), html("div", { class: "columns" }, data.rankings.map(ranking))]
       : nothing("Nothing was spent in this period.")),
     data && section("Budgets", windowList(windows(overview).filter(({ isLimited }) => isLimited), 3), { aside: budgets }),
   ];

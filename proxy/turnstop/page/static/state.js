@@ -22,7 +22,8 @@ const ofOneKey = () => ({
   failure: null, // of the last poll
   updatedAt: null,
   notice: null, // what the last action did
-  typed: null, // in the search field, until the address has it
+  typed: null, // in the search field, which may be ahead of the address
+  typedInto: null, // the address that the field last led to
 });
 
 export const state = { ...ofOneScreen(), ...ofOneKey(), busy: new Set(), refusal: null };

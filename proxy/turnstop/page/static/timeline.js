@@ -5,7 +5,7 @@ import { html } from "./dom.js";
 import { clock, compact, dollars, duration, number, plural } from "./format.js";
 import { name, nothing, section } from "./parts.js";
 import { change, state } from "./state.js";
-import { dearest, failure, moments, noteName, roleName, tools } from "./turns.js";
+import { dearest, failure, missName, moments, noteName, roleName, tools } from "./turns.js";
 import { toolName } from "./words.js";
 
 const IN_DETAIL = 50;
@@ -20,6 +20,7 @@ function signs(turns) {
   return [
     ["role", "Sub-agent or side call", roleName],
     ["failed", "Did not end well", failure],
+    ["missed", "Cache miss", missName],
     ["judged", "Counted as a loop", (turn) => turn.judged],
     ["note", "Note to the model", (turn) => turn.note],
     ["dearest", "Dearest turn", (turn) => turn === top],
@@ -64,7 +65,7 @@ function lanes(signed, { start, shown, picked }) {
 }
 
 function chips(turn, signed) {
-  const names = { role: roleName, failed: failure, note: noteName };
+  const names = { role: roleName, failed: failure, missed: missName, note: noteName };
   const calls = [...Map.groupBy(turn.calls, (call) => call.tool)];
   return [
     calls.map(([tool, { length }]) => html("span", { class: "chip", title: tool }, name(toolName(tool)), length > 1 && ` ×${length}`)),

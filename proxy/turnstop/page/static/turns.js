@@ -1,7 +1,7 @@
 // A run's turns: keeping them up to date, and what they show.
 
 import * as api from "./api.js";
-import { dollars, listed, number, plural } from "./format.js";
+import { dollars, listed, number, plural, sum } from "./format.js";
 import { toolName } from "./words.js";
 
 const MOST_KEPT = 1000;
@@ -24,6 +24,19 @@ const OUTCOMES = {
   blocked: "Blocked by the provider",
 };
 
+const MISSES = {
+  not_requested: "caching was not asked for",
+  model: "the model changed",
+  tools: "the tools changed",
+  system: "the system prompt changed",
+  settings: "a setting changed",
+  history: "the history was edited",
+  expired: "the cache had expired",
+};
+
+const missCause = (cause) => MISSES[cause] ?? "the cause is not known";
+
+export const missName = ({ cache_miss: miss }) => miss && `Cache miss, ${dollars(miss.cost_usd)}: ${missCause(miss.cause)}`;
 export const noteName = (turn) => turn.note && (NOTES[turn.note] ?? turn.note);
 export const failure = (turn) => turn.outcome !== "ok" && (OUTCOMES[turn.outcome] ?? turn.outcome);
 export const roleName = (turn) => ({ sub_agent: "Sub-agent", side: "Side call" })[turn.role];
@@ -78,12 +91,19 @@ function loopMoment(stretch) {
   return { kind: "judged", n: first.n, until: last.n, text };
 }
 
+function missMoment([cause, missed]) {
+  const lost = dollars(sum(missed, (turn) => turn.cache_miss.cost_usd));
+  const which = missed.length > 1 ? `The first of ${plural(missed.length, "turn")} that` : "It";
+  return { kind: "missed", n: missed[0].n, text: `${which} missed the prompt cache and lost ${lost}: ${missCause(cause)}.` };
+}
+
 /** What a person would want pointed out, in the order in which it happened. */
 export function moments(turns) {
   const top = dearest(turns);
   const price = top.cost_usd == null ? "" : `${dollars(top.cost_usd)} and `;
   return [
     ...loops(turns).map(loopMoment),
+    ...[...Map.groupBy(turns.filter((turn) => turn.cache_miss), (turn) => turn.cache_miss.cause)].map(missMoment),
     ...turns.filter((turn) => turn.note).map((turn) => ({ kind: "note", n: turn.n, text: `${noteName(turn)}.`, quote: turn.note_text })),
     ...(turns.length > 1 ? [{ kind: "dearest", n: top.n, text: `The dearest turn, at ${price}${number(top.tokens.total)} tokens.` }] : []),
   ].sort((a, b) => a.n - b.n);
