@@ -202,6 +202,7 @@ async def tunnel(asked):
     [
         ("", 502, 0),
         ("SSL_CERT_FILE", 200, 0),
+        ("NODE_EXTRA_CA_CERTS HTTPS_PROXY", 200, 1),
         ("SSL_CERT_FILE HTTPS_PROXY", 200, 1),
         ("SSL_CERT_FILE HTTPS_PROXY NO_PROXY", 200, 0),
         ("SSL_CERT_FILE ALL_PROXY", 200, 1),
@@ -219,7 +220,7 @@ async def test_a_provider_is_reached_with_a_custom_ca_and_through_an_https_proxy
     await site.start()
     async with tunnel(asked) as tunnel_url:
         values = {"SSL_CERT_FILE": str(tmp_path / "ca.pem"), "HTTPS_PROXY": tunnel_url, "NO_PROXY": "a.test, localhost"}
-        values["ALL_PROXY"] = tunnel_url
+        values |= {"ALL_PROXY": tunnel_url, "NODE_EXTRA_CA_CERTS": values["SSL_CERT_FILE"]}
         env = {name: values[name] for name in variables.split()}
         async with as_process(f"https://localhost:{server.runner.addresses[-1][1]}", tmp_path, env) as rig:
             assert ((await rig.agent().turn()).status, len(asked)) == (status, tunnelled)

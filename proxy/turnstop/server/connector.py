@@ -6,13 +6,15 @@ from typing import Any
 import aiohttp
 from aiohttp.connector import Connection
 
+from turnstop.network import trusted
+
 # The values that Anthropic's SDK sets. macOS calls the first option TCP_KEEPALIVE.
 _KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
 
 
 class Connector(aiohttp.TCPConnector):
     def __init__(self) -> None:
-        super().__init__(limit=0, socket_factory=keepalive_socket)
+        super().__init__(limit=0, ssl=trusted(), socket_factory=keepalive_socket)
 
     async def connect(self, *arguments: Any, **options: Any) -> Connection:
         """While reading is paused, TLS must not read ahead: uvloop drops what it holds when it sees the socket end."""
