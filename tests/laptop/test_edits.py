@@ -66,7 +66,7 @@ def test_one_value_changes_and_the_undo_gives_the_same_bytes(journal, tmp_path, 
     assert sorted(os.listdir(tmp_path)) == ["file"]
 
 
-@pytest.mark.parametrize(("kind", "before", "_"), CASES)
+@pytest.mark.parametrize(("kind", "before", "_"), [case for case in CASES if case[0] != "YAML"])
 def test_the_undo_keeps_what_was_written_since(journal, tmp_path, kind, before, _):
     (file := tmp_path / "file").write_text(before)
     journal.apply(file, change(file, kind))

@@ -1,6 +1,7 @@
 """What setup would change. Nothing here starts a service; tests/real does that."""
 
 import json
+import math
 import os
 import plistlib
 import socket
@@ -19,6 +20,7 @@ from turnstop.settings import places
 
 SETTINGS, CLAUDE, CODEX = ".config/turnstop/settings.yaml", ".claude/settings.json", ".codex/config.toml"
 GEMINI, OPENCODE = ".gemini/settings.json", ".config/opencode/opencode.json"
+FORWARD = "http://forward.example:3128"
 GATEWAY, THROUGH = "https://llm.example/api", f"{PROXY}/p/llm-example"
 BEDROCK_KEY = {"AWS_BEARER_TOKEN_BEDROCK": "k", "AWS_REGION": "eu-west-1"}
 
@@ -210,6 +212,86 @@ def test_with_its_port_taken_setup_changes_nothing(laptop):
     with socket.create_server(("127.0.0.1", 0)) as other:
         done = turnstop("setup", "--yes", "--listen", str(other.getsockname()[1]))
     assert (done.exit_code, "already in use" in done.stderr, laptop.snapshot()) == (1, True, before)
+
+
+def test_the_undo_leaves_whole_the_settings_that_a_person_has_changed(laptop):
+    laptop.write(CODEX, f'openai_base_url = "{GATEWAY}"')
+    carry_out(planned(daily_usd=20))
+    theirs = laptop.write(SETTINGS, laptop.read(SETTINGS).replace("cost_usd: 20", "cost_usd: 30")).read_text()
+    assert "Kept ~/.config/turnstop/settings.yaml" in turnstop("setup", "--undo").stdout
+    assert (laptop.read(SETTINGS), laptop.read(CODEX)) == (theirs, f'openai_base_url = "{GATEWAY}"')
+
+
+def test_the_daily_budget_can_be_taken_away(laptop):
+    carry_out(planned(daily_usd=20))
+    assert "budgets.daily = off" in turnstop("setup", "--daily-usd", "off", "--dry-run").stdout
+    carry_out(planned(daily_usd=math.inf))
+    assert (planned().settings.budgets, planned(daily_usd=math.inf).changes) == ({}, [])
+
+
+def test_a_store_is_where_the_person_meant_it(laptop):
+    assert [planned(store=each).settings.store for each in ("a.db", "memory")] == [str(laptop.work / "a.db"), "memory"]
+
+
+def test_a_service_whose_proxy_does_not_answer_is_started_again(laptop, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        carry_out(planned(admin_listen=deaf.getsockname()[1]))
+        monkeypatch.setattr(service.Service, "running", True)
+        assert "Start the proxy" in turnstop("setup", "--dry-run").stdout
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"HTTPS_PROXY": FORWARD}, ["127.0.0.1", None, "127.0.0.1", None]),
+        ({"http_proxy": FORWARD}, ["127.0.0.1", "127.0.0.1", "127.0.0.1", "left alone"]),
+        ({"ALL_PROXY": FORWARD, "no_proxy": "a"}, ["a,127.0.0.1", "a,127.0.0.1", "left alone", "left alone"]),
+        ({"HTTP_PROXY": FORWARD, "NO_PROXY": "a, 127.0.0.1"}, [None] * 4),
+        ({"HTTP_PROXY": FORWARD, "NO_PROXY": "*"}, [None] * 4),
+    ],
+)
+def test_no_agent_sends_a_forward_proxy_its_calls_to_turnstop(laptop, monkeypatch, variables, expected):
+    for program in ("claude", "codex", "gemini", "opencode"):
+        laptop.install(program)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+
+    def exempted(survey):
+        lists = (change.value for change in survey.comforts if change.keys[-1].upper() == "NO_PROXY")
+        return "left alone" if survey.fault and not survey.changes else next(lists, None)
+
+    plan = planned()
+    assert list(map(exempted, plan.agents)) == expected
+    carry_out(plan)
+    assert planned().changes == []
+
+
+def test_the_service_reaches_providers_as_claude_codes_file_says(laptop):
+    def unit():
+        return service.Systemd(places.settings_file(), laptop.state, os.environ).changes()[0].value
+
+    laptop.write(
+        CLAUDE, json.dumps({"env": {"HTTPS_PROXY": FORWARD, "NODE_EXTRA_CA_CERTS": "/ca", "KEY": "sk-secret"}})
+    )
+    first = unit()
+    assert f"HTTPS_PROXY={FORWARD}" in first and "NODE_EXTRA_CA_CERTS=/ca" in first and "sk-secret" not in first
+    carry_out(planned())
+    assert (json.loads(laptop.read(CLAUDE))["env"]["NO_PROXY"], unit()) == ("127.0.0.1", first)
+
+
+def test_no_agent_is_put_behind_a_proxy_that_could_reach_no_provider(laptop, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "socks5://forward.example")
+    done = turnstop("setup", "--dry-run")
+    assert (done.exit_code, "SOCKS" in done.stderr) == (2, True)
+    monkeypatch.setenv("HTTPS_PROXY", FORWARD)
+    assert turnstop("setup", "--dry-run").exit_code == 0
+
+
+def test_a_virtual_environment_is_not_taken_for_geminis_variables(laptop):
+    laptop.install("gemini")
+    (laptop.home / ".env").mkdir()
+    assert [change.file for change in planned().agents[0].changes] == [laptop.home / ".gemini/.env"]
 
 
 def test_a_service_that_is_not_ours_is_not_replaced(laptop):

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import sys
 import time
@@ -17,7 +18,6 @@ from turnstop.cli.remote import Remote
 from turnstop.errors import SetupError
 from turnstop.laptop import plan as plans
 from turnstop.laptop import service as services
-from turnstop.laptop.addresses import detours
 from turnstop.laptop.formats import UnreadableError
 from turnstop.laptop.journal import Change, Journal
 from turnstop.laptop.plan import Plan
@@ -25,11 +25,15 @@ from turnstop.settings import places, values
 from turnstop.settings.schema import Settings
 
 _START_SECONDS = 30
+_ANSWER_SECONDS = 5
 _SHOWN = ("listen", "admin_listen", "max_cost_usd", "pause_for")
 
 
 def _daily(text: str) -> float | None:
-    return values.or_off(values.dollars)(text) if text.strip() else None
+    """None leaves the budget as it is, and infinity takes it away."""
+    if not text.strip():
+        return None
+    return math.inf if (dollars := values.or_off(values.dollars)(text)) is None else dollars
 
 
 def _asked_daily(text: str) -> float | None:
@@ -59,8 +63,10 @@ def setup(settings: Mapping[str, object], yes: bool, dry_run: bool, undo: bool, 
         _undo(service, dry_run)
         return
     plan = plans.make(file, given, daily_usd, service, Journal(places.journal_file()))
-    _show(plan)
-    if plan.changes or not plan.running:
+    if plan.running and not plan.changes and _answers(plan.settings):
+        click.echo(f"Nothing to change: the proxy runs at {plan.proxy}.")
+    else:
+        _show(plan)
         if dry_run:
             click.echo("\nNothing was changed.")
             return
@@ -72,8 +78,8 @@ def setup(settings: Mapping[str, object], yes: bool, dry_run: bool, undo: bool, 
                 plan = plans.make(file, given, daily_usd, service, Journal(places.journal_file()))
         with _journal() as journal:
             _carry_out(plan, service, journal)
-    for detour in detours():
-        warn(detour)
+    if not plan.settings.preset and {"max_turns", "max_duration"} - plan.settings.model_fields_set:
+        warn(f"{places.short(file)} has no preset, and the defaults cut long prompts; add --preset interactive")
     for survey in plan.agents:
         for gap in survey.gaps:
             warn(f"{survey.name} can still go around the proxy: {gap}")
@@ -84,12 +90,9 @@ def setup(settings: Mapping[str, object], yes: bool, dry_run: bool, undo: bool, 
 
 
 def _show(plan: Plan) -> None:
-    if not plan.changes and plan.running:
-        click.echo(f"Nothing to change: the proxy runs at {plan.proxy}.")
-        return
     click.echo("turnstop setup will:")
     _show_changes("turnstop", plan.own)
-    if plan.unit or not plan.running:
+    if plan.unit or not (plan.running and plan.changes):
         click.echo(f"\n  {plan.service[0].upper()}{plan.service[1:]}.")
     for survey in plan.agents:
         _show_changes(survey.name, survey.changes + survey.comforts)
@@ -140,7 +143,7 @@ def _carry_out(plan: Plan, service: services.Service, journal: Journal) -> None:
             _apply(journal, survey.changes + survey.comforts)
         except UnreadableError as error:
             survey.fault = str(error)
-    behind = ", ".join(survey.name for survey in plan.agents if not survey.fault)
+    behind = ", ".join(survey.name for survey in plan.agents if not (survey.fault or survey.gaps))
     click.echo(f"\nThe proxy runs at {plan.proxy}." + f" Behind it, from their next start: {behind}." * bool(behind))
     click.echo("`turnstop status` shows today's cost, and `turnstop setup --undo` takes all this back.")
 
@@ -154,6 +157,14 @@ def _apply(journal: Journal, changes: Sequence[Change]) -> None:
             journal.apply(file, of_file)
         except UnreadableError as error:
             raise UnreadableError(f"{file}: {error}") from None
+
+
+def _answers(settings: Settings) -> bool:
+    try:
+        Remote(settings, _ANSWER_SECONDS).call("GET", "/runs", query={"limit": "1"})
+    except (Failure, SetupError):
+        return False
+    return True
 
 
 def _reloads(settings: Settings) -> bool:
@@ -171,8 +182,7 @@ def _restart(service: services.Service, settings: Settings) -> None:
     service.forget_log()
     service.start()
     while time.monotonic() < deadline and not service.has_failed():
-        with contextlib.suppress(Failure, SetupError):
-            Remote(settings).call("GET", "/runs", query={"limit": "1"})
+        if _answers(settings):
             return
         time.sleep(0.1)
     raise SetupError(f"the proxy did not come up. The end of {service.log}:\n{service.log_end() or '(nothing)'}")
@@ -192,8 +202,11 @@ def _undo(service: services.Service, dry_run: bool) -> None:
             try:
                 if journal.undo(file):
                     click.echo(f"{'Restored' if file.exists() else 'Removed'} {places.short(file)}")
+                elif file.exists():
+                    click.echo(f"Kept {places.short(file)}, as you have changed it")
             except UnreadableError as error:
                 warn(f"{file} was left alone: {error}. Mend it, and run `turnstop setup --undo` again")
-        click.echo(f"The proxy is stopped; start your agents again. Its history stays in {places.state_folder()}.")
+        history = places.short(places.state_folder())
+        click.echo(f"The proxy is stopped; start your agents again. Its history stays in {history}.")
         if journal.entries:
             sys.exit(1)

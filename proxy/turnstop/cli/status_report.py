@@ -16,7 +16,7 @@ from turnstop.cli.tables import table
 from turnstop.digest import printable
 from turnstop.errors import SetupError
 from turnstop.laptop import agents
-from turnstop.laptop.addresses import Addresses, detours
+from turnstop.laptop.addresses import Addresses
 from turnstop.laptop.agents import Survey
 from turnstop.laptop.journal import Journal
 from turnstop.laptop.service import Service
@@ -44,7 +44,6 @@ def report(given: Mapping[str, str], named: Path | None) -> None:
     written = (entry.new for entry in Journal(places.journal_file()).entries if entry.file != str(file))
     for survey in agents.surveys(os.environ, Addresses(settings, written)):
         rows += _labelled(survey.name, list(_of_an_agent(survey, up=bool(view))))
-    rows += _labelled("Network", detours())
     if file:
         overridden = [key for key in variables if key in read_yaml(file)]
         notes = [f"the variable TURNSTOP_{key.upper()} overrides its {key} in this shell" for key in overridden]
@@ -87,7 +86,7 @@ def _share(window: View) -> str:
 
 def _of_an_agent(survey: Survey, up: bool) -> Iterator[str]:
     if survey.fault:
-        yield f"unknown: {survey.fault}"
+        yield f"cannot be set up: {survey.fault}"
     elif survey.changes:
         change = survey.changes[0]
         where = f"{'.'.join(change.keys)} in {places.short(change.file)}"

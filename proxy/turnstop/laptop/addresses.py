@@ -4,7 +4,6 @@ import itertools
 import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
-from urllib.request import getproxies_environment, proxy_bypass
 
 from turnstop.digest import printable
 from turnstop.errors import SetupError
@@ -15,13 +14,6 @@ from turnstop.settings.schema import PUBLIC_URLS, Settings
 
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _ORIGIN = re.compile(r"http://[^/]+")
-
-
-def detours() -> list[str]:
-    """An agent that is told to use a forward proxy would send it the calls meant for this machine."""
-    if getproxies_environment().keys() & {"http", "https", "all"} and not proxy_bypass("127.0.0.1"):
-        return ["a forward proxy is set, so agents may not reach turnstop until you add 127.0.0.1 to NO_PROXY"]
-    return []
 
 
 def is_base_url(given: object) -> bool:
@@ -36,7 +28,8 @@ class Addresses:
     def __init__(self, settings: Settings, written: Iterable[object] = ()) -> None:
         """`written` is the values that setup has put in files. They name the proxy's earlier addresses, if it moved."""
         host, port = settings.listen
-        self.proxy = f"http://{values.ListenAddress(_ANY_ADDRESS.get(host, host), port)}"
+        self.host = _ANY_ADDRESS.get(host, host)
+        self.proxy = f"http://{values.ListenAddress(self.host, port)}"
         self.new_providers: dict[str, str] = {}
         self._providers = {name: provider.url for name, provider in settings.providers.items()}
         self.paying = {  # the providers whose key or signature is the proxy's own

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from turnstop.laptop import files, formats, jsonc
+from turnstop.laptop import detours, files, formats, jsonc
 from turnstop.laptop.addresses import Addresses
 from turnstop.laptop.clouds import (
     BEDROCK,
@@ -25,9 +25,11 @@ from turnstop.laptop.clouds import (
 )
 from turnstop.laptop.formats import Format, UnreadableError, value_at
 from turnstop.laptop.journal import Change
+from turnstop.network import CERTIFICATE_VARIABLES
 from turnstop.settings.values import without_secrets
 
 _STATUS_LINE = ("-m", "turnstop", "status", "--line")
+_PLAIN_HTTP = ("http", "all")  # Codex and opencode take no HTTPS_PROXY for an http URL, though the others do
 
 
 @dataclass
@@ -59,6 +61,9 @@ class _File:
     def table(self, *keys: str) -> dict[str, Any]:
         return found if isinstance(found := self.get(*keys), dict) else {}
 
+    def variables(self, *keys: str) -> dict[str, str]:
+        return {name: str(value or "") for name, value in self.table(*keys).items()}
+
     def needs(self, keys: tuple[str, ...], value: object) -> list[Change]:
         """The change is tried out here, so that a plan holds none that must fail."""
         if value == self.get(*keys):
@@ -83,12 +88,26 @@ def _beaten(survey: Survey, by: str, url: object) -> None:
         survey.gaps.append(f"{by} overrides its settings with {without_secrets(str(url))}")
 
 
+def _exempt(survey: Survey, needed: Variables, file: _File | None, *keys: str) -> None:
+    """Or it would send a forward proxy the calls meant for this machine. With no file for that, it is left alone."""
+    for name, hosts in needed.items():
+        if not file:
+            cure = f"export {name}={shlex.quote(hosts)}"
+            raise UnreadableError(
+                f"a forward proxy would get its calls to turnstop; put `{cure}` in your shell's profile"
+            )
+        survey.comforts += file.needs((*keys, name), hosts)
+    if needed:
+        survey.remarks.append("a forward proxy would get its calls to turnstop; run `turnstop setup` to set NO_PROXY")
+
+
 def _claude(survey: Survey, folder: Path) -> None:
     """Its file's `env` beats the shell's variables, and a project's file beats both."""
     file, addresses, name = _File(folder / "settings.json", "JSON"), survey.addresses, "ANTHROPIC_BASE_URL"
-    variables = {**survey.variables, **{key: str(value or "") for key, value in file.table("env").items()}}
+    variables = {**survey.variables, **file.variables("env")}
     url = addresses.instead_of(variables.get(name), usual="anthropic")
     survey.changes += file.needs(("env", name), url)
+    _exempt(survey, detours.exemption(variables, addresses.host), file, "env")
     if not jsonc.is_strict(file.text):
         survey.gaps.append(f"it ignores all of {file.path} until you take out its comments and trailing commas")
     for cloud in CLAUDE_CLOUDS:
@@ -144,14 +163,17 @@ def _codex(survey: Survey, folder: Path) -> None:
     for name in own:
         keys = ("model_providers", name, "base_url")
         survey.changes += file.needs(keys, addresses.instead_of(file.get(*keys)))
+    variables = {**survey.variables, **(peek(folder / ".env", "dotenv") or {})}  # that file beats the shell
+    if needed := detours.exemption(variables, addresses.host, _PLAIN_HTTP):
+        _exempt(survey, needed, _File(folder / ".env", "dotenv"))
     if (chosen := file.get("model_provider")) not in (None, "openai", *own):
         survey.gaps.append(f"its provider {chosen} has no base_url in {file.path}")
 
 
 def gemini_variables_file(folder: Path) -> Path:
-    """It reads only the nearest .env file, so a new one must hide no other."""
+    """It reads only the nearest .env file, so a new one must hide no other. ~/.env may be a virtual environment."""
     candidates = folder / ".env", folder.parent / ".env"
-    return next((each for each in candidates if each.exists()), candidates[0])
+    return next((each for each in candidates if os.path.isfile(each)), candidates[0])
 
 
 def _gemini(survey: Survey, folder: Path) -> None:
@@ -172,11 +194,13 @@ def _gemini(survey: Survey, folder: Path) -> None:
     url = file.get(name) if addresses.own_path(file.get(name)) is not None else variables.get(name)
     new = addresses.instead_of(url or cloud.usual(variables), usual="gemini", name="" if url else cloud.provider)
     survey.changes += file.needs((name,), new)
+    needed = detours.exemption(variables, addresses.host)
+    _exempt(survey, needed, None if needed.keys() & survey.variables.keys() else file)  # the shell beats its file
     _beaten(survey, f"the variable {name}", survey.variables.get(name))
     if name in survey.variables:
         return
     nearest = (each for above in (Path.cwd(), *Path.cwd().parents) for each in (above / ".gemini/.env", above / ".env"))
-    hiding = next((each for each in nearest if each.exists()), file.path)
+    hiding = next((each for each in nearest if each == file.path or os.path.exists(each)), file.path)
     ignored = settings.get("advanced", "ignoreLocalEnv") and hiding.parent.name != ".gemini"
     cure = f"put `export {name}={new}` in your shell's profile"
     if not _gemini_trusts(folder, settings, survey.variables):
@@ -223,8 +247,9 @@ def _opencode(survey: Survey, folder: Path) -> None:
 
     So the three built-in ones are named together, for keys that come later, unless only other providers are in use.
     """
+    _exempt(survey, detours.exemption(survey.variables, survey.addresses.host, _PLAIN_HTTP), None)
     paths = opencode_files(folder)
-    found = [_File(path, "JSON") for path in [path for path in paths if path.exists()] or [paths[1]]]
+    found = [_File(path, "JSON") for path in list(filter(os.path.lexists, paths)) or [paths[1]]]
     data = Path(survey.variables.get("XDG_DATA_HOME") or Path.home() / ".local/share")
     logins = peek(data / "opencode/auth.json", "JSON") or {}
     in_use = [
@@ -270,10 +295,18 @@ GEMINI = _Agent("Gemini CLI", "gemini", _folder("GEMINI_CLI_HOME", "", ".gemini"
 AGENTS = (CLAUDE, CODEX, GEMINI, OPENCODE)
 
 
+def network_variables(variables: Variables) -> dict[str, str]:
+    """How agents reach providers. Claude Code's manual has people keep that in its file, and not in the shell."""
+    own = peek(CLAUDE.folder(variables) / "settings.json", "JSON", "env")
+    found = {**(own if isinstance(own, dict) else {}), **variables}
+    found = {name: str(found[name]) for name in (*detours.VARIABLES, *CERTIFICATE_VARIABLES) if found.get(name)}
+    return found | detours.exemption(found)  # as setup leaves it in that file, so that a second run finds the same
+
+
 def surveys(variables: Mapping[str, str], addresses: Addresses) -> Iterator[Survey]:
     """Of each agent that is on the PATH, or has a folder of settings. An editor's own copy may be on no PATH."""
     for agent in AGENTS:
-        if shutil.which(agent.program, path=variables.get("PATH", "")) or agent.folder(variables).is_dir():
+        if shutil.which(agent.program, path=variables.get("PATH", "")) or os.path.isdir(agent.folder(variables)):
             survey, providers = Survey(agent.name, variables, addresses), dict(addresses.new_providers)
             try:
                 agent.survey(survey, agent.folder(variables))

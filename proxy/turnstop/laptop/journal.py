@@ -46,10 +46,15 @@ class _Entry(msgspec.Struct):
     known_keys: int = 0  # how many of the keys were there already
 
     def undone_in(self, text: str) -> str | None:
-        """None if the file is to go. In a file that has changed since, only a value that is still ours is touched."""
+        """None if the file is to go. In a file that has changed since, only a value that is still ours is touched.
+
+        turnstop's own settings then stay whole, since what a person added may rest on any key that setup wrote.
+        """
         if digest(text) == self.result:
             return self.splice and text[: self.splice[0]] + self.splice[2] + text[self.splice[1] :]
-        if not self.format or value_at(formats.read(self.format, text), *self.keys) != self.new:
+        if self.format is None or self.format == "YAML":
+            return text
+        if value_at(formats.read(self.format, text), *self.keys) != self.new:
             return text
         text = formats.put(self.format, text, self.keys, self.old)
         for length in range(len(self.keys) - 1, self.known_keys, -1):

@@ -1,5 +1,6 @@
 """What `turnstop setup` would change. Making a plan changes nothing."""
 
+import math
 import os
 import socket
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ from turnstop.laptop.service import Service
 from turnstop.settings import values
 from turnstop.settings.load import load_settings, parse_yaml
 from turnstop.settings.schema import Settings
+from turnstop.stores.opening import IN_MEMORY
 
 _HEADING = """\
 # turnstop's settings. Every command reads this file, unless it is given another.
@@ -51,7 +53,11 @@ def make(file: Path, given: Mapping[str, object], daily_usd: float | None, servi
         if text is None:
             wanted = {("preset",): "interactive", ("timezone",): _local_zone()}
         wanted |= {(key,): value for key, value in given.items()}
-        if daily_usd is not None:
+        if (store := str(given.get("store", ""))) and "://" not in store and store not in IN_MEMORY:
+            wanted["store",] = os.path.abspath(os.path.expanduser(store))  # the service runs in another folder
+        if daily_usd == math.inf:
+            wanted["budgets", "daily"] = None
+        elif daily_usd is not None:
             wanted |= {("budgets", "daily", "period"): "day", ("budgets", "daily", "cost_usd"): _plain(daily_usd)}
         own, settings = _edited(file, text, wanted)
         addresses = Addresses(settings, (entry.new for entry in journal.entries if entry.file != str(file)))
@@ -64,6 +70,7 @@ def make(file: Path, given: Mapping[str, object], daily_usd: float | None, servi
         raise SetupError(f"{file}: {error}") from None
     if not (settings.listen.port and settings.admin_listen.port):
         raise SetupError("listen and admin_listen each need a port of their own, and 0 is none")
+    service.check_network()
     unit = [change for change in service.changes() if _differs(change, journal)]
     return Plan(settings, addresses.proxy, text is None, own, service.description, service.running, unit, surveys)
 
@@ -102,6 +109,8 @@ def _differs(unit: Change, journal: Journal) -> bool:
 
 
 def shown(change: Change) -> str:
+    if change.value is None:
+        return "off"
     if change.keys[-1].endswith(("_token", "_secret", "webhook_url")):
         return values.MASK
     return values.without_secrets(str(change.value["command"] if isinstance(change.value, dict) else change.value))

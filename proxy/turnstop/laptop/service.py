@@ -14,17 +14,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from turnstop.errors import SetupError
-from turnstop.laptop import keeper
+from turnstop.laptop import agents, keeper
 from turnstop.laptop.journal import Change
 
 NAME = "turnstop"
 _STOP_SECONDS = 40  # turns in flight get to finish
 # A service does not inherit the shell's variables. These are the ones that say where files and providers are.
-_CARRIED = (
-    *"HOME XDG_CONFIG_HOME XDG_STATE_HOME PYTHONPATH SSL_CERT_FILE SSL_CERT_DIR".split(),
-    *"AWS_REGION AWS_DEFAULT_REGION AWS_PROFILE".split(),
-    *(spell(f"{name}_proxy") for name in ("http", "https", "all", "no") for spell in (str.lower, str.upper)),
-)
+_CARRIED = "HOME XDG_CONFIG_HOME XDG_STATE_HOME PYTHONPATH AWS_REGION AWS_DEFAULT_REGION AWS_PROFILE".split()
 
 
 class Service:
@@ -38,10 +34,17 @@ class Service:
         self._lock = state / keeper.LOCK
         self._command = [sys.executable, "-P", "-m", keeper.__name__, str(settings_file), str(state)]
         self._variables = {name: environment[name] for name in _CARRIED if environment.get(name)}
+        self._variables |= sorted(agents.network_variables(environment).items())
 
     def changes(self) -> list[Change]:
         """The file that tells the manager what to run."""
         return []
+
+    def check_network(self) -> None:
+        """Agents that speak SOCKS would lose their providers behind a proxy that does not."""
+        names = ("https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY")
+        if (name := next(filter(self._variables.get, names), None)) and self._variables[name].startswith("socks"):
+            raise SetupError(f"{name} names a SOCKS proxy, which turnstop cannot use; name an HTTP one in HTTPS_PROXY")
 
     def start(self) -> None:
         os.posix_spawn(
