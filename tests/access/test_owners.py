@@ -1,12 +1,15 @@
 """What a provider stores under a held key is for the team that made it."""
 
+import asyncio
 import re
 
 import pytest
 
-from tests.access.support import bearer, count_transactions, holding, teams_in
-from tests.support.rig import streamed_or_not
+from tests.access.support import bearer, count_transactions, holding, issue, teams_in
+from tests.support.provider import Say
+from tests.support.rig import eventually, streamed_or_not
 from tests.support.sockets import SocketAgent, SocketProvider
+from turnstop.digest import digest
 
 ADS, SEARCH = bearer("ads-token"), bearer("search-token")
 
@@ -88,3 +91,42 @@ async def test_a_socket_continues_only_its_own_teams_response(start, shared, aio
             assert (await SocketAgent(other).exchange(previous_response_id=response, **fields))["status"] == 403
         assert await SocketAgent(own).turn(previous_response_id=response) is None
     assert len(host.messages) == 2
+
+
+async def test_a_response_has_its_owner_while_it_streams(start, provider, shared, sqlite):
+    provider.script = lambda seen: Say("Half of it.", midway=go_on if seen.streamed else None)
+    go_on, (rig, replica) = asyncio.Event(), [await start(store=sqlite, **shared) for _ in range(2)]
+    body = {"model": "gpt-4o", "input": "Hi.", "stream": True}
+    async with rig.http.post(f"{rig.url}/v1/responses", json=body, headers=ADS) as reply:
+        response = re.search(r'"id": "([^"]+)"', (await reply.content.readuntil(b"\n\n")).decode())[1]
+        assert await uses_of(rig, response, SEARCH) == [403] * 8
+        assert (await rig.send(f"/v1/responses/{response}", "GET", headers=ADS)).status == 200
+        rig.proxy.runtime.reservations.keep_alive()
+
+        async def replica_refuses():
+            return (await replica.send(f"/v1/responses/{response}", "GET", headers=SEARCH)).status == 403
+
+        await eventually(replica_refuses)
+        go_on.set()
+        await reply.read()
+    assert not rig.proxy.runtime.doorkeeper.access.streaming.team_of(digest(response))
+
+
+async def test_a_caller_with_no_team_cannot_name_a_teams_run_or_session(start, provider, shared):
+    rig = await start(**shared | {"teams": shared["teams"] | {"keyed": {}, "open": {}}}, client_token="client-token")
+    keyed, client = bearer((await issue(rig, team="keyed"))["key"]), bearer("client-token")
+    loner = bearer((await issue(rig))["key"])
+
+    async def statuses(owner, at, other):
+        await rig.agent(at=at, headers=owner).turns(1)
+        run, found = (await rig.runs())[-1], set()
+        for named in (f"/r/{run['id']}", f"/s/{run['session']}"):
+            embedding = {"model": "text-embedding-3-small", "input": "a"}
+            found.add((await rig.agent(at=named, headers=other).turn()).status)
+            found.add((await rig.send(f"{named}/v1/embeddings", json=embedding, headers=other)).status)
+            found.add((await rig.send(f"{named}/turnstop/status", "GET", headers=other)).status)
+        return found
+
+    assert await statuses(ADS, "/t/ads.nightly", client) == await statuses(keyed, "", loner) == {403}
+    assert len(provider.requests) == 2
+    assert await statuses(client, "/t/open", loner) == await statuses(keyed, "", client) == {200}  # as /t/TEAM would

@@ -6,8 +6,10 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from turnstop.limits.access import keys, owners
+from turnstop.limits.request import ExplicitIds
 from turnstop.limits.state.access import Key
 from turnstop.limits.state.repository import Repository
+from turnstop.settings.schema import Settings
 from turnstop.settings.teams import lineage
 
 
@@ -26,6 +28,7 @@ NEEDS_TOKEN = Denied(
     "none, named by /t/TEAM or by the setting `team`",
 )
 _NOT_OF_THE_TEAM = Denied(403, "wrong_team", "this team has keys of its own, and this key is none of them")
+_ANOTHERS_RUN = Denied(403, "wrong_team", "the run or session of this name is a team's; send its token or a key of it")
 _ANOTHERS = Denied(403, "wrong_team", "the provider stores this for another team, which alone can use it")
 
 
@@ -36,10 +39,11 @@ class _Known(NamedTuple):
 
 
 class KnownAccess:
-    """One proxy's copy of the `Access` record, which is read again only when it has changed."""
+    """One proxy's copy of the `Access` record, read again only when it has changed, and the owners not yet stored."""
 
     def __init__(self) -> None:
         self.known = _Known()  # replaced whole, since two threads read it
+        self.streaming = owners.Streaming()
 
     def refresh(self, repo: Repository) -> None:
         if (version := repo.control().access_version) != self.known.version:
@@ -52,6 +56,7 @@ class Claim(Struct, frozen=True):
 
     access: KnownAccess
     team: str
+    ids: ExplicitIds
     key: Key | None  # as it was when the proxy first saw it
     has_token: bool
     strangers: Sequence[str]  # digests of its credentials that are no token in force
@@ -72,6 +77,16 @@ class Claim(Struct, frozen=True):
     def has_owners(self, repo: Repository) -> bool:
         return self.on_held_key and bool(repo.settings.teams)
 
+    def may_name_a_teams_run(self, settings: Settings) -> bool:
+        """A team's own names start with the team's, but the ids that turnstop makes up can be typed with no team."""
+        return bool(not self.team and (self.ids.run or self.ids.session) and settings.teams)
+
+    def _is_kept_out_of(self, team: str, settings: Settings) -> bool:
+        for name in lineage(team):
+            if (own := settings.teams.get(name)) and (own.token_env or own.token_file):
+                return True
+        return not (self.has_token or self.access.known.keyed_teams.isdisjoint(lineage(team)))
+
     def expect(self, repo: Repository, stored_ids: Sequence[str]) -> None:
         if self.key:
             repo.expect_access(key=self.key.id)
@@ -85,4 +100,10 @@ class Claim(Struct, frozen=True):
             return BAD_KEY
         if denied := self.judge():
             return denied
-        return _ANOTHERS if self.has_owners(repo) and owners.is_anothers(repo, self.team, stored_ids) else None
+        if self.may_name_a_teams_run(repo.settings):
+            named = repo.run(self.ids.run_id), repo.session(self.ids.session) if self.ids.session else None
+            if any(each and each.team and self._is_kept_out_of(each.team, repo.settings) for each in named):
+                return _ANOTHERS_RUN
+        if self.has_owners(repo) and owners.is_anothers(repo, self.access.streaming, self.team, stored_ids):
+            return _ANOTHERS
+        return None

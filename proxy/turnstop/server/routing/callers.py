@@ -30,7 +30,8 @@ class Caller(NamedTuple):
         return Payer(self.key.user, self.key.labels) if self.key else None
 
     def claim(self, access: KnownAccess, *, on_held_key: bool) -> Claim:
-        return Claim(access, self.team, self.key, self.shown.owner is not None, self.shown.strangers, on_held_key)
+        has_token = self.shown.owner is not None
+        return Claim(access, self.team, self.ids, self.key, has_token, self.shown.strangers, on_held_key)
 
 
 def identify(

@@ -74,7 +74,8 @@ class Doorkeeper:
         owned = any(stored_ids) and claim.on_held_key and bool(self._transactions.settings.teams)
         needed, borrows = owned or bool(claim.key), claim.on_held_key and not claim.has_token
         stale = bool(claim.strangers) and time.monotonic() - self._asked_at > _FRESH_SECONDS
-        if not (needed or (self._transactions.healthy and (borrows or stale))):
+        names = claim.may_name_a_teams_run(self._transactions.settings)
+        if not (needed or (self._transactions.healthy and (borrows or stale or names))):
             return
         self._asked_at = time.monotonic()
         try:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from turnstop.errors import DamageError, RuleError, StoreError
 from turnstop.events import Event
 from turnstop.limits import lost
+from turnstop.limits.access import owners
 from turnstop.limits.admit import admit
 from turnstop.limits.decisions import AdmissionRequest, Admitted, Decision, Wait
 from turnstop.limits.settle import Settlement, TurnRecord, settle
@@ -41,12 +42,18 @@ def _withdraw(repo: Repository, turn: AdmittedTurn) -> Settlement:
 
 class Reservations:
     def __init__(
-        self, transactions: Transactions, waiting: WaitQueues, live: LiveRuns, emit: Sink, progress: asyncio.Event
+        self,
+        transactions: Transactions,
+        waiting: WaitQueues,
+        live: LiveRuns,
+        streaming: owners.Streaming,
+        emit: Sink,
+        progress: asyncio.Event,
     ) -> None:
         self.proxy_id = unique_id()
         self.unsettled: set[str] = set()  # turns that have, or may have, a reservation in the store
         self._transactions, self._waiting, self._live, self._emit = transactions, waiting, live, emit
-        self._progress = progress
+        self._streaming, self._progress = streaming, progress
         self._retry_queue: dict[str, tuple[Rule[Settlement], Settings, Rule[Settlement] | None]] = {}
         self._in_doubt: set[str] = set()  # admissions that failed, and are yet to be rolled back
         self._renewing = asyncio.Semaphore(2)  # one renewal may be failing, and one waits behind it
@@ -107,6 +114,11 @@ class Reservations:
             self._live.update(decision.turn.run, bool(decision.turn.run), decision.usages)
         return decision
 
+    def own(self, turn: AdmittedTurn, reply_id: str) -> None:
+        """Keep the reply for its team from now on. Other replicas learn of that with the next lease."""
+        if turn.id in self.unsettled:  # a fetch is not, and its response has an owner already
+            self._streaming.add(turn, reply_id)
+
     async def release(
         self, turn: str, rule: Rule[Settlement], settings: Settings, fallback: Rule[Settlement] | None = None
     ) -> tuple[Settlement | None, list[Event]]:
@@ -126,6 +138,7 @@ class Reservations:
             return None, []
         self.unsettled.discard(turn)
         self._in_doubt.discard(turn)
+        self._streaming.discard(turn)
         if settlement and settlement.status:
             self._live.update(*settlement.status)
         self._waiting.wake()
@@ -168,10 +181,16 @@ class Reservations:
     async def _renew_lease(self) -> None:
         if self._renewing.locked():
             return
-        turns, self._listed = set(self.unsettled), True
+        turns, owned, self._listed = set(self.unsettled), self._streaming.unsaved(), True
+
+        def renew_lease(repo: Repository) -> None:
+            lost.stay_alive(repo, self.proxy_id, turns)
+            owners.save(repo, owned)
+
         with contextlib.suppress(StoreError):
             async with self._renewing:
-                await self._transactions.run(lambda repo: lost.stay_alive(repo, self.proxy_id, turns), ahead=True)
+                await self._transactions.run(renew_lease, ahead=True)
+            self._streaming.mark_saved(owned)
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run this to its end, whatever becomes of the caller."""

@@ -54,7 +54,8 @@ class Runtime:
         self.waiting = WaitQueues()
         self.rates = RateQueues()
         self.progress = progress  # set whenever a request ends or a turn is settled
-        self.reservations = Reservations(self.transactions, self.waiting, self.live, emit, self.progress)
+        streaming = self.doorkeeper.access.streaming
+        self.reservations = Reservations(self.transactions, self.waiting, self.live, streaming, emit, progress)
         self.in_flight = InFlightTurns(self.transactions)
         self.paused = PausedRequests(self.transactions, clock)
         self._presence = PresenceReports(self.transactions, self.reservations.proxy_id, clock)

@@ -48,12 +48,16 @@ async def _relay(runtime: Runtime, turn: Turn, meter: Meter, transport: Transpor
     reader, written_at = meter.reader, time.monotonic()
     cap, watch = turn.cap, turn.watch if turn.guarded_by("repetition") else None
     allowed = cap.passed_at if cap else 0
+    to_own = turn.admitted.turn if turn.admitted and turn.admitted.turn.owned_days else None
     while not meter.closed:
         data, now = await transport.read(turn), time.monotonic()
         turn.first_byte_at = turn.first_byte_at or now
         if not data:
             return meter.end()
         shown, ready = reader.characters, meter.feed(data)
+        if to_own and reader.id:  # before the client can pass the id on
+            runtime.reservations.own(to_own, reader.id)
+            to_own = None
         if reader.characters > shown:
             if (gap := now - (turn.output_at or turn.forwarded_at)) > SILENCE_SECONDS:
                 turn.silence += gap
