@@ -85,11 +85,14 @@ AGENT_ENVIRONMENTS := agents agents.openai2
 
 agents: $(AGENTS)/.npm $(AGENT_ENVIRONMENTS:%=$(AGENTS)/python/%/.installed)
 
-test-real: $(VENV)/.dev agents
+test-real: $(VENV)/.dev agents .tools/ollama/bin/ollama
 	$(BIN)/pytest -n 2 $(AGENT_TESTS) $(ARGS)
 
 long-pause: $(VENV)/.dev agents ## Hold four agent programs for 20 minutes, side by side
 	$(BIN)/pytest -n 4 tests/real/check_long_pause.py $(ARGS)
+
+.tools/ollama/bin/ollama:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/ollama --channel conda-forge 'ollama=0.24.0=cpu*'
 
 # Claude Code and opencode put their binary in place with an install script; package.json allows those two alone.
 $(AGENTS)/.npm: tests/real/package.json

@@ -147,6 +147,19 @@ CLIENTS = (
         waiting_tools=("read_background_output", "list_background_processes"),
         finishing_tools=("complete_task",),
     ),
+    # With the user's own key it sends none of these headers, and the User-Agent of an SDK.
+    Client(
+        "copilot",
+        program=True,
+        user_agent="copilot/",
+        system_prompt="You are the GitHub Copilot CLI",
+        session_header="x-client-session-id",
+        sub_agent_header="x-parent-agent-id",
+        agent_header="x-agent-task-id",
+        notices=("<system_notification>",),
+        stamps=(r"<shellId: \d+ ",),
+        waiting_tools=("read_bash", "read_agent"),
+    ),
     Client("mini-swe-agent", system_prompt="You are a helpful assistant that can interact ", refusal_status=403),
     Client("pydantic-ai", user_agent="pydantic-ai/", finishing_tools=("final_result",)),
     Client(

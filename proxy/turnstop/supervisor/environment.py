@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from turnstop.errors import SetupError
 from turnstop.laptop.addresses import is_base_url
-from turnstop.laptop.clouds import CLOUDS, Cloud
+from turnstop.laptop.clouds import CLOUDS, GEMINI_ON_VERTEX, Cloud, is_on
 from turnstop.server.routing.credentials import Credentials
 from turnstop.settings import values
 from turnstop.settings.schema import PUBLIC_URLS, ProviderSettings, Settings
@@ -88,6 +88,10 @@ def pointing_at(
     for cloud, url in (clouds := _clouds(inherited)).items():
         version = _openai_version(settings, inherited) if url.rstrip("/").endswith("/v1") else ""
         variables[cloud.variable] = proxy_url + (version if settings.upstream else f"/p/{cloud.provider}")
+    # Where a variable turns google-genai for Python to Vertex AI, it still takes its base URL from Gemini's variable.
+    on_vertex = any(is_on(inherited.get(f"GOOGLE_GENAI_USE_{name}")) for name in ("VERTEXAI", "ENTERPRISE"))
+    if on_vertex and GEMINI_ON_VERTEX in clouds and not inherited.get("GOOGLE_GEMINI_BASE_URL"):
+        variables["GOOGLE_GEMINI_BASE_URL"] = variables[GEMINI_ON_VERTEX.variable]
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in inherited):
         # Exempt loopback, or the agent would send its requests to the HTTP proxy.
         for name, other in ("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy"):
