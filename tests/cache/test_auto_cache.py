@@ -81,3 +81,11 @@ async def test_an_error_that_is_not_about_the_mark_reaches_the_client_and_marks_
     provider.says = work
     await worker.turns(1)
     assert marked(provider) == [True, False, True]
+
+
+async def test_a_null_in_place_of_a_mark_is_none(start, provider):
+    worker = Worker(await start(auto_cache=True), "messages", marks=False)
+    worker.system = [{"type": "text", "text": worker.system, "cache_control": None}]
+    worker.history[0]["content"] = [{"type": "text", "text": "Fix it.", "cache_control": None}]
+    await worker.turns(1)
+    assert provider.bill[0].marked

@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from aiohttp import web
 
 from tests.cache.support import MARK, RULES, Worker, causes, mark, misses
 from tests.support.caching import BY_MARKS, GPT, MODELS, PRICES, CachingProvider
@@ -268,3 +269,12 @@ async def test_a_change_that_the_provider_ignores_is_not_blamed(start, provider,
         worker.history[0] = dict(reversed(worker.history[0].items()))
         await worker.turns(1)
     assert causes(rig)[-1] == ("unknown", None)
+
+
+async def test_a_history_on_a_route_that_is_not_known_is_still_counted(behind):
+    async def answer(request):
+        return web.json_response({"usage": {"prompt_tokens": 9000, "completion_tokens": 9}})
+
+    rig = await behind(answer)
+    assert (await rig.send("/v2/talk", json={"model": GPT, "messages": [{"role": "system", "content": RULES}]})).ok
+    assert misses(rig) == [None]

@@ -7,9 +7,9 @@ are no content. Tools and system prompts are decoded once for all the requests t
 import re
 from array import array
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 from cachetools import LRUCache, cached
@@ -26,6 +26,7 @@ from turnstop.model import Marks, ModelRequest, PromptParts
 _MARK_KEYS = ("cache_control", "cachePoint", "prompt_cache_breakpoint")
 _BILLING_BLOCK = "x-anthropic-billing-header:"  # Claude Code's first system block, which is no part of the prompt
 _AN_HOUR = re.compile(rb'"ttl"\s*:\s*"1h"')
+_OPENS_A_MARK = re.compile(rb"\s*:\s*\{")  # some clients write a null where there is none
 _DEFAULTS: tuple[object, ...] = (None, "auto", {"type": "auto"}, {"auto": {}}, {"type": "disabled"})
 _NEWEST_ITEMS = 4  # searched for marks where the API needs none
 _MOST_MARKS = 8
@@ -121,10 +122,8 @@ def _marks(
     if not rules.mark:
         return [], "needless", rules.lifetime
     start = 0 if rules.needs_mark else max(0, len(items) - _NEWEST_ITEMS)
-    at = len(history := b"".join(items[start:]))
-    found: list[int] = []
-    while len(found) < _MOST_MARKS and (at := history.rfind(rules.mark, 0, at)) >= 0:
-        found.append(at)
+    history = b"".join(items[start:])
+    found = list(islice(_marks_in(history, rules.mark), _MOST_MARKS))
     ends = list(accumulate(map(len, items[start:]))) if found else []
     marked = sorted({start + bisect(ends, at) for at in found})
     if not rules.needs_mark:
@@ -133,4 +132,13 @@ def _marks(
     lifetime = 3600 if _AN_HOUR.search(last) else rules.lifetime
     if last not in (b"", b"null"):
         return marked, "history", lifetime
-    return marked, "setup" if rules.mark in prompt.system or rules.mark in prompt.tools else "none", lifetime
+    in_setup = any(_marks_in(prompt.system, rules.mark)) or any(_marks_in(prompt.tools, rules.mark))
+    return marked, "setup" if in_setup else "none", lifetime
+
+
+def _marks_in(data: bytes, key: bytes) -> Iterator[int]:
+    """Their offsets, the last first."""
+    at = len(data)
+    while (at := data.rfind(key, 0, at)) >= 0:
+        if _OPENS_A_MARK.match(data, at + len(key)):
+            yield at

@@ -17,7 +17,7 @@ def prefix_of(prompt: ModelRequest, parts: PromptParts, before: Prefix | None) -
     """What the provider keeps is as it was before."""
     items = _items(parts, parts.marked)
     depth, opening = len(items) // _BYTES, 0
-    while opening < min(depth, _MOST_SYSTEM_ITEMS) and prompt.entries[opening].role == "system":
+    while opening < min(depth, len(prompt.entries), _MOST_SYSTEM_ITEMS) and prompt.entries[opening].role == "system":
         opening += 1
     return Prefix(
         printable(prompt.model),
