@@ -63,6 +63,17 @@ async def test_of_two_people_at_two_replicas_only_the_first_decides_and_the_seco
         assert (said, (await worker).ok, (await rig.run("worker"))["limits"]["max_turns"]) == (["Too", "You"], True, 8)
 
 
+async def test_a_grant_to_a_team_for_a_run_that_someone_has_just_stopped_does_nothing(browser):
+    async with proxy_and_tab(browser, pause_for="10m", teams={"ads": {"window_max_tokens": 100}}) as (rig, page):
+        agent, own = start_agent(rig, "/t/ads/r/job"), card(page, "ads~job")
+        await own.get_by_label("More tokens").fill("5k")
+        await rig.control("POST", "/runs/ads~job/stop")
+        await expect(own).to_contain_text("admin stopped run ads~job.")
+        await page.keyboard.press("Enter")
+        await expect(page.get_by_role("status")).to_contain_text("Too late: admin stopped run ads~job")
+        assert not (await agent).ok and (await rig.control("GET", "/teams/ads"))["decided"] is None
+
+
 async def test_a_question_that_stays_open_while_its_run_finishes_does_nothing(browser):
     async with proxy_and_tab(browser) as (rig, page):
         agent = rig.agent(at="/r/job", prompt="1")

@@ -28,6 +28,11 @@ export function refuse(key, unit, text) {
   change();
 }
 
+export function tooLate(key, { message }) {
+  state.offers.delete(key);
+  tell(`Too late: ${message}. Nothing was done.`, "late");
+}
+
 /** One request at a time for the controls with this key. Once the person knows what happened, they show what fits now. */
 export async function decide(key, verb, target, amounts) {
   if (state.busy.has(key)) return;

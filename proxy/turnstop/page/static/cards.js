@@ -60,7 +60,7 @@ function card([seen, ...others], hasLeft) {
       facts(seen),
       html("p", { class: "why" }, cause(seen)),
       html("p", { class: "evidence" }, evidence.filter(Boolean).join(" ") || habits(turns)),
-      controls(`card ${key}`, isOpen ? runOffer(run) : {}, !hasLeft && asked),
+      controls(`card ${key}`, isOpen ? runOffer(run) : { decided: run.decided }, !hasLeft && asked),
       hasLeft && html("p", { class: "outcome" }, whatBecameOf(seen, now)),
     ),
     html("div", { class: "proof" }, smallChart(turns), meters("run", run)),

@@ -1,6 +1,6 @@
 // The fields and buttons that grant, resume and stop.
 
-import { ask, decide, refuse } from "./actions.js";
+import { ask, decide, refuse, tooLate } from "./actions.js";
 import { html } from "./dom.js";
 import { isMoving, underHand } from "./hand.js";
 import { UNITS } from "./limits.js";
@@ -54,7 +54,8 @@ function resumeButton(key, target) {
   return html("button", { type: "button", class: "resume", "aria-label": `Resume ${nameOf(target)}`, onclick }, label);
 }
 
-function grantForm(key, target, offered) {
+/** `news` is a decision about the run since its form was seen. It changes the version of no wider scope. */
+function grantForm(key, target, offered, news) {
   const error = state.errors.get(key);
   const typed = Object.entries(offered).map(([unit, amount]) => [unit, state.drafts.get(key)?.[unit] ?? amount]);
   const isTopUp = !Object.values(offered).some(Boolean);
@@ -63,6 +64,7 @@ function grantForm(key, target, offered) {
     const amounts = Object.fromEntries(typed.map(([unit, text]) => [unit, text.trim()]).filter(([, text]) => text));
     if (!Object.keys(amounts).length) return refuse(key, typed[0][0], "Type an amount first.");
     if (/^[\d\s.,_]+$/.test(amounts.duration ?? "")) return refuse(key, "duration", UNITS.duration.hint); // the API would take seconds
+    if (news && target.scope !== "run") return tooLate(key, news);
     decide(key, "resume", target, amounts);
   };
   const oninput = ({ target: { name, value } }) => {
@@ -93,7 +95,7 @@ export function controls(key, current, instead = null) {
   const offer = asSeen(key, current);
   const error = state.errors.get(key);
   return html("div", { class: `controls ${offer === current ? "" : "outdated"}`, "data-key": key, tabindex: -1 },
-    offer.grant && grantForm(key, offer.grant, offer.amounts),
+    offer.grant && grantForm(key, offer.grant, offer.amounts, current.decided?.at !== offer.decided?.at && current.decided),
     offer.resume && resumeButton(key, offer.resume),
     offer.stop && stopButton(key, offer.stop),
     isEmpty(offer) && instead,

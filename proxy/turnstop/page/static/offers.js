@@ -1,5 +1,6 @@
 // What this person can decide about a run, a session, a team or a budget as it stands.
 // An offer is `{grant, amounts, resume, stop}`: a target for each action that fits, and what each field starts with.
+// That of a held run also has the last decision about it, as `decided`.
 
 import { UNITS, usages } from "./limits.js";
 import { may, state } from "./state.js";
@@ -18,8 +19,9 @@ export function mayDecide({ scope, id }) {
   return scope === "run" || scope === "session" || state.overview.teams.some((each) => each.id === team);
 }
 
-const permitted = ({ amounts, ...targets }) => ({
+const permitted = ({ amounts, decided, ...targets }) => ({
   amounts,
+  decided,
   ...Object.fromEntries(Object.entries(targets).filter(([, target]) => target && mayDecide(target))),
 });
 
@@ -34,9 +36,9 @@ export function runOffer(run, { withTopUp = false } = {}) {
   const isLive = !["stopped", "finished"].includes(run.activity);
   const stop = (isLive || (withTopUp && run.state === "open")) && own;
   if (!run.blocked) return permitted({ stop, ...(withTopUp && isLive && topUp(own, run)) });
-  if (!run.blocked.unit) return permitted({ stop, resume: holderOf(run) });
+  if (!run.blocked.unit) return permitted({ stop, resume: holderOf(run), decided: run.decided });
   const amounts = Object.entries(run.way_on.amounts).map(([unit, amount]) => [unit, UNITS[unit].write(amount)]);
-  return permitted({ stop, grant: holderOf(run), amounts: Object.fromEntries(amounts) });
+  return permitted({ stop, grant: holderOf(run), amounts: Object.fromEntries(amounts), decided: run.decided });
 }
 
 export function scopeOffer(target, view, { withStop = false } = {}) {

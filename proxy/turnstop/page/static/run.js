@@ -5,7 +5,7 @@ import * as api from "./api.js";
 import { controls } from "./controls.js";
 import { decisionList, loadDecisions } from "./decisions.js";
 import { html } from "./dom.js";
-import { ago, compact, dollars, duration, moment, number, plural } from "./format.js";
+import { ago, compact, dollars, duration, listed, moment, number, plural } from "./format.js";
 import { runOffer } from "./offers.js";
 import { advice, badge, countdown, details, facts, heading, labelsOf, meters, missing, name, section } from "./parts.js";
 import { state } from "./state.js";
@@ -20,7 +20,8 @@ async function load({ id }) {
   return { run, timeline, decisions };
 }
 
-const totals = (run) => `${plural(run.turns, "turn")}, ${compact(run.tokens.total)} tokens and ${dollars(run.cost_usd)}`;
+const totals = (run) =>
+  listed([plural(run.turns, "turn"), `${compact(run.tokens.total)} tokens`, run.cost_usd != null && dollars(run.cost_usd)].filter(Boolean));
 
 function standing(run, turns) {
   const remarks = [
