@@ -78,6 +78,7 @@ routes:
     What the page shows: paused, live, lately stopped and new `runs`, the `state` and `mode` of the whole, the top-level
     `window` and the `teams`, and the whole's `version` and `decided`. `capped` lists `paused` past 200 such runs, and `live`
     past 100.
+    `today` is the date in `timezone`.
   GET /status: >-
     What `turnstop status` shows: `version`, `mode`, `listen`, `today`, the subscription `plans` in use and what is
     `waiting`. With an agent's session header, also its prompt's `run`, and what has `held` it.
