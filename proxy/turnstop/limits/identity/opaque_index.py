@@ -75,7 +75,7 @@ def find(repo: Repository, summary: RequestSummary, sender: Sender) -> Found | N
 
 def _tokens_in(summary: RequestSummary) -> Iterator[str]:
     """From any field, and from the text of the model's turns. Text from a user or a tool can only quote."""
-    prompt, depth = summary.prompt, len(summary.raw_items)
+    prompt, depth = summary.prompt, min(summary.depth, len(summary.raw_items))  # an unknown format has no entries
     yield from _in_json(summary.raw_fields.replace(b'\\"', b'"'), "")  # a field's text may itself be JSON
     newest_reply = range(summary.tail_start - 1, -1, -1)[:_MAX_REPLY_ITEMS]
     edges = [*range(depth - 1, -1, -1)[:_ITEMS_AT_EACH_END], *range(depth)[:_ITEMS_AT_EACH_END]]
