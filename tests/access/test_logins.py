@@ -77,7 +77,33 @@ async def test_a_login_goes_where_it_is_told_to_and_not_to_a_moved_default(start
     ats = ("", "/p/copilot", "/p/openai")
     assert [(await rig.agent(at=at, headers=bearer("gho_1")).turn()).status for at in ats] == [404, 200, 200]
     assert (await (await start()).agent(headers=bearer("gho_1")).turn()).ok  # under `upstream`
-    assert (await rig.agent(headers=bearer("sk-or-1")).turn()).ok  # `openai` has another URL here
+    refusal = await rig.agent(headers=bearer("sk-or-1")).turn()
+    assert (refusal.status, "/p/openrouter" in refusal.error, "/p/openai" in refusal.error) == (404, True, True)
+
+
+@pytest.mark.parametrize(
+    ("url", "headers"),
+    [
+        ("https://openrouter.ai/api/v1", bearer("sk-or-1")),
+        ("https://mine.us-east-1.aws.endpoints.huggingface.cloud/v1", bearer("hf_1")),
+        ("https://api.together.ai/v1", bearer("tgp_1")),
+        ("https://mine.openai.azure.com/openai/v1", {"api-key": "k"}),
+        ("https://gateway.example/v1", bearer(jwt({"iss": "https://sts.windows.net/1/"}))),
+    ],
+)
+def test_a_default_provider_that_was_moved_to_a_keys_own_host_gets_it(url, headers):
+    assert url_for("/v1/responses", headers, providers={"openai": {"url": url}}) == f"{url}/responses"
+
+
+@pytest.mark.parametrize("public", [False, True], ids=["gateway", "provider"])
+async def test_exec_passes_a_key_to_what_may_be_a_turnstop_and_to_no_provider(start, provider, monkeypatch, public):
+    if public:
+        monkeypatch.setitem(PUBLIC_URLS, "openai", provider.url)
+    rig = await start(providers={})
+    rig.proxy.runtime.private = True
+    answers = [await rig.agent(headers=sent).turn() for sent in (bearer("tsk_1"), {"x-turnstop-key": "tsk_1"})]
+    assert [answer.status for answer in answers] == [401 if public else 200, 200]
+    assert {"tsk_1" in str(seen.headers) for seen in provider.requests} == {not public}
 
 
 @pytest.mark.parametrize(("api", "login"), [("messages", bearer(CLAUDE_LOGIN)), ("responses", CHATGPT)])

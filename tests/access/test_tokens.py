@@ -55,8 +55,9 @@ async def test_a_removed_token_fails_after_a_restart_wherever_it_is_sent(start, 
 
 
 async def test_the_generated_admin_token_reaches_no_provider(start, provider, tmp_path):
-    rig = await start(admin_token=None)
-    assert await status(rig, (tmp_path / "state/turnstop/admin_token").read_text().strip()) == 401
+    own, another = await start(admin_token=None), await start()
+    token = (tmp_path / "state/turnstop/admin_token").read_text().strip()
+    assert [await status(rig, token) for rig in (own, another)] == [401, 401]
 
 
 async def test_a_token_that_only_another_replica_has_reaches_no_provider(start, provider, tmp_path, shared_store):

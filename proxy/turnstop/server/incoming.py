@@ -10,13 +10,16 @@ from turnstop.apis import routes
 from turnstop.apis.routes import Purpose, Route, stored_id_in
 from turnstop.digest import printable
 from turnstop.limits.access.claims import NEEDS_TOKEN, Claim
+from turnstop.limits.access.keys import PREFIX
 from turnstop.limits.budgets.payer import Payer
 from turnstop.limits.request import ClientHints, ExplicitIds, read_hints
 from turnstop.limits.state.access import Key
 from turnstop.server.config import Config
+from turnstop.server.http.errors import ProxyError
 from turnstop.server.http.headers import ENCODING, forwarded
 from turnstop.server.routing.callers import Caller, identify
 from turnstop.server.routing.credentials import KEY_HEADERS, OWN_HEADER, Shown
+from turnstop.server.routing.logins import keys_in
 from turnstop.server.routing.payer import payer_headers, read_payer
 from turnstop.server.routing.providers import Provider
 from turnstop.server.routing.teams import hints_within
@@ -26,6 +29,7 @@ from turnstop.server.turn.state import Turn
 from turnstop.server.upstream import UpstreamRequest
 
 _CALLER_HEADERS = (*KEY_HEADERS, "user-agent")
+_KEY_WITHOUT_ITS_PROXY = "a key of turnstop's goes to no provider; set the base URL of the turnstop that issued it"
 
 
 @dataclass(slots=True)
@@ -90,8 +94,12 @@ class Incoming:
         headers = forwarded(request.headers, ENCODING if in_the_clear else ())
         if in_the_clear:
             headers["Accept-Encoding"] = "identity"
-        if self.runtime.private and (key := request.headers.get(OWN_HEADER)) and key not in ours:
-            headers[OWN_HEADER] = printable(key, 1000)  # it is for another turnstop upstream
+        if self.runtime.private:  # an issued key is then for another turnstop upstream
+            if self.config.providers.is_public(provider):
+                if not lent and any(key.startswith(PREFIX) for key in keys_in(url.query, headers)):
+                    raise ProxyError(401, "invalid_api_key", _KEY_WITHOUT_ITS_PROXY)
+            elif (key := request.headers.get(OWN_HEADER)) and key not in ours:
+                headers[OWN_HEADER] = printable(key, 1000)
         if provider.name in self.runtime.turnstops:
             headers.update(payer_headers(self.payer()))
         query = credentials.apply(provider.name, route, headers, url.query, ours, lent=lent)

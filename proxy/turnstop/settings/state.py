@@ -10,6 +10,8 @@ from turnstop.errors import SetupError
 from turnstop.settings import places
 from turnstop.settings.schema import Settings
 
+GENERATED_PREFIX = "turnstop-admin-"  # so that every proxy knows it for ours, with no record of it
+
 
 def store_location(settings: Settings) -> str:
     if settings.store and os.path.expanduser(settings.store).startswith("~"):
@@ -23,7 +25,7 @@ def admin_token(settings: Settings, *, generate: bool) -> str:
     file = places.admin_token_file()
     try:
         if generate and not file.exists():
-            _write_once(file, secrets.token_urlsafe(32))
+            _write_once(file, GENERATED_PREFIX + secrets.token_urlsafe(32))
         token = file.read_text("utf-8-sig", "replace").strip()
     except OSError as error:
         raise SetupError(f"admin_token is not set, and {file} cannot be used: {error.strerror}") from None

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from turnstop.apis.routes import Route, api_of
+from turnstop.limits.access.claims import WITHDRAWN
 from turnstop.limits.access.keys import PREFIX, digest_of
 from turnstop.server.http.errors import ProxyError
 from turnstop.server.routing.logins import issuer_of
@@ -15,6 +16,7 @@ from turnstop.server.routing.providers import Provider
 from turnstop.server.routing.signing import access_key_id
 from turnstop.settings.keys import read_key, team_tokens
 from turnstop.settings.schema import Settings
+from turnstop.settings.state import GENERATED_PREFIX
 
 KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 OWN_HEADER = "x-turnstop-key"  # for a key or a token of ours, beside a login
@@ -63,6 +65,8 @@ class Credentials:
             digest = digest_of(secret := _secret_in(credential))
             if digest in self._owners:
                 owners.add(self._owners[digest])
+            elif secret.startswith(GENERATED_PREFIX):
+                raise ProxyError(WITHDRAWN.status, WITHDRAWN.code, WITHDRAWN.message)
             elif takes_keys and secret.startswith(PREFIX):
                 keys.add(digest)
             else:

@@ -17,7 +17,8 @@ class Issuer(NamedTuple):
     url: str
     prefixes: tuple[str, ...] = ()
     subscription: bool = False  # a person's plan pays, so no held key may take its place
-    domains: tuple[str, ...] = ()  # of its hosts, where a subscription has several
+    domains: tuple[str, ...] = ()  # of its hosts, where it has several
+    is_cloud: bool = False  # each customer has a host of their own, under any name
 
     def is_served_by(self, provider: str, url: str) -> bool:
         host = f".{URL(url).host}"
@@ -31,8 +32,8 @@ class Issuer(NamedTuple):
 CHATGPT = Issuer("a ChatGPT login", "chatgpt", PUBLIC_URLS["chatgpt"], subscription=True)
 CLAUDE = Issuer("a Claude subscription", "anthropic", PUBLIC_URLS["anthropic"], ("sk-ant-oat",), subscription=True)
 CODE_ASSIST = Issuer("a Google login", "code-assist", "https://cloudcode-pa.googleapis.com", subscription=True)
-VERTEX = Issuer("a route of Vertex AI", "vertex", "https://LOCATION-aiplatform.googleapis.com")
-_AZURE = Issuer("an Azure key or login", "azure", "https://RESOURCE.openai.azure.com")
+VERTEX = Issuer("a route of Vertex AI", "vertex", "https://LOCATION-aiplatform.googleapis.com", is_cloud=True)
+_AZURE = Issuer("an Azure key or login", "azure", "https://RESOURCE.openai.azure.com", is_cloud=True)
 COPILOT = Issuer(
     "a GitHub login",
     "copilot",
@@ -49,11 +50,17 @@ _BY_PREFIX = (
     Issuer("a Groq key", "groq", "https://api.groq.com/openai/v1", ("gsk_",)),
     Issuer("an xAI key", "xai", "https://api.x.ai/v1", ("xai-",)),
     Issuer("a Perplexity key", "perplexity", "https://api.perplexity.ai", ("pplx-",)),
-    Issuer("a Hugging Face token", "huggingface", "https://router.huggingface.co/v1", ("hf_",)),
-    Issuer("an NVIDIA key", "nvidia", "https://integrate.api.nvidia.com/v1", ("nvapi-",)),
+    Issuer(
+        "a Hugging Face token",
+        "huggingface",
+        "https://router.huggingface.co/v1",
+        ("hf_",),
+        domains=(".huggingface.co", ".huggingface.cloud"),
+    ),
+    Issuer("an NVIDIA key", "nvidia", "https://integrate.api.nvidia.com/v1", ("nvapi-",), domains=(".nvidia.com",)),
     Issuer("a Fireworks key", "fireworks", "https://api.fireworks.ai/inference/v1", ("fw_",)),
     Issuer("a Cerebras key", "cerebras", "https://api.cerebras.ai/v1", ("csk-",)),
-    Issuer("a Together key", "together", "https://api.together.xyz/v1", ("tgp_",)),
+    Issuer("a Together key", "together", "https://api.together.xyz/v1", ("tgp_",), domains=(".together.ai",)),
     Issuer("a Vercel key", "vercel", "https://ai-gateway.vercel.sh/v1", ("vck_",)),
 )
 _PREFIXES = tuple(prefix for issuer in _BY_PREFIX for prefix in issuer.prefixes)

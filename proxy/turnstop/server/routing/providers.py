@@ -105,12 +105,16 @@ class Providers:
         if self._own_ollama and not settings.listen.is_loopback:
             del self._named[_OLLAMA]
         self._upstream = Provider.at(UPSTREAM, settings.upstream) if settings.upstream else None
-        self._public = {name: Provider.at(name, url).base for name, url in PUBLIC_URLS.items()}
+        self._public = {Provider.at(name, url).base for name, url in PUBLIC_URLS.items()}
         self.names = [*self._named, *([UPSTREAM] if self._upstream else [])]
+
+    def is_public(self, provider: Provider) -> bool:
+        """Whether it is at a default provider's own URL, and so is no gateway."""
+        return provider.base in self._public
 
     def not_public(self) -> list[Provider]:
         every = [*self._named.values(), *filter(None, [self._upstream])]
-        return [provider for provider in every if provider.base not in self._public.values()]
+        return [provider for provider in every if not self.is_public(provider)]
 
     def choose(self, url: UrlPrefix, route: Route, headers: Mapping[str, str]) -> Provider:
         provider = self._choose(url, route, headers)
@@ -141,13 +145,13 @@ class Providers:
             return CHATGPT.provider
         name = _marked_provider(url, route, headers)
         provider = self._named.get(name or "")
-        public = bool(provider and provider.base == self._public[provider.name])
-        # Whoever gave a default provider another URL may have API keys for it, but hardly a person's login.
-        own = issuer and provider and issuer.is_served_by(provider.name, provider.base)
+        moved = provider and not self.is_public(provider)
         # A turn on a path that the provider does not have is meant for a gateway or a cloud.
-        has_route = route.provider or not route.api or (public and name == "openai")
-        if issuer and not own and (public or issuer.subscription or not provider or not has_route):
-            raise _unknown(f"the request has {issuer.credential}, which must go to its own host. {issuer.advice()}")
+        has_route = route.provider or not route.api or (provider and not moved and name == "openai")
+        own = issuer and provider and issuer.is_served_by(provider.name, provider.base)
+        if issuer and not (own or (issuer.is_cloud and moved and has_route)):
+            advice = issuer.advice() + (f"; or /p/{name}, if it is meant for that provider's URL" if moved else "")
+            raise _unknown(f"the request has {issuer.credential}, which must go to its own host. {advice}")
         if name and has_route:
             return name
         raise _unknown(
