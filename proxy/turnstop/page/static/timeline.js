@@ -45,7 +45,7 @@ function strip(turns, signed, { start, shown, pick }) {
   const point = (event) => event.buttons && pick(slotAt(event, turns.length), { centred: true });
   return html("div", { class: "chart whole", onpointerdown: point, onpointermove: point },
     html("p", { class: "scale" }, `All ${plural(turns.length, "turn")}. Click or drag to look closer.`),
-    plot("bars", turns.length, highlight(start, shown.length), stacks(turns, TOKENS).paths),
+    plot("bars", turns.length, stacks(turns, TOKENS).paths, highlight(start, shown.length)),
     signRows(turns, turns.length, signed),
   );
 }
