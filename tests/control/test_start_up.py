@@ -11,8 +11,8 @@ from turnstop.cli.main import COMMANDS, main
 def imported_by(home, *words, **variables):
     """The top-level packages that the command imports."""
     script = (
-        "import atexit, sys; before = set(sys.modules); from turnstop.cli.main import main;"
-        "atexit.register(lambda: print(*set(sys.modules) - before, file=sys.stderr)); main()"
+        "import atexit, sys; before = set(sys.modules); from turnstop.__main__ import run;"
+        "atexit.register(lambda: print(*set(sys.modules) - before, file=sys.stderr)); run()"
     )
     done = subprocess.run(
         [sys.executable, "-c", script, *words], env={"HOME": home, **variables}, input=b"", capture_output=True

@@ -72,7 +72,7 @@ async def test_the_line_says_that_the_proxy_is_down_or_hangs(laptop):
 
 def test_the_line_imports_nothing_heavy(laptop):
     found = imported_by(laptop.home, "status", "--line", ANTHROPIC_BASE_URL=f"http://127.0.0.1:{free_port()}")
-    assert not found & {"asyncio", "http", "ssl", "pydantic", "ruamel", "platformdirs", "msgspec"}
+    assert not found & {"asyncio", "click", "http", "ssl", "pydantic", "ruamel", "platformdirs", "msgspec"}
 
 
 async def test_a_subscription_is_at_list_price_and_shows_its_own_usage(start, provider, laptop, clock):

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-_PATIENCE_SECONDS = 0.6
+_PATIENCE_SECONDS = 0.5
 _LOCAL_URL = re.compile(r"http://(localhost|127\.0\.0\.1|\[::1]):([0-9]+)((?:/[!-~]*)?)")
 _ANY_ADDRESS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 _MOST_BYTES = 1 << 20
