@@ -77,6 +77,7 @@ async def test_parallel_turns_that_ask_for_much_do_not_go_two_at_a_time(limited,
     provider.gate.set()
     assert all(answer.ok for answer in await turns)
     assert sorted(map(cap_of, provider.turns[:4])) == [8192, 8192, 8192, 33_333]
+    assert min(map(cap_of, provider.turns)) == 8192
 
 
 async def test_beside_another_turn_the_share_is_an_eighth(limited, provider):
@@ -151,11 +152,33 @@ async def test_the_errors_of_parallel_prompts_with_pictures_do_not_add_up(limite
     assert 0.25 < billed(provider) < 0.34
 
 
-@pytest.mark.parametrize("stored", [A_FILE, [{"type": "item_reference", "id": "msg_1"}]], ids=["file", "item"])
+@pytest.mark.parametrize(
+    "stored",
+    [{"input": A_FILE}, {"input": [{"type": "item_reference", "id": "msg_1"}]}, {"previous_response_id": "resp_1"}],
+    ids=["file", "item", "history"],
+)
 async def test_what_is_stored_is_counted_by_the_provider_when_a_full_window_would_not_fit(limited, provider, stored):
     for dollars, counts in ((100, 0), (1, 1)):
-        await agent_of(await limited(max_cost_usd=dollars), "responses", input=stored).ask()
+        await agent_of(await limited(max_cost_usd=dollars), "responses", **stored).ask()
         assert len(provider.counts) == counts
+
+
+async def test_a_plain_turn_waits_for_one_whose_file_may_take_all_that_is_left(limited, provider):
+    provider.gate, rig = asyncio.Event(), await limited()
+    file = [{"role": "user", "content": [{"type": "file", "file": {"file_id": "file-1"}}]}]
+    first = asyncio.create_task(agent_of(rig, cap=10, messages=file).ask())
+    await eventually(lambda: provider.turns)
+    second = asyncio.create_task(agent_of(rig, cap=10).ask())
+    await rig.catch_up()
+    assert len(provider.turns) == 1
+    provider.gate.set()
+    assert [(await each).ok for each in (first, second)] == [True, True]
+
+
+@pytest.mark.parametrize(("tier", "fits"), [("default", True), ("priority", False)])
+async def test_a_prompt_must_fit_at_the_tier_that_it_asks_for(limited, provider, tier, fits):
+    agent = agent_of(await limited(max_cost_usd=0.15), model="gpt-5", prompt="word" * 100_000, service_tier=tier)
+    assert (await agent.ask()).ok == fits
 
 
 async def test_a_reference_in_a_history_that_was_counted_needs_no_new_count(limited, provider):
@@ -220,9 +243,11 @@ async def test_a_host_that_rejected_the_cap_gets_none_and_its_stream_may_pass_it
     assert ["max_output_tokens" in body for body in host.bodies] == [True, False, False]
 
 
-async def test_parallel_streams_with_no_cap_share_what_is_left(start, aiohttp_raw_server):
+@pytest.mark.parametrize("limit", ["max_cost_usd", "window_max_cost_usd"])
+async def test_parallel_streams_with_no_cap_share_what_is_left(start, aiohttp_raw_server, limit):
     server = await aiohttp_raw_server(host := streaming("responses", 1000, "word" * 400))
-    rig = await start(providers={"chatgpt": {"url": str(server.make_url(""))}}, max_cost_usd=1, prices=PRICES)
+    providers = {"chatgpt": {"url": str(server.make_url(""))}}
+    rig = await start(providers=providers, prices=PRICES, window="365d", **{limit: 1})
     agents = [agent_of(rig, "responses", "/r/job/p/chatgpt", stream=True, prompt=f"Task {n}") for n in range(4)]
     assert not any(answer.ok for answer in await asyncio.gather(*(agent.ask() for agent in agents)))
     assert not any("max_output_tokens" in body for body in host.bodies)

@@ -290,6 +290,12 @@ async def test_an_upload_goes_on_before_it_has_ended_and_its_last_fields_count(b
     assert await spent(rig) == pytest.approx(0.9)
 
 
+async def test_a_second_model_after_the_file_never_reaches_the_provider(paying, host):
+    fields = [("model", "whisper-1"), ("file", bytes(2 << 20)), ("model", "dearer")]
+    answer = await call(await paying(max_cost_usd=1), "/v1/audio/transcriptions", fields)
+    assert (answer.status, answer.error, host.requests) == (400, "turnstop: the form names two models", [])
+
+
 async def test_a_file_before_the_model_waits_on_disk(paying, host, monkeypatch):
     monkeypatch.setattr(upload, "_IN_MEMORY_BYTES", 1000)
     rig, sound = await paying(max_cost_usd=1), wav(100)

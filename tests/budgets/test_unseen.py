@@ -7,10 +7,10 @@ from aiohttp import web
 
 from tests.budgets.test_ceiling import PRICES, agent_of
 from tests.support.provider import STREAM_TYPES, Say, reply_events
-from tests.support.rig import all_apis, as_process, eventually, stuck
+from tests.support.rig import all_apis, as_process, eventually, in_order, stuck
 from turnstop.limits import lost
 from turnstop.server import upstream
-from turnstop.server.turn import unseen
+from turnstop.server.turn import stream, unseen
 
 
 async def leave(agent, when):
@@ -100,6 +100,32 @@ async def test_output_that_never_showed_is_estimated_from_the_time(
     await leave(agent_of(rig, stream=True, cap=cap), lambda: asyncio.sleep(0.11, provider.turns))
     await eventually(lambda: rig.logged("turn") and not provider.open_streams)
     assert least <= rig.logged("turn")[0]["tokens"]["output"] <= most
+
+
+async def test_a_silence_before_the_first_text_counts_as_output(start, provider, monkeypatch):
+    async def thinks(seen):
+        await asyncio.sleep(0.1)
+        return Say("Here it is.", midway=asyncio.Event())
+
+    monkeypatch.setattr(unseen, "TOKENS_PER_SECOND", 10_000)
+    monkeypatch.setattr(stream, "SILENCE_SECONDS", 0.05)
+    provider.script, rig = thinks, await start()
+    async with rig.agent(stream=True).request() as reply:
+        await reply.content.readuntil(b"Here")
+        reply.close()
+    await eventually(lambda: rig.logged("turn"))
+    assert rig.logged("turn")[0]["tokens"]["output"] >= 1000
+
+
+async def test_a_prompt_whose_usage_never_came_is_charged_as_it_was_foreseen(start, provider):
+    cached = Say(calls=[("ls", {})], prompt=100_000, cache_write=100_000)
+    provider.script = in_order(cached, Say(before=asyncio.Event()))
+    rig = await start(max_cost_usd=5, prices=PRICES)
+    agent = agent_of(rig, "messages", cap=100, stream=True, cache_control={"type": "ephemeral"})
+    await agent.turns(1)
+    await leave(agent, lambda: len(provider.turns) == 2)
+    await eventually(lambda: len(rig.logged("turn")) == 2)
+    assert rig.logged("turn")[1]["cost_usd"] == pytest.approx(0.03, abs=0.003)
 
 
 async def test_a_connection_that_drops_late_is_a_turn_that_broke_off(behind, monkeypatch):

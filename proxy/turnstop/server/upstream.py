@@ -136,6 +136,8 @@ class UpstreamClient:
                     auto_decompress=not raw,
                 )
             except (aiohttp.ClientError, OSError, ValueError) as error:
+                if isinstance(fault := error.__cause__, ProxyError):  # of the client's upload, and not the provider's
+                    raise fault from None
                 connected = not isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
                 name = provider.name
                 self._emit(
