@@ -36,6 +36,7 @@ async def test_no_other_place_for_a_model_gets_around_the_list(start, provider):
         ("/v1/messages", advisor),
         ("/openai/deployments/large/chat/completions", {}),
         ("/v1/responses", {"model": None, "prompt": {"id": "stored"}}),
+        ("/v1/responses", {"tools": [{"type": "image_generation", "model": "large"}]}),
         ("/v1/novel", {"model": "large"}),
         ("/v1/embeddings", {"model": "large", "input": "Hi."}),
     ]
@@ -43,6 +44,8 @@ async def test_no_other_place_for_a_model_gets_around_the_list(start, provider):
     assert ([answer.reason for answer in answers], provider.requests) == (["model"] * len(asks), [])
     await rig.agent("messages", model="small", fallbacks="default").turns(1)
     assert "fallbacks" not in provider.turns[0].json
+    unnamed = {"model": "small", "input": "Hi.", "tools": [{"type": "image_generation"}]}
+    assert (await rig.send("/v1/responses", json=unnamed)).ok
 
 
 async def test_a_socket_is_refused_a_model_and_stays_open(behind):

@@ -22,6 +22,12 @@ def fallbacks_in(document: Document) -> list[str]:
     return found
 
 
+def tool_models_in(document: Document) -> list[str]:
+    """Those that hosted tools name, as `image_generation` may on Responses."""
+    tools = document.get("tools")
+    return [model for tool in tools if (model := text(obj(tool).get("model")))] if isinstance(tools, list) else []
+
+
 def deployment_in(path: str) -> str:
     """Azure serves the deployment in the path, whatever model the body names."""
     return requested_model(Document(b"{}", Other.layout), path)

@@ -7,6 +7,7 @@ from turnstop.apis.cache.parts import parts_of
 from turnstop.apis.document import Document
 from turnstop.apis.intent import intent_of
 from turnstop.apis.other import Other
+from turnstop.apis.routes import RESPONSES
 from turnstop.digest import printable
 from turnstop.events import MODEL, TOO_LARGE, RefusalEvent
 from turnstop.limits.request import RequestSummary
@@ -36,6 +37,7 @@ def _check_models(runtime: Runtime, turn: Turn, document: Document, lists: list[
         document.remove("fallbacks")
     prompt = turn.api.prompt(document, turn.upstream.path)
     asked = [prompt.model, *filter(None, (prompt.advisor, models.deployment_in(turn.upstream.path)))]
+    asked += models.tool_models_in(document) if turn.api is RESPONSES else ()
     if refusal := models.refusal(lists, [*asked, *models.fallbacks_in(document)]):
         runtime.emit(RefusalEvent(run=turn.ids.run_id or None, reason=MODEL, **turn.sender))
         raise refusal
