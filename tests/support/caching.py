@@ -134,6 +134,8 @@ def _blocks(given, role=None):
             found[-1].ttl = _ttl(block["cachePoint"])
         elif not str(block.get("text")).startswith("x-anthropic-billing-header"):
             content = {key: value for key, value in block.items() if key != "cache_control"}
+            if isinstance(content.get("content"), str):  # a result's text is short for one block of text
+                content["content"] = [{"type": "text", "text": content["content"]}]
             found.append(Block([role, content], _ttl(block.get("cache_control"))))
     return found
 
