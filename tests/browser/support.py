@@ -120,12 +120,13 @@ async def tab_to(page, target):
 async def look(page, name):
     """Check that nothing sticks out sideways, and that axe-core finds nothing serious.
 
-    A phone is looked at in the dark. With SCREENSHOTS set to a folder, a picture is kept there.
+    A phone is looked at in the dark. With SCREENSHOTS set to a folder, Chromium's picture is kept there.
+    To take Firefox's, Playwright would add a style that the page's security policy refuses.
     """
     width, kind = page.viewport_size["width"], page.context.browser.browser_type.name
     await page.evaluate("(scheme) => { document.documentElement.style.colorScheme = scheme }", "dark" * (width < 500))
-    if folder := os.environ.get("SCREENSHOTS"):
-        await page.screenshot(path=Path(folder) / f"{name}-{width}-{kind}.png", full_page=True, caret="initial")
+    if (folder := os.environ.get("SCREENSHOTS")) and kind == "chromium":
+        await page.screenshot(path=Path(folder) / f"{name}-{width}.png", full_page=True)
     assert await page.evaluate("() => document.documentElement.scrollWidth") <= width
     need(AXE.exists(), "axe-core")
     if not await page.evaluate("() => 'axe' in window"):
