@@ -82,7 +82,8 @@ async def test_all_four_agents_go_behind_the_proxy_in_a_fresh_home(laptop):
 
 
 async def test_settings_as_people_keep_them_still_reach_their_gateway_and_come_back_whole(laptop):
-    agents = launches(laptop)
+    laptop.variables["HTTPS_PROXY"] = "http://127.0.0.1:9"  # a company's, which cannot reach this machine
+    agents = {name: replace(each, env=each.env | laptop.variables) for name, each in launches(laptop).items()}
     async with Provider() as public, Provider() as gateway:
         point_at(laptop, public)
         claude = f'{{\r\n\t"env": {{\r\n\t\t"ANTHROPIC_BASE_URL": "{gateway.url}/claude/"\r\n\t}}\r\n}}'
