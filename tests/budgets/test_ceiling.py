@@ -169,7 +169,7 @@ async def test_a_plain_turn_waits_for_one_whose_file_may_take_all_that_is_left(l
     first = asyncio.create_task(agent_of(rig, cap=10, messages=file).ask())
     await eventually(lambda: provider.turns)
     second = asyncio.create_task(agent_of(rig, cap=10).ask())
-    await rig.catch_up()
+    await asyncio.sleep(0.2)  # nothing shows that a request waits
     assert len(provider.turns) == 1
     provider.gate.set()
     assert [(await each).ok for each in (first, second)] == [True, True]
