@@ -99,3 +99,36 @@ async def test_a_rate_of_tokens_or_dollars_caps_no_reply(start, provider, clock,
 async def test_observe_delays_nothing(start):
     rig = await start(budgets=BURST, mode="observe")
     assert all(answer.ok for answer in await rig.agent().turns(4))
+
+
+@pytest.mark.parametrize("settings", [{}, {"hard_limits": True}], ids=str)
+async def test_parallel_turns_pass_a_rate_of_dollars_no_further_than_serial_ones(start, provider, settings):
+    provider.script = lambda seen: Say("Done.", output=1000)  # a cent each
+    rig = await start(budgets={"flow": {"period": "1m", "cost_usd": 0.015}}, **settings)
+    turns = [asyncio.create_task(rig.agent(prompt=f"Item {n}", max_tokens=1000).turn()) for n in range(8)]
+    await eventually(lambda: len(rig.logged("turn")) >= 2)
+    await rig.catch_up()
+    assert len(provider.turns) == 2
+    for turn in turns:
+        turn.cancel()
+
+
+async def test_a_rate_of_dollars_refuses_what_has_no_price_and_lets_what_is_free_pass(start):
+    prices = {"gift": {"input": 0, "output": 0}}
+    rig = await start(budgets={"flow": {"period": "1m", "cost_usd": 0}}, prices=prices)
+    async with asyncio.timeout(5):
+        assert (await rig.agent(model="gift").turn()).ok
+        refusal = await rig.agent(model="unheard-of").turn()
+        call = await rig.send("/v1/embeddings", json={"model": "unheard-of", "input": "text"})
+    assert (refusal.reason, call.reason, "the budget flow" in refusal.error) == ("unpriced", "unpriced", True)
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "reason"), [("/budgets/burst/resume", {"turns": 1}, None), ("/runs/job/stop", {}, "operator")]
+)
+async def test_a_decision_on_any_replica_reaches_a_request_that_waits(start, sqlite, route, body, reason):
+    rig, other = [await start(budgets=BURST, store=sqlite) for _ in range(2)]
+    await rig.agent().turns(2)
+    waiting = await held_up(rig, rig.agent(at="/r/job"))
+    await other.control("POST", route, json=body)
+    assert (await asyncio.wait_for(waiting, 5)).reason == reason

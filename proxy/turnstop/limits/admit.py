@@ -10,6 +10,7 @@ from turnstop.limits.budgets.accounts import Place, locate
 from turnstop.limits.budgets.budget import budgets_for
 from turnstop.limits.budgets.prompts import Forecast
 from turnstop.limits.budgets.sizing import Bound, Estimate
+from turnstop.limits.budgets.usage import LimitUsage
 from turnstop.limits.cache import outlook
 from turnstop.limits.ceilings import costs_nothing, size_turn
 from turnstop.limits.decisions import (
@@ -25,7 +26,7 @@ from turnstop.limits.decisions import (
     Paused,
     Wait,
 )
-from turnstop.limits.enforce import deadline, enforce, guards_for, save_request
+from turnstop.limits.enforce import deadline, enforce, enforced, guards_for, save_request
 from turnstop.limits.identity.apply import Identity, begin_turn, identify
 from turnstop.limits.identity.evidence import Evidence
 from turnstop.limits.identity.unlinked import note_unlinked
@@ -59,7 +60,7 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     identity = identify(evidence)
     scopes, conversation = identity.scopes, identity.conversation
     scopes.take_request(request.payer, places, pinned=request.private)
-    limits, usages = scopes.limits, scopes.usages()
+    limits, usages, rates = scopes.limits, scopes.usages(), enforced(scopes.rates())
 
     loops = judge_request(identity, summary)
     if loops.kind and not scopes.stop:
@@ -67,10 +68,10 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     cache, marks = _expect_of_cache(identity, request, lone=evidence.lone or evidence.helper)
     likely = prompts.forecast(conversation, summary, cache, request.gauge.counted if request.gauge else None)
     gains_note = bool(loops.steers or loops.state.steer or limits.warn_at or limits.final_answer)
-    free = costs_nothing(repo, request, usages)
-    binding = [usage for usage in usages if usage.unit != "cost"] if free else usages
-    size = size_turn(identity, request, binding, likely, gains_note=gains_note)
-    decision = enforce(identity, request, binding, loops.stop, size, free=free)
+    free = costs_nothing(repo, request, usages + rates)
+    binding, rates = (_but_dollars(usages), _but_dollars(rates)) if free else (usages, rates)
+    size = size_turn(identity, request, binding + rates, likely, gains_note=gains_note)
+    decision = enforce(identity, request, binding, rates, loops.stop, size, free=free)
     if awaited and not isinstance(decision, Wait | CountPrompt):  # after these two, the same request comes again
         repo.save_links("retry", request.retry_key(), awaited[1:])
     if is_first and isinstance(decision, Paused):
@@ -105,6 +106,10 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     unlinked = identity.unlinked and note_unlinked(scopes, request.hints, summary, forks=identity.forks)
     cut, version = deadline(scopes, usages), scopes.control.version
     return Admitted(turn, limits, conversation.loops, guards, edits, usages, cut, version, identity.trace, unlinked)
+
+
+def _but_dollars(usages: Sequence[LimitUsage]) -> list[LimitUsage]:
+    return [usage for usage in usages if usage.unit != "cost"]
 
 
 def _awaiting_retry(repo: Repository, request: AdmissionRequest, places: Sequence[Place]) -> list[Link]:

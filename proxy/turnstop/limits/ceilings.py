@@ -64,8 +64,9 @@ def size_turn(
     hidden = gauge.counted is None and (unknown_history or unknowns.hidden)
     if unknowns.pictures and gauge.counted is None:
         likely = likely._replace(doubt=likely.doubt + unknowns.pictures)
+    dollars, takes_all = any(usage.unit == "cost" for usage in enforced(usages)), conversation.capped
     return sizing.fit(
-        ceilings, hard, summary.prompt, gauge, likely, bound, hidden=hidden, takes_all=conversation.capped
+        ceilings, hard, summary.prompt, gauge, likely, bound, dollars=dollars, hidden=hidden, takes_all=takes_all
     )
 
 

@@ -119,6 +119,7 @@ class Throttled(Struct, frozen=True):
     queue: str
     stop: Stop
     period_ends: float
+    control_version: int
 
 
 class CountPrompt(Struct, frozen=True):

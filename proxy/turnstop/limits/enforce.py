@@ -1,6 +1,6 @@
 """What becomes of a breach: it is only recorded, or the request waits, pauses or is refused.
 
-No other rule reads the mode. Under `observe`, a breach is reported and the turn goes on.
+Under `observe`, a breach is reported and the turn goes on.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,6 @@ from turnstop.events import UNPRICED
 from turnstop.limits import lifecycle, messages, pauses, status
 from turnstop.limits.announce import is_first, is_nearly_spent, report_stop
 from turnstop.limits.budgets import rates
-from turnstop.limits.budgets.accounts import Account
 from turnstop.limits.budgets.budget import Mode
 from turnstop.limits.budgets.sizing import MustWait, NeedsCount, Sizing, TooLarge, Unpriced
 from turnstop.limits.budgets.usage import LimitUsage, blocked_by_reservations, tightest
@@ -39,10 +38,6 @@ def binds(scopes: Scopes, stop: Stop, usage: LimitUsage | None = None) -> bool:
 
 def enforced(usages: Sequence[LimitUsage]) -> list[LimitUsage]:
     return [usage for usage in usages if usage.of.budget.mode == "enforce"]
-
-
-def enforced_rates(scopes: Scopes) -> list[Account]:
-    return [each for each in scopes.shared_accounts if each.budget.is_rate and each.budget.mode == "enforce"]
 
 
 def guards_for(scopes: Scopes) -> frozenset[Guard]:
@@ -106,14 +101,15 @@ def enforce(
     identity: Identity,
     request: AdmissionRequest,
     usages: Sequence[LimitUsage],
+    paces: Sequence[LimitUsage],
     loop: Stop | None,
     size: Sizing,
     *,
     free: bool = False,
 ) -> Refused | Wait | Paused | Throttled | CountPrompt | None:
-    """None lets the turn go. One that is `free` passes a stop that a dollar limit made."""
+    """None lets the turn go. `paces` are its rates. One that is `free` passes a stop that a dollar limit made."""
     scopes = identity.scopes
-    for breach in _breaches(scopes, usages, loop, size):
+    for breach in _breaches(scopes, usages, paces, loop, size):
         if free and breach.stop.unit == "cost":
             continue
         if binds(scopes, *breach):
@@ -121,8 +117,8 @@ def enforce(
             whole = Breach(scopes.with_others(breach.stop, too_large), breach.usage)
             return _pause(identity, request, whole) or _refuse(identity, request, whole)
         record_would_stop(scopes, breach.stop)
-    if throttled := _throttle(identity, request):
-        return throttled
+    if delay := paces and rates.delay(paces, scopes.repo.now, request.is_behind):
+        return _throttle(identity, request, *delay)
     if isinstance(size, NeedsCount):
         return CountPrompt()
     if isinstance(size, MustWait):
@@ -132,7 +128,9 @@ def enforce(
     return Wait(f"{busy.scope}:{busy.of.key}") if busy else None
 
 
-def _breaches(scopes: Scopes, usages: Sequence[LimitUsage], loop: Stop | None, size: Sizing) -> Iterator[Breach]:
+def _breaches(
+    scopes: Scopes, usages: Sequence[LimitUsage], paces: Sequence[LimitUsage], loop: Stop | None, size: Sizing
+) -> Iterator[Breach]:
     """In the order in which they are reported. A loop goes ahead of a budget that would only pause it."""
     loops = [Breach(loop)] if loop else []
     yield from map(Breach, scopes.stops)
@@ -140,7 +138,7 @@ def _breaches(scopes: Scopes, usages: Sequence[LimitUsage], loop: Stop | None, s
     yield from [Breach(each.stop(), each) for each in usages if each.used >= each.allowed]
     yield from loops
     if isinstance(size, Unpriced):
-        yield from (Breach(Stop(UNPRICED), each) for each in usages if each.unit == "cost")
+        yield from (Breach(Stop(UNPRICED), each) for each in (*usages, *paces) if each.unit == "cost")
     elif isinstance(size, TooLarge):
         yield Breach(size.stops()[0], size.needs[0][0])
 
@@ -164,19 +162,19 @@ def _pause(identity: Identity, request: AdmissionRequest, breach: Breach) -> Pau
     )
 
 
-def _throttle(identity: Identity, request: AdmissionRequest) -> Throttled | None:
+def _throttle(identity: Identity, request: AdmissionRequest, usage: LimitUsage, until: float) -> Throttled:
     """The request is stored as a paused one is, so that its wait cannot make it look like a new prompt."""
     scopes, conversation = identity.scopes, identity.conversation
-    now, run = scopes.repo.now, scopes.run
-    own = enforced_rates(scopes)
-    if not (delay := own and rates.delay(own, now, request.is_behind)):
-        return None
-    usage, until = delay
-    lifecycle.advance(run, "kept_out", now)
+    lifecycle.advance(scopes.run, "kept_out", scopes.repo.now)
     conversation.last_request_hash = request.summary.last_request_hash
     save_request(identity, request.summary)
-    stop = usage.stop(usage.used + usage.reserved * (usage.unit == "turns"))
-    return Throttled(run.id, run.session, conversation.id, until, rates.queue_of(usage), stop, usage.of.ends or now)
+    return throttled(scopes, conversation.id, usage, until)
+
+
+def throttled(scopes: Scopes, conversation: str, usage: LimitUsage, until: float) -> Throttled:
+    stop, ends = usage.stop(usage.used + usage.reserved * (usage.unit == "turns")), usage.of.ends or until
+    ids = scopes.run.id, scopes.session.id, conversation
+    return Throttled(*ids, until, rates.queue_of(usage), stop, ends, scopes.control.version)
 
 
 def _refuse(identity: Identity, request: AdmissionRequest, breach: Breach) -> Refused:

@@ -62,12 +62,13 @@ def admit(repo: Repository, call: PaidCall) -> Decision:
     scopes = _scopes_of(repo, call)
     scopes.take_request(call.payer, places, pinned=call.private)
     usages = [usage for usage in scopes.usages() if usage.unit == "cost"]
-    for breach in _breaches(scopes, usages, call.cost) if call.refusable else ():
+    paces = [usage for usage in enforce.enforced(scopes.rates()) if usage.unit == "cost"]
+    for breach in _breaches(scopes, usages, paces, call.cost) if call.refusable else ():
         if enforce.binds(scopes, *breach):
             return _refuse(scopes, call, breach)
         _observe(scopes, breach)
     cost = call.cost or Cost(0, 0)
-    if cost.most and (held_up := _throttled(scopes, call) or _crowded(usages, cost)):
+    if cost.most and (held_up := _throttled(scopes, call, paces) or _crowded(usages, cost)):
         return held_up
 
     wanted = Reservation(0, cost.most, call.proxy, repo.now, turns=0, prompt_cost=cost.likely, model=call.model)
@@ -115,14 +116,18 @@ def _current(repo: Repository, session: Session, thread: str) -> Scopes | None:
     return scopes if stands else None
 
 
-def _breaches(scopes: Scopes, usages: Sequence[LimitUsage], cost: Cost | None) -> Iterator[Breach]:
+def _breaches(
+    scopes: Scopes, usages: Sequence[LimitUsage], paces: Sequence[LimitUsage], cost: Cost | None
+) -> Iterator[Breach]:
     """What costs nothing is refused only by an operator."""
     yield from (Breach(stop) for stop in scopes.stops if stop.reason == OPERATOR)
     if cost and not cost.most:
         return
     yield from (Breach(stop) for stop in scopes.stops if stop.unit == "cost")
     yield from (Breach(each.stop(), each) for each in usages if not each.left)
-    yield from _too_small(scopes, usages, cost) if cost else (Breach(Stop(UNPRICED), each) for each in usages)
+    yield from (
+        _too_small(scopes, usages, cost) if cost else (Breach(Stop(UNPRICED), each) for each in (*usages, *paces))
+    )
 
 
 def _too_small(scopes: Scopes, usages: Sequence[LimitUsage], cost: Cost) -> list[Breach]:
@@ -162,18 +167,9 @@ def _refuse(scopes: Scopes, call: PaidCall, breach: Breach) -> Refused:
     )
 
 
-def _throttled(scopes: Scopes, call: PaidCall) -> Throttled | None:
-    """By the dollars of a rate. Its turns and tokens do not concern a paid call."""
-    in_dollars = [
-        replace(each, budget=replace(each.budget, limits={"cost": each.budget.limits["cost"]}))
-        for each in enforce.enforced_rates(scopes)
-        if "cost" in each.budget.limits
-    ]
-    if not (delay := rates.delay(in_dollars, now := scopes.repo.now, call.is_behind)):
-        return None
-    usage, until = delay
-    ids = scopes.run.id, scopes.session.id, ""
-    return Throttled(*ids, until, rates.queue_of(usage), usage.stop(), usage.of.ends or now)
+def _throttled(scopes: Scopes, call: PaidCall, paces: Sequence[LimitUsage]) -> Throttled | None:
+    delay = rates.delay(paces, scopes.repo.now, call.is_behind)
+    return delay and enforce.throttled(scopes, "", *delay)
 
 
 def _crowded(usages: Sequence[LimitUsage], cost: Cost) -> Wait | None:

@@ -140,6 +140,10 @@ class Scopes:
         """Of every limit that can refuse a turn. A rate only delays one."""
         return measure([account for account in self.accounts if not account.budget.is_rate], self.repo.now)
 
+    def rates(self) -> list[LimitUsage]:
+        accounts = [account for account in self.accounts if account.budget.is_rate]
+        return measure(accounts, self.repo.now) if accounts else []
+
     @property
     def stops(self) -> list[Stop]:
         return [stop for stop in (self.run.stop, self.session.stop, wide_stop(self.control, self.run.team)) if stop]

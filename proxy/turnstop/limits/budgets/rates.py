@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from turnstop.limits.budgets.accounts import Account
-from turnstop.limits.budgets.usage import LimitUsage, measure
+from turnstop.limits.budgets.usage import LimitUsage
 
 _RESERVED_SECONDS = 0.25  # turns in flight may use less than they have reserved
 
@@ -13,9 +12,9 @@ def queue_of(usage: LimitUsage) -> str:
     return f"{usage.of.budget.scope.name}@{usage.of.budget.scope.value}"
 
 
-def delay(rates: Sequence[Account], now: float, is_behind: Callable[[str], bool]) -> tuple[LimitUsage, float] | None:
+def delay(rates: Sequence[LimitUsage], now: float, is_behind: Callable[[str], bool]) -> tuple[LimitUsage, float] | None:
     """The rate that holds a request up, and when it is to ask again. `is_behind` says that others wait for it."""
-    for usage in measure(rates, now):
+    for usage in rates:
         if usage.used + usage.reserved >= usage.allowed:
             return usage, (usage.of.ends or now) if usage.unit == "turns" or not usage.left else now + _RESERVED_SECONDS
         if is_behind(queue_of(usage)):

@@ -120,11 +120,15 @@ def fit(
     likely: Forecast,
     bound: int,
     *,
+    dollars: bool,
     hidden: bool,
     takes_all: bool,
 ) -> Sizing:
-    """`hard` are the ceilings that go by the prompt's `bound`. `hidden` says that neither figure covers all of it."""
-    tokens, dollars = bound if hard else likely.tokens, any(usage.unit == "cost" for usage in ceilings)
+    """`hard` are the ceilings that go by the prompt's `bound`. `hidden` says that neither figure covers all of it.
+
+    `dollars` asks for its cost, which a rate needs too.
+    """
+    tokens = bound if hard else likely.tokens
     rates = gauge.rates(tokens) if dollars else (0, 0)
     likely_cost = gauge.prompt_cost(likely) if dollars else 0
     if rates is None or likely_cost is None:

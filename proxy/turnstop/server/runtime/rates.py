@@ -6,13 +6,27 @@ from bisect import insort
 from collections.abc import Iterator
 from operator import itemgetter
 
+from turnstop.errors import StoreError
+from turnstop.limits import control
+from turnstop.server.runtime.transactions import Transactions
+
 
 class RateQueues:
     """A request's ticket is the time at which it came."""
 
-    def __init__(self) -> None:
+    def __init__(self, transactions: Transactions) -> None:
+        self._transactions = transactions
+        self.control_version = 0  # as last read while requests waited
         self._queues: dict[str, list[tuple[float, asyncio.Event]]] = {}
         self._first: dict[str, float] = {}  # read on the store's thread
+
+    async def notice_decisions(self) -> None:
+        """One read serves all queues, however many there are."""
+        if self._queues:
+            with contextlib.suppress(StoreError):
+                self.control_version = await self._transactions.run(control.version, writes=False)
+        else:
+            self.control_version = 0  # a store that has lost its data counts from there again
 
     def is_behind(self, ticket: float, queue: str) -> bool:
         return self._first.get(queue, ticket) < ticket

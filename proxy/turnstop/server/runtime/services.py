@@ -52,7 +52,7 @@ class Runtime:
         self.transactions = Transactions(store, config.settings, clock, emit)
         self.doorkeeper = Doorkeeper(self.transactions, clock)
         self.waiting = WaitQueues()
-        self.rates = RateQueues()
+        self.rates = RateQueues(self.transactions)
         self.progress = progress  # set whenever a request ends or a turn is settled
         streaming = self.doorkeeper.access.streaming
         self.reservations = Reservations(self.transactions, self.waiting, self.live, streaming, emit, progress)
@@ -103,6 +103,7 @@ class Runtime:
     async def apply_control_changes(self) -> None:
         await self.in_flight.apply_control_changes()
         await self.paused.wake_due()
+        await self.rates.notice_decisions()
 
     async def report_ended_runs(self, runs: list[str], *, only_idle: bool) -> None:
         with contextlib.suppress(StoreError):

@@ -12,7 +12,7 @@ from turnstop.server.runtime.services import Runtime
 from turnstop.server.turn.state import Turn
 
 LONGEST_WAIT_SECONDS = 60
-_LOOK_SECONDS = 0.05  # only the first in line looks at the clock
+_LOOK_SECONDS = 0.25  # only the first in line looks for a change
 
 
 async def wait_for_rate(
@@ -25,18 +25,20 @@ async def wait_for_rate(
         with runtime.rates.place(turn.started_at, queue := decision.queue) as first_in_line:
             while isinstance(decision, Throttled) and decision.queue == queue:
                 await first_in_line.wait()
-                await _until(runtime, turn, min(decision.until, gives_up))
+                await _until(runtime, turn, min(decision.until, gives_up), decision.control_version)
                 if isinstance(decision := await ask(), Throttled) and runtime.clock() >= gives_up:
                     raise _too_long(runtime, turn, decision)
     return decision
 
 
-async def _until(runtime: Runtime, turn: Turn, when: float) -> None:
-    """Or until a reload, which may have raised the rate."""
-    while runtime.clock() < when and turn.config is runtime.config:
+async def _until(runtime: Runtime, turn: Turn, when: float, control_version: int) -> None:
+    """Or until a reload, a grant or a stop."""
+    while (left := when - runtime.clock()) > 0:
         if runtime.closing:
             raise shutting_down()
-        await asyncio.sleep(_LOOK_SECONDS)
+        if turn.config is not runtime.config or runtime.rates.control_version > control_version:
+            return
+        await asyncio.sleep(min(left, _LOOK_SECONDS))
 
 
 def _too_long(runtime: Runtime, turn: Turn, throttled: Throttled) -> ProxyError:
