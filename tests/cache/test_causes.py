@@ -10,6 +10,7 @@ from tests.cache.support import MARK, RULES, Worker, causes, mark, misses
 from tests.support.caching import BY_MARKS, GPT, MODELS, PRICES, CachingProvider
 from tests.support.provider import Say
 from tests.support.rig import all_apis, busy, eventually, in_process
+from tests.support.sockets import SocketAgent, SocketProvider
 
 
 def edit_the_result(worker, at=2):
@@ -278,3 +279,36 @@ async def test_a_history_on_a_route_that_is_not_known_is_still_counted(behind):
     rig = await behind(answer)
     assert (await rig.send("/v2/talk", json={"model": GPT, "messages": [{"role": "system", "content": RULES}]})).ok
     assert misses(rig) == [None]
+
+
+@pytest.mark.parametrize(("api", "place", "cause"), [("chat", "system", "system"), ("responses", "task", "history")])
+async def test_a_change_that_cost_nothing_while_little_came_after_it_is_named_later(start, provider, api, place, cause):
+    """The time stands at the end of the system prompt or in the task, so the cache serves all that is before it."""
+    rig = await start()
+    worker = Worker(rig, api)
+    for number, prompt in enumerate([9000, 12_000, 15_000, 18_000]):
+        if place == "system":
+            worker.system = f"{RULES} It is 12:{number:02}."
+        else:
+            worker.history[0]["content"] = f"Fix the bug. It is 12:{number:02}."
+        say = Say(calls=[("ls", {"page": number})], prompt=prompt, cache_read=8960 * bool(number))
+        provider.script = lambda seen, say=say: say
+        await worker.turns(1)
+    assert [miss and miss["cause"] for miss in misses(rig)] == [None, None, cause, cause]
+
+
+async def test_misses_on_a_socket_are_named_and_priced(behind, clock):
+    provider = SocketProvider()
+    rig = await behind(provider.handle)
+    async with rig.http.ws_connect(f"{rig.url}/v1/responses") as socket:
+        agent = SocketAgent(socket)
+        for number, (wait, system, read) in enumerate(
+            [(0, RULES, 0), (0, RULES, 10_000), (0, "It is noon.", 0), (2000, "It is noon.", 0)]
+        ):
+            clock.skip(wait)
+            say = Say(calls=[("ls", {"page": number})], prompt=10_000 + 1000 * number, cache_read=read)
+            provider.script = lambda message, say=say: say
+            assert await agent.turn(model=GPT, instructions=system) is None
+    await eventually(lambda: len(misses(rig)) == 4)
+    assert causes(rig) == [None, None, ("system", None), ("expired", None)]
+    assert [miss["cost_usd"] for miss in misses(rig)[2:]] == pytest.approx([11_000 * 2.7e-6, 12_000 * 2.7e-6])

@@ -33,6 +33,8 @@ def diagnose(expected: Outlook, reply: Reply, *, host_caches: bool) -> Cause | N
     usage, own = reply.usage[0], expected.cause
     if reply.cache_diagnosis == _COMPACTION:
         return None
+    if own[0] == "unknown" and usage.cache_read and expected.changes:
+        own = expected.changes[0]  # it had seemed harmless, but the cache served only what stands before it
     if told := _DIAGNOSES.get(reply.cache_diagnosis):
         # To OpenAI the instructions are input too.
         finer = told[0] == own[0] != "settings" or (reply.cache_diagnosis, own[0]) == ("input_changed", "system")

@@ -83,7 +83,9 @@ def left_in_cache(before: Cached | None, expected: Outlook, reply: Reply, sent_a
     if usage.cache_write_1h or usage.cache_write_12h:
         prefix = replace(prefix, lifetime=3600 * (12 if usage.cache_write_12h else 1))
     lost_nothing = before and read >= _WHOLLY * before.prompt > 0
-    harmless = before.harmless if before and before.harmless in expected.changes else None
+    # A change near the prompt's end loses next to nothing too, until the history has grown behind it.
+    lost_its_end = before and 0 < read < _MOSTLY * before.prompt
+    harmless = before.harmless if before and before.harmless in expected.changes and not lost_its_end else None
     harmless = expected.changes[0] if lost_nothing and expected.changes else harmless
     prompt = 0 if usage.searches else usage.prompt  # which is then a sum over several passes
     return Cached(prefix, sent_at, reply.model, prompt, held, expected.seen_at_work or held > 0, harmless)
