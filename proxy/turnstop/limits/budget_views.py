@@ -46,7 +46,7 @@ def row_of(repo: Repository, account: Account) -> Row:
         "used": amounts | {"cost_usd": amounts["cost_usd"] / NANO},
         "spent": [NAMED_KEYS[usage.unit] for usage in usages if is_spent(usage)],
         "seconds_left": account.ends and round(account.ends - repo.now, 3),
-        **versions.view(account.counters.history),
+        **versions.view_in_period(repo, account.counters.history, budget),
     }
 
 

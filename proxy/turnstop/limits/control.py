@@ -186,11 +186,11 @@ def _changed(repo: Repository, subject: Subject, seen: int | None) -> Changed | 
         return None
     if decided := versions.decided_since(subject.history, seen):
         what = f"{words.decision(decided)}, {words.quantity(max(1, round(repo.now - decided.at)), 'time')} ago"
+    elif isinstance(subject, _Own):
+        state = "finished" if view.get("activity") == "finished" else view["state"]
+        what = f"{words.subject(*subject.scope[:2])} has changed since you looked, and is {state}"
     else:
-        state = "finished" if view.get("activity") == "finished" else view.get("state")
-        what = f"{words.subject(*subject.scope[:2])} has changed since you looked" + (
-            f", and is {state}" if state else ""
-        )
+        what = f"{words.subject(*subject.scope[:2])} has begun a new period since you looked, or has other limits"
     return Changed(view, f"{what}. Nothing was done")
 
 

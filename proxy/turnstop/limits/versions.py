@@ -3,7 +3,10 @@
 from typing import Any
 
 from turnstop.limits import audit
+from turnstop.limits.budgets.budget import Budget
+from turnstop.limits.budgets.periods import span_number
 from turnstop.limits.state.audit import Decided, History
+from turnstop.limits.state.repository import Repository
 
 
 def version(history: History | None, *, ended: bool = False) -> int:
@@ -17,6 +20,12 @@ def version(history: History | None, *, ended: bool = False) -> int:
 def view(history: History | None, *, ended: bool = False) -> dict[str, Any]:
     last = history.last if history else None
     return {"version": version(history, ended=ended), "decided": last and audit.view(last)}
+
+
+def view_in_period(repo: Repository, history: History | None, budget: Budget) -> dict[str, Any]:
+    """One more in every other period, so that a grant that was meant for the last one does not swell the next."""
+    number = span_number(budget.period, repo.now, repo.settings.timezone) if budget.period and budget.limits else 0
+    return view(history) | {"version": version(history) + number % 2}
 
 
 def with_decision(history: History | None, decided: Decided) -> History:

@@ -31,6 +31,11 @@ def history_key(scope: Scope) -> str:
     return ":".join(scope)
 
 
+def _window_version(repo: Repository, team: str) -> View:
+    window = window_of(repo, team)
+    return versions.view_in_period(repo, repo.history(history_key(window.scope)), window)
+
+
 def _budget(account: Account, settings: Settings, keys: Iterable[str], at: float) -> View:
     """The limits in force with their grants, what counts against each, and those that are used up."""
     usages, named = measure([account], at), SETTINGS[account.budget.scope.kind]
@@ -92,11 +97,10 @@ def _way_on(scopes: Scopes, stop: Stop) -> View:
     elif scope.kind == "session":
         version = session_view(repo, open_session(repo, scope.name))["version"]
     elif scope.kind == "budget":
-        version = versions.version(
-            next((each.counters.history for each in scopes.accounts if each.budget.scope == scope), None)
-        )
+        held = [each for each in scopes.accounts if each.budget.scope == scope]
+        version = versions.view_in_period(repo, held[0].counters.history, held[0].budget)["version"] if held else 0
     else:
-        version = versions.version(repo.history(history_key(scope)))
+        version = _window_version(repo, scope.name)["version"]
     enough = messages.enough_for([each for each in (stop, *stop.others) if _scope_behind(each, run) == scope])
     return {"version": version, "amounts": {key: enough[unit] for key, unit in words.UNITS.items() if unit in enough}}
 
@@ -134,7 +138,7 @@ def overview(repo: Repository, busy: list[str]) -> View:
         "runs": [run_view(Scopes.around(repo, run)) for run in sorted(runs.values(), key=lambda run: -run.created_at)],
         "capped": [kind for kind, is_capped in more.items() if is_capped],
         "state": "stopped" if "" in repo.control().stops else "open",
-        **versions.view(repo.history(history_key(Scope("all")))),
+        **_window_version(repo, ""),
         "mode": repo.settings.mode,
         "today": str(EPOCH + timedelta(day_number(repo.now, repo.settings.timezone))),
         "window": show_window(repo, "") if repo.settings.has_window else None,
@@ -177,7 +181,7 @@ def show_window(repo: Repository, team: str) -> View | None:
         "id": team or None,
         "state": "stopped" if stop else "open",
         "blocked": stop and _blocked(stop, ""),
-        **versions.view(repo.history(history_key(window.budget.scope))),
+        **_window_version(repo, team),
         "window": length if isinstance(length, str) else show_duration(length),
         "seconds_left": round((window.ends or repo.now) - repo.now, 3),
         **_budget(window, settings, _TEAM_KEYS, repo.now),

@@ -26,6 +26,11 @@ def span(period: Period, now: float, zone: str) -> Span:
     return Span(f"{period:g}:{int(now // period)}", (now // period + 1) * period)
 
 
+def span_number(period: Period, now: float, zone: str) -> int:
+    """One more than that of the span before."""
+    return int(span(period, now, zone).name.rpartition(":")[2])
+
+
 def day_number(now: float, zone: str) -> int:
     """The zone's date, in days since 1970."""
     return (_date_at(int(now // _QUARTER_HOUR), zone) - EPOCH).days
