@@ -11,6 +11,7 @@ from turnstop.cli.api import Api, Rejected
 from turnstop.cli.output import Failure
 from turnstop.digest import printable
 from turnstop.errors import SetupError, StoreError
+from turnstop.events import Event
 from turnstop.limits.views import View
 from turnstop.server.control.calls import Call, ConflictError, NotFoundError
 from turnstop.server.control.routes import ROUTES
@@ -33,14 +34,26 @@ class Local(Api):
     def __init__(self, settings: Settings) -> None:
         location, context = state.store_location(settings), click.get_current_context()
         self.location = without_secrets(location)
+        self._events: list[Event] = []
 
         async def start() -> Transactions:
-            return Transactions(open_store(location), settings, time.time, lambda event: None)
+            return Transactions(open_store(location), settings, time.time, self._events.append)
 
         self._runner = context.with_resource(asyncio.Runner())
         self._store = self._runner.run(start())
         self._store.offline = True
-        context.call_on_close(lambda: self._runner.run(self._store.close()))
+        context.call_on_close(lambda: self._runner.run(self._close(settings)))
+
+    async def _close(self, settings: Settings) -> None:
+        """No proxy knows of this command's decisions, so it posts them itself."""
+        await self._store.close()
+        if self._events and any(each.webhook_url for each in (settings, *settings.teams.values())):
+            from turnstop.telemetry.webhooks import Webhooks  # slow to import
+
+            webhooks = Webhooks.as_set_in(lambda: settings)
+            for event in self._events:
+                webhooks(event)
+            await webhooks.close()
 
     def call(self, method: str, path: str, name: str = "", query: Mapping[str, str] = {}, body: bytes = b"") -> View:
         try:

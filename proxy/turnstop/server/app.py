@@ -178,9 +178,7 @@ class App:
 
     async def _start(self, stack: contextlib.AsyncExitStack) -> None:
         settings = self.config.settings
-        webhooks = Webhooks(
-            lambda event: self.runtime.config.webhooks_of(event.team), lambda: self.config.settings.public_url
-        )
+        webhooks = Webhooks.as_set_in(lambda: self.config.settings)
         self._emit.sinks.append(webhooks)
         stack.push_async_callback(webhooks.close)  # after the runtime, which emits to the last
         if spans := open_traces():

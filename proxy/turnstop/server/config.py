@@ -56,11 +56,6 @@ class Config:
         around = [self.settings_of(name) for name in (*lineage(team), "")]
         return around[0].enforcing or any(each.enforcing and (each.has_window or each.budgets) for each in around)
 
-    def webhooks_of(self, team: str | None) -> list[tuple[str, str | None]]:
-        """The top-level webhook hears of every team."""
-        both = self.settings_of(team or ""), self.settings
-        return [(each.webhook_url, each.webhook_secret) for each in both if each.webhook_url]
-
 
 def _refuse_masks(settings: Settings) -> None:
     for place, own in (("", settings), *((f"teams.{name}.", team) for name, team in settings.teams.items())):

@@ -21,6 +21,8 @@ from turnstop import __version__
 from turnstop.digest import printable
 from turnstop.events import BudgetEvent, DecisionEvent, Event, PauseEvent, StopEvent, UnlinkedEvent
 from turnstop.network import proxy_for
+from turnstop.settings.schema import Settings
+from turnstop.settings.teams import settings_of
 
 Target = tuple[str, str | None]  # a URL, and the secret to sign with
 Announced = BudgetEvent | StopEvent | UnlinkedEvent | DecisionEvent
@@ -57,6 +59,16 @@ class Webhooks:
         self._receivers: dict[str, _Receiver] = {}
         self._deliveries: set[asyncio.Task[None]] = set()
         self._session: aiohttp.ClientSession | None = None
+
+    @classmethod
+    def as_set_in(cls, settings: Callable[[], Settings]) -> "Webhooks":
+        """The top-level webhook hears of every team."""
+
+        def targets(event: Event) -> list[Target]:
+            both = settings_of(settings(), event.team or ""), settings()
+            return [(each.webhook_url, each.webhook_secret) for each in both if each.webhook_url]
+
+        return cls(targets, lambda: settings().public_url)
 
     def __call__(self, event: Event) -> None:
         if not isinstance(event, Announced) or not (targets := self._targets(event)):
@@ -118,7 +130,7 @@ class Webhooks:
         if self._deliveries:
             _, late = await asyncio.wait(self._deliveries, timeout=CLOSE_SECONDS)
             if late:
-                _LOGGER.warning("turnstop: the proxy exits with webhooks that were never delivered: %d", len(late))
+                _LOGGER.warning("turnstop: exiting with webhooks that were never delivered: %d", len(late))
             for delivery in late:
                 delivery.cancel()
             await asyncio.gather(*late, return_exceptions=True)
