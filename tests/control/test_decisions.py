@@ -279,3 +279,39 @@ async def test_a_pause_is_delivered_ahead_of_a_full_queue_of_warnings(receiver, 
     gate.set()
     assert [post.event["event"] for post in await hook.received(21)] == ["warn", "pause", *["warn"] * 19]
     await sink.close()
+
+
+@pytest.mark.parametrize("period", ["1h", "month"])
+@pytest.mark.parametrize("scope", ["/teams/ads", "", "/budgets/all"])
+async def test_a_grant_that_was_meant_for_the_last_period_does_not_swell_the_next(start, clock, scope, period):
+    window = {"window": period, "window_max_tokens": 100}
+    budget = {"all": {"period": period, "tokens": 100}}
+    rig = await start(**{"/teams/ads": {"teams": {"ads": window}}, "": window}.get(scope, {"budgets": budget}))
+    refusal = await rig.agent(at="/t/ads/r/job" if "teams" in scope else "/r/job").until_stopped()
+    seen = (await rig.run(refusal.run))["way_on"]["version"]
+    now = await rig.control("POST", f"{scope}/resume", json={"tokens": 1, "version": seen})
+    clock.skip(now["seconds_left"] + 1)
+    for old in (seen, now["version"]):
+        late = await rig.admin("POST", f"{scope}/resume", json={"tokens": 500, "version": old})
+        assert late.status == 409
+    assert "has begun a new period" in late.error
+    await rig.control("POST", f"{scope}/resume", json={"tokens": 500, "version": json.loads(late.body)["version"]})
+
+
+async def test_a_decision_on_the_store_itself_is_posted_too(start, sqlite, receiver):
+    rig, hook = await start(store=sqlite), await receiver()
+    await rig.agent(at="/r/job").turns(1)
+    env = {"TURNSTOP_WEBHOOK_URL": hook.url, "TURNSTOP_PUBLIC_URL": "https://page.example", "no_proxy": "*"}
+    assert (await turnstop(rig, "resume", "job", "--turns", 5, "--direct", "--store", sqlite, **env)).exit_code == 0
+    (event,) = [post.event for post in hook.posts]
+    assert (event["event"], event["action"], event["link"]) == ("decision", "grant", "https://page.example/#/runs/job")
+
+
+async def test_the_record_takes_a_short_id_and_owns_up_to_a_grant_that_raised_nothing(start):
+    rig = await start(max_turns=10)
+    await rig.agent(at="/r/job-41").turns(1)
+    await rig.control("POST", "/runs/job-41/resume", json={"turns": 5, "cost_usd": 3})
+    told = "granted run job-41 another 5 turns and $3.00, so it now has 15 turns in all, but it has no dollar limit"
+    for name in ("job-41", "job", "last"):
+        assert told in (await turnstop(rig, "decisions", name)).stdout
+    assert (await turnstop(rig, "decisions", "other")).stdout == "No decisions.\n"

@@ -233,3 +233,23 @@ async def test_helper_calls_are_left_out_unless_asked_for(start, provider):
         said = (await turnstop(rig, *words)).stdout
         assert (work in said, title in said) == (True, False)
     assert re.search(f"{title} .* claude \\(helper\\)", (await turnstop(rig, "runs", "--helpers")).stdout)
+
+
+async def test_a_grant_does_not_put_a_run_whose_client_has_gone_back_to_work(start, clock):
+    rig = await start(max_turns=1, pause_for="20m")
+    await (agent := rig.agent(at="/r/job")).turns(1)
+    waiting = asyncio.create_task(agent.turn())
+    await becomes(rig, "job", "waiting")
+    waiting.cancel()
+    clock.skip(600)
+    await becomes(rig, "job", "gone")
+    assert (await rig.control("POST", "/runs/job/resume", json={"turns": 5}))["activity"] == "quiet"
+
+
+async def test_since_and_until_take_today_a_month_and_a_unix_time(start, clock):
+    rig = await start(timezone="Asia/Tokyo")
+    await rig.agent(at="/r/job").turns(1)
+    for earlier in ("today", "2024-03", str(int(clock()) - 60)):
+        assert (await found(rig, since=earlier), await found(rig, until=earlier)) == (["job"], [])
+    later = str(clock() + 60)
+    assert (await found(rig, since=later), await found(rig, until=later)) == ([], ["job"])

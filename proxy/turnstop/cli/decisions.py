@@ -1,5 +1,6 @@
 """`turnstop decisions`."""
 
+import contextlib
 from itertools import islice
 from typing import get_args
 
@@ -7,6 +8,7 @@ import click
 
 from turnstop.apis.lenient_json import dumps
 from turnstop.cli import lookup
+from turnstop.cli.api import Rejected
 from turnstop.cli.options import with_control_settings
 from turnstop.cli.output import warn
 from turnstop.cli.tables import local_time, table
@@ -28,9 +30,14 @@ _SHOWN = 50
 def decisions(settings: Settings, name: str | None, as_json: bool, **filters: str | None) -> None:
     """List who stopped, resumed or granted what, newest first.
 
-    ID is the whole id of a run, a session, a team, a budget or a key.
+    ID is that of a session, a team, a budget or a key, or names a run as it does in `turnstop runs`.
     """
-    found = lookup.connect(settings).decisions(LARGEST_PAGE if as_json else _SHOWN + 1, filters | {"id": name})
+    api = lookup.connect(settings)
+    if name and not next(api.decisions(1, {"id": name}), None):
+        with contextlib.suppress(Rejected):
+            api, run = lookup.find(settings, "run", name, api)
+            name = run["id"]
+    found = api.decisions(LARGEST_PAGE if as_json else _SHOWN + 1, filters | {"id": name})
     if as_json:
         click.echo(dumps({"decisions": list(found), "next": None}, indent=True))
         return

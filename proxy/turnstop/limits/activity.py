@@ -34,11 +34,13 @@ def activity(scopes: Scopes, state: str) -> Activity:
     if has_finished(scopes):
         return "finished"
     gap = _USUAL_GAP if scopes.limits.prompt_gap is None else scopes.limits.prompt_gap
-    return "working" if _asks_for_more(run) and now - run.last_active(now) <= gap else "quiet"
+    return "working" if _asked_for_more(run, since=now - gap) else "quiet"
 
 
-def _asks_for_more(run: Run) -> bool:
-    return bool(run.sub_agents or (run.last_turn and run.last_turn.calls))
+def _asked_for_more(run: Run, since: float) -> bool:
+    """It goes by the last turn, since `last_at` also moves on with a pause, whose client may have gone."""
+    last = run.last_turn
+    return bool(last and (last.calls or run.sub_agents) and last.at + last.seconds >= since)
 
 
 def view(scopes: Scopes, state: str) -> dict[str, Any]:

@@ -36,7 +36,9 @@ def decision(decided: Decided) -> str:
     match decided.action:
         case "grant":
             total = f", so it now has {_quantities(details['totals'])} in all" if details["totals"] else ""
-            return f"{actor} granted {about} another {_quantities(details['amounts'])}{total}"
+            idle = " or ".join(LIMIT_NAMES[UNITS[key]] for key in details["amounts"] if key not in details["totals"])
+            caveat = f", but it has no {idle} limit" if idle else ""
+            return f"{actor} granted {about} another {_quantities(details['amounts'])}{total}{caveat}"
         case "limits":
             given = ", ".join(f"{key} {'off' if value is None else value}" for key, value in details["limits"].items())
             return f"{actor} set the limits of {about}{given and f' to {given}'}"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections.abc import Callable
 from datetime import datetime
@@ -14,6 +15,7 @@ from pydantic import BeforeValidator, Field, StringConstraints
 from turnstop.errors import SetupError
 from turnstop.limits import audit, search, views
 from turnstop.limits.activity import Activity
+from turnstop.limits.budgets.periods import start_of
 from turnstop.limits.state.audit import Action
 from turnstop.limits.views import View
 from turnstop.server.control.calls import ID_PATTERNS, Call, Paging, dated, matching, page_cursor
@@ -27,6 +29,7 @@ MOST_COUNTED = 1000
 _NEWEST = 50
 _LEAST_TRANSACTIONS, _SECONDS_PER_PAGE = 20, 0.5
 _LAST_SECOND = 9_999_999_998  # that a cursor can hold
+_UNIX_TIME, _MONTH = re.compile(r"[0-9]{10}(\.[0-9]+)?"), re.compile("[0-9]{4}-[0-9]{2}")
 _StartOfId = Annotated[str, matching("[A-Za-z0-9._~:-]*", f"the id is malformed: {ID_RULE}")]
 
 
@@ -62,15 +65,19 @@ def _instant(key: str, text: str | None, now: float, zone: str) -> float | None:
     """A time, which is in `timezone` unless it says otherwise, or how long ago."""
     if text is None:
         return None
+    text = text.strip()
+    if text.lower() == "today":
+        return start_of(datetime.fromtimestamp(now, ZoneInfo(zone)).date(), zone)
+    if _UNIX_TIME.fullmatch(text):
+        return min(float(text), _LAST_SECOND)
+    written = f"{text}-01" if _MONTH.fullmatch(text) else text
     with contextlib.suppress(ValueError):  # a date comes first, since 20260301 is also a number of seconds
-        at = datetime.fromisoformat(
-            text.strip().replace(" ", "+") if "T" in text else text.strip()
-        )  # a bare + in a URL
+        at = datetime.fromisoformat(written.replace(" ", "+") if "T" in text else written)  # a bare + in a URL
         return min(max(0, at.replace(tzinfo=at.tzinfo or ZoneInfo(zone)).timestamp()), _LAST_SECOND)
     try:
         return max(0, now - values.duration(text))
     except ValueError:
-        raise SetupError(f"{key}: expected a duration such as 2h, or a time such as 2026-03-01T09:00Z") from None
+        raise SetupError(f"{key}: expected today, a duration such as 2h, or a time such as 2026-03-01T09:00Z") from None
 
 
 async def _gather(
