@@ -29,6 +29,21 @@ def test_a_sweep_frees_what_has_expired_and_nothing_else(store):
         assert [rank for rank, _ in opened.scan("~", 5000, now=0)] == lasting[::-1]
 
 
+def test_a_row_that_is_written_again_takes_its_new_rank(store):
+    def write(ranks, value):
+        def work(transaction):
+            for key, rank in zip("abc", ranks, strict=True):
+                transaction.put(key, value, 100, rank=rank)
+
+        opened.atomically(work, 0, writes=True)
+        return opened.scan("~", 9, now=0)
+
+    with closing(open_store(store)) as opened:
+        write(["1", "2", None], b"first")
+        assert write(["1", "2", None], b"second") == [("2", b"second"), ("1", b"second")]
+        assert write(["1", "4", "3"], b"third") == [("4", b"third"), ("3", b"third"), ("1", b"third")]
+
+
 def test_a_listing_passes_only_so_many_expired_rows_at_a_time(store):
     with closing(open_store(store)) as opened:
         put(opened, ["a"], 1000)

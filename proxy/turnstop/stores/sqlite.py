@@ -28,8 +28,10 @@ _ADD_FORMAT = "ALTER TABLE records ADD COLUMN format INTEGER NOT NULL DEFAULT 1"
 _ROW = f"(?,?,?,?,{FORMAT})"
 _UPSERT = (
     "INSERT INTO records VALUES {} ON CONFLICT (key)"
-    " DO UPDATE SET expires = excluded.expires, rank = excluded.rank, value = excluded.value, format = excluded.format"
+    " DO UPDATE SET expires = excluded.expires, value = excluded.value, format = excluded.format"
 )
+# Setting a rank writes a page of its index even if it is the same, as it nearly always is.
+_SAME_RANKS, _ANY_RANKS = f"{_UPSERT} WHERE rank IS excluded.rank", f"{_UPSERT}, rank = excluded.rank"
 
 
 def _make_private(path: Path) -> None:
@@ -132,7 +134,9 @@ class SqliteStore(Store):
             self._owed += 4 * len(rows)
             for start in range(0, len(rows), 16):  # one statement for a turn's rows, and few distinct statements
                 batch = rows[start : start + 16]
-                self._db.execute(_UPSERT.format(",".join([_ROW] * len(batch))), sum(batch, ()))
+                slots, values = ",".join([_ROW] * len(batch)), sum(batch, ())
+                if self._db.execute(_SAME_RANKS.format(slots), values).rowcount < len(batch):
+                    self._db.execute(_ANY_RANKS.format(slots), values)
         return result
 
     def read(self, keys: Sequence[str], now: float) -> dict[str, bytes]:
