@@ -39,6 +39,8 @@ def budgets(settings: Settings, name: str | None, value: str | None, team: str |
         click.echo(table(map(_line, rows[:_SHOWN]), ["BUDGET", "FOR", "FULL", "USED", "REFILLS IN"]))
         if len(rows) > _SHOWN:
             click.echo(f"These are the {_SHOWN} fullest. --json lists all, and --for finds one.")
+    elif name or value or team:
+        click.echo("No such budget has been used in its running period. `turnstop budgets` lists those that have.")
     else:
         click.echo("No budget has been used in its running period. Budgets are set under `budgets` in the settings.")
 

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_serializer, field_validator, model_validator
 
 from turnstop.digest import printable
 from turnstop.settings import values
@@ -48,8 +48,16 @@ def time_zone(given: object) -> str:
     try:
         return ZoneInfo(name := str(given).strip()).key
     except (KeyError, ValueError, OSError):
-        nearest = get_close_matches(name.title(), available_timezones(), n=1, cutoff=0.5) or ["Europe/Berlin"]
+        zones = {zone.lower(): zone for zone in available_timezones()}
+        nearest = [zones[each] for each in get_close_matches(name.lower(), zones, n=1, cutoff=0.5)] or ["Europe/Berlin"]
         raise ValueError(f"there is no time zone '{printable(name, 40)}'; use a name such as {nearest[0]}") from None
+
+
+def _per(given: object) -> str:
+    """A slip for `user` would be taken for a label that no request has, and so bind nobody."""
+    if (name := label_name(given)) != USER and name.lower() in (USER, f"{USER}s"):
+        raise ValueError(f"write {USER}, and not '{name}'")
+    return name
 
 
 class Allowance(Strict):
@@ -59,7 +67,7 @@ class Allowance(Strict):
 
 
 class NamedBudget(Allowance):
-    per: Annotated[tuple[Annotated[str, BeforeValidator(label_name)], ...], BeforeValidator(values.names)] = ()
+    per: Annotated[tuple[Annotated[str, BeforeValidator(_per)], ...], BeforeValidator(values.names)] = ()
     period: Window | None = None
     exceptions: dict[Annotated[str, BeforeValidator(payer_value)], Allowance] = Field({}, alias="for")
 
@@ -87,6 +95,11 @@ class NamedBudget(Allowance):
             if len(self.per) > 1 and value.count(",") != len(self.per) - 1:
                 raise ValueError(f"for.{value}: give a value for each of {','.join(self.per)}, with commas between")
         return self
+
+    @field_serializer("exceptions")
+    def _as_given(self, exceptions: dict[str, Allowance]) -> dict[str, object]:
+        """A limit that is off differs from one that is left out."""
+        return {value: own.model_dump(exclude_unset=True) for value, own in exceptions.items()}
 
     def limits_for(self, value: str) -> dict[str, float | None]:
         """A key that an exception leaves out keeps the budget's own limit."""

@@ -87,6 +87,8 @@ def _explain(model: type[BaseModel], fault: Mapping[str, Any]) -> str:
     key = printable(".".join(map(str, steps)), 300)
     if fault["type"] == "extra_forbidden":
         valid = _model_at(model, steps[:-1]).model_fields
+        if shorter := next((name for name in valid if str(steps[-1]) == f"max_{name}"), None):
+            return f"unknown key {key!r}; here it is called {shorter!r}"
         if steps[-1] in model.model_fields:
             return f"unknown key {key!r}; {steps[-1]} can be set only at the top level"
         nearest = get_close_matches(str(steps[-1]).lower(), valid, n=1, cutoff=0)
