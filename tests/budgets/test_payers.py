@@ -36,6 +36,7 @@ async def test_a_run_and_its_events_carry_them_and_no_metric_or_provider_gets_th
         ("messages", {"metadata": {"user_id": "m"}}, {}, PER_USER, "m"),
         ("chat", {"metadata": "no object", "user": None}, {}, PER_USER, None),
         ("chat", {"user": "u"}, {"x-turnstop-user": "h"}, PER_USER, "h"),
+        ("chat", {"user": "u"}, {"user-agent": "pydantic-ai/1.0"}, PER_USER, "u"),
         ("chat", {"user": "u"}, {}, {"all": {"turns": 100}}, None),
         ("messages", {"metadata": {"user_id": "d" * 300}}, {"user-agent": "claude-cli/2.1.0"}, PER_USER, None),
     ],

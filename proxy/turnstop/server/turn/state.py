@@ -8,6 +8,7 @@ from turnstop.apis.document import Document
 from turnstop.apis.lenient_json import Object
 from turnstop.apis.meter import Meter
 from turnstop.apis.routes import stored_id_in
+from turnstop.clients import PROGRAMS
 from turnstop.limits.access.claims import Claim
 from turnstop.limits.budgets.payer import NOBODY, Payer
 from turnstop.limits.decisions import Admitted, Guard
@@ -96,7 +97,7 @@ class Turn:
 
     def take_user(self, body: Document | Object) -> None:
         """The one whom the body names. A known agent program puts the id of a device or a session there."""
-        if not (self.payer.user or self.client) and self.config.has_budget_per_user(self.team):
+        if not (self.payer.user or self.client in PROGRAMS) and self.config.has_budget_per_user(self.team):
             self.payer = Payer(user_in(body), self.payer.labels)
 
     @property
