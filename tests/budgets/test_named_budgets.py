@@ -6,11 +6,13 @@ import shlex
 from collections import Counter
 
 import pytest
+from ruamel.yaml import YAML
 
 from tests.support.commands import turnstop
 from tests.support.rig import Clock, busy, eventually
 from turnstop.limits import budget_views
 from turnstop.limits.budgets import crowding
+from turnstop.settings.load import load_settings
 
 NOON = 1_800_014_400  # 2027-01-15, UTC
 DAILY = {"daily": {"per": "user", "period": "day", "turns": 2}}
@@ -83,12 +85,33 @@ async def test_a_budget_per_labels_binds_only_requests_that_have_them_all(start)
     assert {row["for"] for row in await listed(rig)} == {"acme/api,12", "acme/api,13", "a%2Cb,c", "a,b%2Cc"}
 
 
-async def test_a_budget_with_no_period_lasts_until_retention_after_its_last_turn(start, clock):
+@pytest.mark.parametrize("at", ["", "/r/nightly"])  # the refusals of a named run are stored
+async def test_a_budget_with_no_period_lasts_until_retention_after_its_last_turn(start, clock, at):
     rig = await start(budgets={"once": {"per": "user", "turns": 2}}, retention="7d")
     for days, turns in ((0, 2), (6, 0), (2, 2)):
         clock.skip(days * 86400)
-        assert await served(rig, "alice", most=3) == turns
+        assert await served(rig, "alice", at, most=3) == turns
     assert (await listed(rig))[0]["seconds_left"] is None
+
+
+async def test_a_refused_paid_call_is_told_when_its_users_budget_refills(start):
+    budgets = {"daily": {"per": "user", "period": "day", "cost_usd": 0.05}}
+    rig = await start(budgets=budgets, prices={"painter": {"per_request": 0.04}})
+    bodies = [{"model": "painter", "prompt": "A cat", "user": user} for user in ("alice", "bob", "alice")]
+    answers = [await rig.send("/v1/images/generations", json=body) for body in bodies]
+    assert ([answer.status for answer in answers], "It refills in 12h" in answers[2].error) == ([200, 200, 402], True)
+
+
+async def test_what_config_prints_gives_the_same_budgets(tmp_path):
+    exceptions = {"boss": {"turns": "off"}, "007": {"turns": "off", "cost_usd": 5}, "no": {"tokens": "1M"}}
+    budgets = {"daily": DAILY["daily"] | {"for": exceptions}, "review": {"per": ["repo", "pr"], "cost_usd": 15}}
+    given = {"budgets": budgets, "teams": {"ads": {"budgets": budgets}}}
+    (file := tmp_path / "settings.json").write_text(json.dumps(given))
+    printed = YAML(typ="safe").load((await turnstop(None, "config", "--config", file)).stdout)
+    before, after = (load_settings({key: each[key] for key in given}) for each in (given, printed))
+    for old, new in ((before, after), (before.teams["ads"], after.teams["ads"])):
+        assert old.budgets == new.budgets
+        assert [new.budgets["daily"].limits_for(user)["turns"] for user in exceptions] == [None, None, 2]
 
 
 async def test_a_teams_budget_binds_its_kinds_of_job_and_no_other_team(start):

@@ -105,7 +105,9 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     save_request(identity, summary)
     unlinked = identity.unlinked and note_unlinked(scopes, request.hints, summary, forks=identity.forks)
     cut, version = deadline(scopes, usages), scopes.control.version
-    return Admitted(turn, limits, conversation.loops, guards, edits, usages, cut, version, identity.trace, unlinked)
+    return Admitted(
+        turn, limits, conversation.loops, guards, edits, usages, cut, version, identity.trace, unlinked, places
+    )
 
 
 def _but_dollars(usages: Sequence[LimitUsage]) -> list[LimitUsage]:

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from turnstop.digest import digest
 from turnstop.limits.access.claims import Claim, Denied
+from turnstop.limits.budgets.accounts import Place
 from turnstop.limits.budgets.payer import NOBODY, Payer
 from turnstop.limits.budgets.prompts import Gauge
 from turnstop.limits.budgets.sizing import Price
@@ -87,6 +88,7 @@ class Admitted(Struct, frozen=True):
     control_version: int = 0
     trace: RequestTrace | None = None
     unlinked: bool = False
+    places: Sequence[Place] = ()  # of its shared accounts, so that settling need not find them again
 
 
 class Refused(Struct, frozen=True):

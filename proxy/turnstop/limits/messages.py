@@ -150,9 +150,12 @@ def stop_message(stop: Stop, run: str, session: str, *, doubt: str = "") -> str:
 def refusal_message(stop: Stop, run: str, session: str, seconds_left: float | None) -> str:
     """For a budget that many runs share."""
     refused = f"turnstop: run {run} is refused: {cause(stop)}."
-    refills = " It refills in" if stop.budget else " The next window starts in"
-    refills = f"{refills} {amount(seconds_left, 'time')}." if seconds_left else ""
-    return f"{refused}{refills} To go on: {_resume_command(stop, run, session, grant=True)}"
+    return f"{refused}{_refills(stop, seconds_left)} To go on: {_resume_command(stop, run, session, grant=True)}"
+
+
+def _refills(stop: Stop, seconds_left: float | None) -> str:
+    lead = "It refills in" if stop.budget else "The next window starts in"
+    return f" {lead} {amount(seconds_left, 'time')}." if seconds_left else ""
 
 
 def rate_message(stop: Stop, run: str) -> str:
@@ -194,14 +197,14 @@ def _subject(run: str) -> str:
     return f"run {run}" if run else "a paid call"
 
 
-def refused_call_message(stop: Stop, run: str, session: str) -> str:
+def refused_call_message(stop: Stop, run: str, session: str, seconds_left: float | None) -> str:
     """One that names no run or session is held to their limits by itself, and has nothing to be resumed."""
     refused = (
         f"turnstop: a paid call{run and f' of run {run}'} is refused: {cause(stop).replace('the next turn', 'it')}."
     )
     if not {"run": run, "session": session}.get(stop.scope, True):
         return refused
-    return f"{refused} To go on: {_resume_command(stop, run, session, grant=True)}"
+    return f"{refused}{_refills(stop, seconds_left)} To go on: {_resume_command(stop, run, session, grant=True)}"
 
 
 def unpriced_call_message(model: str, limit: str, entry: str) -> str:

@@ -162,9 +162,9 @@ def _refuse(scopes: Scopes, call: PaidCall, breach: Breach) -> Refused:
     in_dollars = [each for each in enforce.enforced(scopes.usages()) if each.unit == "cost"]
     stop = scopes.with_others(stop, [each.stop for each in _too_small(scopes, in_dollars, call.cost or Cost(0, 0))])
     stop.others = [each for each in stop.others if each.unit == "cost" or each.reason == OPERATOR]
-    return Refused(
-        run.id, session.id, stop.reason, messages.refused_call_message(stop, run.id, session.id), stop.budget
-    )
+    seconds_left = usage.of.ends - scopes.repo.now if usage and usage.of.ends else None
+    message = messages.refused_call_message(stop, run.id, session.id, seconds_left)
+    return Refused(run.id, session.id, stop.reason, message, stop.budget)
 
 
 def _throttled(scopes: Scopes, call: PaidCall, paces: Sequence[LimitUsage]) -> Throttled | None:
@@ -181,7 +181,7 @@ def _crowded(usages: Sequence[LimitUsage], cost: Cost) -> Wait | None:
 def settle(repo: Repository, call: AdmittedTurn, bill: Bill | None) -> Settlement:
     """With no bill, the provider never took the call on. Doing this twice is harmless."""
     repo.team, repo.proxy, repo.payer = call.team, call.reservation.proxy, (call.user, call.labels)
-    repo.expect(accounts=call.accounts, totals=totals.key_for(repo, call.team))
+    repo.expect(accounts=call.accounts, totals=totals.keys_for(repo, call.team, Payer(call.user, call.labels)))
     repo.prefetch(runs=[call.run], session=call.session)
     if not repo.is_in_group(call.id):
         return Settlement()

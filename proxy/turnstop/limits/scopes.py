@@ -9,10 +9,11 @@ from turnstop.limits import lifecycle
 from turnstop.limits.budgets.accounts import (
     Account,
     Place,
+    locate_again,
     open_accounts,
     open_places,
     own_account,
-    reopen_accounts,
+    reopen_places,
     save_account,
 )
 from turnstop.limits.budgets.budget import budgets_for, record_limits, settings_for
@@ -96,13 +97,13 @@ class Scopes:
         return cls(repo, run, session, repo.control())
 
     @classmethod
-    def of_turn(cls, repo: Repository, run: Run, turn: AdmittedTurn) -> "Scopes":
-        """A turn belongs to the periods that admitted it."""
+    def of_turn(cls, repo: Repository, run: Run, turn: AdmittedTurn, places: Sequence[Place] = ()) -> "Scopes":
+        """A turn belongs to the periods that admitted it. `places` are those that its admission found, if at hand."""
         scopes = cls.around(repo, run)
-        shared = reopen_accounts(
-            repo, budgets_for(repo, run.team, Payer(turn.user, turn.labels)), turn.accounts, turn.reservation.at
-        )
-        scopes._use(shared)
+        if [place.key for place in places] != turn.accounts:
+            budgets = budgets_for(repo, run.team, Payer(turn.user, turn.labels))
+            places = locate_again(repo, budgets, turn.accounts, turn.reservation.at)
+        scopes._use(reopen_places(repo, places))
         return scopes
 
     def take_request(self, payer: Payer, places: Sequence[Place], *, pinned: bool) -> None:

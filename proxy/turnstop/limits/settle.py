@@ -1,5 +1,7 @@
 """The end of a turn, however it ended: release its reservation, charge it, check its calls, and index its reply."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -9,6 +11,7 @@ from turnstop.limits import enforce, lifecycle, presence, status, timeline, tota
 from turnstop.limits.access import owners
 from turnstop.limits.announce import report_warnings
 from turnstop.limits.budgets import prompts, reservations
+from turnstop.limits.budgets.accounts import Place
 from turnstop.limits.budgets.payer import Payer
 from turnstop.limits.budgets.usage import usage_behind
 from turnstop.limits.cache import waste
@@ -51,12 +54,12 @@ class Settlement(Struct, frozen=True):
     status: RunStatus | None = None  # None if there was nothing left to settle
 
 
-def settle(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Settlement:
+def settle(repo: Repository, turn: AdmittedTurn, record: TurnRecord, places: Sequence[Place] = ()) -> Settlement:
     """Doing this twice is harmless, so it can be tried again when a store's answer is lost."""
     repo.team, repo.proxy = turn.team, turn.reservation.proxy
-    repo.expect(accounts=turn.accounts, totals=totals.key_for(repo, turn.team))
+    repo.expect(accounts=turn.accounts, totals=totals.keys_for(repo, turn.team, Payer(turn.user, turn.labels)))
     evidence = ReplyEvidence(repo, turn, record.reply, record.trace)
-    if not (released := _release(repo, turn, record)):
+    if not (released := _release(repo, turn, record, places)):
         return Settlement()
     scopes, conversation = released
     run = scopes.run
@@ -106,7 +109,9 @@ def charge_only(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> Set
     return Settlement()
 
 
-def _release(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> tuple[Scopes, Conversation] | None:
+def _release(
+    repo: Repository, turn: AdmittedTurn, record: TurnRecord, places: Sequence[Place] = ()
+) -> tuple[Scopes, Conversation] | None:
     """Put the turn's charge in place of its reservation. None if that has been done."""
     if not (run := repo.run(turn.run)):
         return None
@@ -114,7 +119,7 @@ def _release(repo: Repository, turn: AdmittedTurn, record: TurnRecord) -> tuple[
         if not repo.is_in_group(turn.id):
             return None
         repo.save_in_group(turn.id, "")
-    scopes, conversation = _open(repo, run, turn)
+    scopes, conversation = _open(repo, run, turn, places)
     if conversation.in_flight == turn.id:
         conversation.in_flight = ""
     held = run.counters.reservations.get(reservations.key_of(run.counters, turn.id, turn.reservation))
@@ -164,8 +169,9 @@ def collect(repo: Repository, response_id: str, record: TurnRecord) -> Settlemen
     return _save(scopes, conversation, _take_reply(scopes, conversation, turn, record))
 
 
-def _open(repo: Repository, run: Run, turn: AdmittedTurn) -> tuple[Scopes, Conversation]:
-    return Scopes.of_turn(repo, run, turn), repo.conversation(turn.conversation) or Conversation(turn.conversation)
+def _open(repo: Repository, run: Run, turn: AdmittedTurn, places: Sequence[Place] = ()) -> tuple[Scopes, Conversation]:
+    scopes = Scopes.of_turn(repo, run, turn, places)
+    return scopes, repo.conversation(turn.conversation) or Conversation(turn.conversation)
 
 
 def _save(scopes: Scopes, conversation: Conversation, stop: Stop | None) -> Settlement:

@@ -54,6 +54,11 @@ def _payer_key(repo: Repository, team: str, payer: Payer) -> str:
     return f"#{day_number(repo.now, repo.settings.timezone):06}:{digest(team, payer.user, *labels)}"
 
 
+def keys_for(repo: Repository, team: str, payer: Payer) -> list[str]:
+    """Of the records that `add` will read."""
+    return [key_for(repo, team), *([_payer_key(repo, team, payer)] if payer != NOBODY else [])]
+
+
 def add(repo: Repository, line: Line, amounts: Totals) -> None:
     shard = repo.totals(key := key_for(repo, line.team))
     lines, suffix = shard.setdefault(line.team, {}), "" if line.payer == NOBODY else _ITEMIZED

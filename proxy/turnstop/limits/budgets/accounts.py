@@ -62,13 +62,22 @@ def open_accounts(repo: Repository, budgets: Sequence[Budget]) -> list[Account]:
     return open_places(repo, locate(repo, budgets))
 
 
-def reopen_accounts(repo: Repository, budgets: Sequence[Budget], keys: Sequence[str], at: float) -> list[Account]:
+def locate_again(repo: Repository, budgets: Sequence[Budget], keys: Sequence[str], at: float) -> list[Place]:
     """Those that admitted a turn at this instant, even if their periods have ended or their budgets are gone."""
     known = {(place := _place(repo, budget, at)).key: place for budget in budgets}
     if not all(map(known.__contains__, keys)):
         shared = [crowding.shared_allowance(repo, budget) for budget in budgets if budget.scope.value]
         known |= {(place := _place(repo, budget, at)).key: place for budget in shared}
-    return [_open(repo, *(known.get(key) or Place(_WITHDRAWN, key, None))) for key in keys]
+    return [known.get(key) or Place(_WITHDRAWN, key, None) for key in keys]
+
+
+def reopen_places(repo: Repository, places: Sequence[Place]) -> list[Account]:
+    """For a turn that they have admitted."""
+    accounts = [_open(repo, *place) for place in places]
+    for account in accounts:
+        if account.ends is None:
+            account.counters.last_turn_at = repo.now
+    return accounts
 
 
 def allowances(repo: Repository, name: str, after: str | None, most: int) -> tuple[list[Account], str | None]:
@@ -98,8 +107,13 @@ def _own_or_shared(repo: Repository, account: Account) -> Account:
 
 
 def save_account(repo: Repository, account: Account) -> None:
-    """A past period is kept for a day, or a rate's for a minute, for what its turns are found to have cost."""
+    """A past period is kept for a day, or a rate's for a minute, for what its turns are found to have cost.
+
+    One with no period is kept from its last turn on, or a client that keeps being refused would keep it spent.
+    """
     budget, ends = account.budget, account.ends
+    if ends is None and account.counters.in_flight:
+        account.counters.last_turn_at = repo.now
     if _is_new_value(account):
         account.counters.value = budget.scope.value
         crowding.count_value(repo, budget.scope.name, budget.scope.value, budget.period)

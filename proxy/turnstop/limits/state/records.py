@@ -147,10 +147,11 @@ class Counters(Record):
     history: History | None = None  # of a run or a session; a wider scope's outlasts its periods
     excused_until: float = 0  # the end of the last wider stop that has been taken off its clock
     value: str = ""  # whose allowance this is, in a budget that is per user or label
+    last_turn_at: float = 0  # only in a budget with no period
 
     @property
     def in_flight(self) -> bool:
-        return any(not reservation.expired for reservation in self.reservations.values())
+        return bool(self.reservations) and any(not each.expired for each in self.reservations.values())
 
 
 class Totals(NamedTuple):

@@ -132,11 +132,10 @@ class Repository:
             self._teams[team] = settings_of(self.settings, team)
         return self._teams[team] if team else self.settings
 
-    def expect(self, *, accounts: Iterable[str] = (), totals: str = "") -> None:
+    def expect(self, *, accounts: Iterable[str] = (), totals: Iterable[str] = ()) -> None:
         """Add these to the next prefetch."""
         self._expected += map("account:".__add__, accounts)
-        if totals:
-            self._expected.append(f"totals:{totals}")
+        self._expected += map("totals:".__add__, totals)
 
     def expect_access(self, *, key: str = "", owners: Iterable[str] = ()) -> None:
         self._expected += [f"key:{key}"] if key else map("owner:".__add__, owners)
@@ -225,8 +224,9 @@ class Repository:
         return counters
 
     def save_counters(self, key: str, counters: Counters, until: float | None, *, listed: bool = False) -> None:
-        """With no end they are kept as long as a run. They always outlast their turns in flight."""
-        seconds = self._retention if until is None else min(max(0, until - self.now), FOR_EVER)
+        """With no end they last until `retention` after their last turn. They outlast their turns in flight."""
+        until = until or (counters.last_turn_at or self.now) + self._retention
+        seconds = min(max(0, until - self.now), FOR_EVER)
         rank = _LISTED + key if listed else None
         self._put(f"account:{key}", counters, seconds + DAY * counters.in_flight, rank=rank, pinned=True)
 

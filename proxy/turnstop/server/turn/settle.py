@@ -112,7 +112,7 @@ async def store_turn(runtime: Runtime, turn: Turn, record: TurnRecord) -> Stop |
         runtime.on_final_answer(record.reply)
     settlement, events = await runtime.reservations.release(
         admitted.turn.id,
-        lambda repo: rules.settle(repo, admitted.turn, record),
+        lambda repo: rules.settle(repo, admitted.turn, record, admitted.places),
         turn.config.settings,
         lambda repo: rules.charge_only(repo, admitted.turn, record),
     )
