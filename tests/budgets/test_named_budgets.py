@@ -12,6 +12,7 @@ from tests.support.commands import turnstop
 from tests.support.rig import Clock, busy, eventually
 from turnstop.limits import budget_views
 from turnstop.limits.budgets import crowding
+from turnstop.server.config import Config
 from turnstop.settings.load import load_settings
 
 NOON = 1_800_014_400  # 2027-01-15, UTC
@@ -130,6 +131,12 @@ async def test_observe_only_reports_a_teams_budget_and_the_top_level_one_still_b
     }
 
 
+def test_a_teams_enforced_budget_needs_the_store_though_all_around_it_observe():
+    teams = {"ads": {"mode": "enforce", "budgets": DAILY}, "ads.nightly": {"mode": "observe"}, "mail": {}}
+    config = Config.of(load_settings({"mode": "observe", "teams": teams}), "")
+    assert [config.needs_store(team) for team in teams] == [True, True, False]
+
+
 async def test_the_list_is_fullest_first_and_pages_through_every_allowance(start, store, monkeypatch):
     monkeypatch.setattr(budget_views, "_READ_AT_ONCE", 2)
     budgets = {"daily": {"per": "user", "period": "day", "turns": 8}, "unused": {"per": "x", "turns": 1}}
@@ -146,6 +153,9 @@ async def test_the_list_is_fullest_first_and_pages_through_every_allowance(start
     assert (rows[0]["name"], rows[0]["limits"], round(rows[0]["seconds_left"], -2)) == ("daily", {"turns": 8}, 43200)
     assert await rig.metric("budget_used_ratio", budget="daily", limit="turns") == 0.5
     assert len(await rig.runs()) == 5
+    monkeypatch.delattr(budget_views, "allowances")  # one value is found with no scan
+    assert [(row["name"], row["used"]["turns"]) for row in await listed(rig, "?for=e")] == [("daily", 3)]
+    assert await listed(rig, "?for=stranger") == []
 
 
 async def test_a_paused_user_goes_on_after_a_grant_and_a_late_second_grant_is_told(start):

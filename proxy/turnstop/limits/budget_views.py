@@ -21,8 +21,16 @@ def fullness(account: Account, now: float) -> float:
     return max([usage.ratio for usage in measure([account], now)], default=0)
 
 
-def some_allowances(repo: Repository, name: str, after: str | None) -> tuple[list[Account], str | None]:
-    """A budget that is per user or label has one for each value that has come. Any other always has its one."""
+def some_allowances(
+    repo: Repository, name: str, after: str | None, only: str | None = None
+) -> tuple[list[Account], str | None]:
+    """A budget that is per user or label has one for each value that has come. Any other always has its one.
+
+    That of `only` is found by its key, and so at once among any number.
+    """
+    if only:
+        found = open_accounts(repo, [named_budget(repo, name, only)])
+        return [account for account in found if account.counters.value == only], None
     team, _, own_name = name.rpartition("~")
     if repo.team_settings(team).budgets[own_name].per:
         return allowances(repo, name, after, _READ_AT_ONCE)

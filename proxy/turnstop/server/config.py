@@ -49,7 +49,7 @@ class Config:
 
     def needs_store(self, team: str) -> bool:
         """Whether the team's requests are refused while the store is out of reach."""
-        return self.settings_of(team).enforcing or self.settings.enforcing
+        return self.settings.enforcing or self.must_count(team)
 
     def must_count(self, team: str) -> bool:
         """A team that only observes still spends the budgets around it, and those may be enforced."""

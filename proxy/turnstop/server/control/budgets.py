@@ -38,13 +38,15 @@ class _Query(Paging):
     cursor: Annotated[str, page_cursor(r"[0-9][0-9.e+-]{0,30}_[!-~]{1,400}")] | None = None
 
 
-async def _allowances(store: Transactions, names: Iterable[str]) -> AsyncIterator[list[Account]]:
+async def _allowances(
+    store: Transactions, names: Iterable[str], only: str | None = None
+) -> AsyncIterator[list[Account]]:
     """In short transactions, so that a budget with very many users holds up no turn."""
     settings = store.settings
     for name in names:
         after = None
         while True:
-            read = partial(budget_views.some_allowances, name=name, after=after)
+            read = partial(budget_views.some_allowances, name=name, after=after, only=only)
             accounts, after = await store.run(read, settings, writes=False)
             yield accounts
             await asyncio.sleep(0)  # the memory store works on the event loop
@@ -62,7 +64,7 @@ async def list_budgets(store: Transactions, call: Call) -> View:
     ]
     share, _, key = (query.cursor or "inf_").partition("_")
     after, page = (-float(share), key), list[tuple[tuple[float, str], Account]]()
-    async for accounts in _allowances(store, names):
+    async for accounts in _allowances(store, names, query.value):
         wanted = (account for account in accounts if query.value in (None, account.budget.scope.value))
         placed = [((-budget_views.fullness(account, 0), account.key), account) for account in wanted]
         page = heapq.nsmallest(query.limit + 1, [*page, *(each for each in placed if each[0] > after)], itemgetter(0))
