@@ -1,6 +1,6 @@
-"""What an operator can do to a run, a session, a team or everything, and how that reaches requests under way."""
+"""What an operator can do to a run, a session, a team or everything."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from turnstop.limits import audit, enforce, lifecycle, pauses, status, versions, views, words
@@ -8,7 +8,6 @@ from turnstop.limits.announce import report_stop
 from turnstop.limits.budgets.accounts import Account, open_accounts, own_account, save_account
 from turnstop.limits.budgets.budget import SETTINGS, Scope, scope_of, window_of
 from turnstop.limits.budgets.usage import grant, measure
-from turnstop.limits.decisions import Deadline
 from turnstop.limits.scopes import Scopes, alert_turns_in_flight, new_run, open_session
 from turnstop.limits.state.audit import Action, History
 from turnstop.limits.state.records import OPERATOR, ScopeKind, Stop, Unit
@@ -248,39 +247,3 @@ def set_limits(repo: Repository, run_id: str, limits: Mapping[str, Any], by: Dec
 def record_reload(repo: Repository, actor: str) -> None:
     audit.record(repo, actor, "reload", "all")
     alert_turns_in_flight(repo)
-
-
-def version(repo: Repository) -> int:
-    return repo.control().version
-
-
-def deadlines(repo: Repository, run_ids: Sequence[str]) -> dict[str, Deadline | None]:
-    """When the turns in flight of each of these runs are now to be cut. A spent budget lets its turns finish."""
-    found: dict[str, Deadline | None] = {}
-    for scopes in _around(repo, run_ids):
-        cut = next((stop for stop in scopes.stops if not stop.unit and enforce.binds(scopes, stop)), None)
-        found[scopes.run.id] = Deadline(0, cut) if cut else enforce.deadline(scopes, scopes.usages())
-    return found
-
-
-def still_paused(repo: Repository, run_ids: Sequence[str]) -> set[str]:
-    return {scopes.run.id for scopes in _around(repo, run_ids) if pauses.is_waiting(scopes)}
-
-
-def report_ended_runs(repo: Repository, run_ids: list[str], *, only_idle: bool) -> list[status.RunStatus]:
-    """Report the end of runs that nothing closed: those idle for an hour, or all of them as the proxy exits."""
-    statuses = []
-    for scopes in _around(repo, run_ids):
-        if not (scopes.run.closed or scopes.run.stop):
-            if scopes.idle:
-                status.finish(scopes)
-                repo.save_run(scopes.run)  # so that no other replica reports it again
-            elif scopes.stop or not only_idle:
-                status.report_end(scopes)
-        statuses.append(status.run_status(scopes, scopes.usages()))
-    return statuses
-
-
-def _around(repo: Repository, run_ids: Sequence[str]) -> list[Scopes]:
-    repo.prefetch(runs=run_ids)
-    return [Scopes.around(repo, run) for run in map(repo.run, run_ids) if run]

@@ -11,7 +11,7 @@ from dataclasses import replace
 from turnstop.errors import StoreError
 from turnstop.events import Event, PauseEvent
 from turnstop.laptop.takeover import Takeover
-from turnstop.limits import control
+from turnstop.limits import watch
 from turnstop.limits.budgets.payer import NOBODY
 from turnstop.limits.request import ExplicitIds
 from turnstop.server.app import App
@@ -65,7 +65,7 @@ class Invoker:
     async def prepare(self) -> None:
         """Raise StoreError if the store is unusable, since the proxy would then refuse every turn."""
         if self._enforcing:
-            await self.proxy.runtime.transactions.run(control.version, writes=False)
+            await self.proxy.runtime.transactions.run(watch.version, writes=False)
         if self._plan.payer != NOBODY:
             await self.proxy.charge_to(self._plan.payer)
         self.proxy.runtime.on_final_answer = lambda reply: self._traffic.keep_final_answer(reply)

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 
 from turnstop.errors import StoreError
-from turnstop.limits import control
+from turnstop.limits import watch
 from turnstop.limits.decisions import Deadline
 from turnstop.limits.state.records import Stop
 from turnstop.server.runtime.transactions import Transactions
@@ -86,10 +86,10 @@ class InFlightTurns:
         if not self._cutoffs and self._transactions.healthy:
             return
         with contextlib.suppress(StoreError):
-            version = await self._transactions.run(control.version, writes=False)
+            version = await self._transactions.run(watch.version, writes=False)
             if behind := [cutoff for cutoff in self._cutoffs if cutoff.run and cutoff.control_version != version]:
                 runs = list({cutoff.run for cutoff in behind})
-                deadlines = await self._transactions.run(lambda repo: control.deadlines(repo, runs), writes=False)
+                deadlines = await self._transactions.run(lambda repo: watch.deadlines(repo, runs), writes=False)
                 for cutoff in behind:
                     cutoff.control_version = version
                     if cutoff.run in deadlines:

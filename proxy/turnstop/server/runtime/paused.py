@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from turnstop.errors import StoreError
-from turnstop.limits import control
+from turnstop.limits import watch
 from turnstop.limits.decisions import Paused
 from turnstop.server.runtime.transactions import Transactions
 
@@ -51,10 +51,10 @@ class PausedRequests:
         for woken in [woken for woken, paused in self._waiters.items() if paused.until <= now]:
             woken.set()
         with contextlib.suppress(StoreError):
-            version = await self._transactions.run(control.version, writes=False)
+            version = await self._transactions.run(watch.version, writes=False)
             if behind := {woken: self._waiters[woken].run for woken, at in self._checked.items() if at != version}:
                 runs = list(set(behind.values()))
-                still = await self._transactions.run(lambda repo: control.still_paused(repo, runs), writes=False)
+                still = await self._transactions.run(lambda repo: watch.still_paused(repo, runs), writes=False)
                 for woken in behind.keys() & self._waiters.keys():
                     self._checked[woken] = version
                     if behind[woken] not in still:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 
 from turnstop.errors import StoreError
-from turnstop.limits import control
+from turnstop.limits import watch
 from turnstop.server.runtime.transactions import Transactions
 
 
@@ -24,7 +24,7 @@ class RateQueues:
         """One read serves all queues, however many there are."""
         if self._queues:
             with contextlib.suppress(StoreError):
-                self.control_version = await self._transactions.run(control.version, writes=False)
+                self.control_version = await self._transactions.run(watch.version, writes=False)
         else:
             self.control_version = 0  # a store that has lost its data counts from there again
 

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from turnstop.errors import StoreError
-from turnstop.limits import control
+from turnstop.limits import watch
 from turnstop.limits.identity.quotations import RecentReplies
 from turnstop.model import Reply
 from turnstop.server.config import Config
@@ -108,7 +108,7 @@ class Runtime:
     async def report_ended_runs(self, runs: list[str], *, only_idle: bool) -> None:
         with contextlib.suppress(StoreError):
             for status in await self.transactions.run(
-                lambda repo: control.report_ended_runs(repo, runs, only_idle=only_idle),
+                lambda repo: watch.report_ended_runs(repo, runs, only_idle=only_idle),
                 writes=bool(runs),
             ):
                 self.live.update(*status)
