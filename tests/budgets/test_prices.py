@@ -47,11 +47,12 @@ def test_the_arithmetic_agrees_with_the_librarys_and_stays_under_the_dearest_rat
                 output_image=part[5], searches=part[6], tier=tier, speed=speed,
             )  # fmt: skip
             per_prompt = maker == "google" and any(old in model.id for old in ("-1.5", "-2.0", "-2.5"))
+            makes = "video" if model.get_prices(WHEN).output_video_mtok else "image"  # a usage has one count for both
             theirs = genai_prices.Usage(
                 input_tokens=usage.prompt, output_tokens=5000, cache_read_tokens=3000, cache_write_tokens=2000,
                 cache_write_1h_tokens=hour, input_audio_tokens=usage.input_audio, cache_audio_read_tokens=part[2],
                 input_image_tokens=part[3], cache_image_read_tokens=0, output_audio_tokens=part[4],
-                output_image_tokens=part[5], web_searches=1 if per_prompt else part[6],
+                web_searches=1 if per_prompt else part[6], **{f"output_{makes}_tokens": part[5]},
             )  # fmt: skip
             price = model.get_prices(WHEN, {"service_tier": tier, "speed": speed})
             assert float(price.calc_price(theirs)["total_price"]) == dollars(book, model.id, usage=usage), model.id

@@ -84,4 +84,4 @@ async def test_the_bytes_that_a_turn_stores_do_not_grow_with_the_turns_in_flight
     few, many = [await bytes_stored_beside(count) for count in counts]
     go_on.set()
     assert all(answer.ok for answer in await asyncio.gather(*in_flight))
-    assert 0 < many < few + 200  # a new minute may add one total to each scope
+    assert 0 < many < few + 700  # each new minute adds a total of about 110 bytes to each of three scopes
