@@ -186,6 +186,20 @@ async def test_a_strangers_key_on_the_server_is_left_alone(start, redis):
     assert redis.client.get("turnstop:maintenance") == b"on Friday"
 
 
+async def test_a_runs_own_limit_that_is_now_too_large_to_be_set_becomes_none(start, sqlite, clock):
+    File(sqlite).load()
+    with closing(sqlite3.connect(sqlite)) as db, db:
+        run = json.loads(db.execute("SELECT value FROM records WHERE key = 'run:own-limit'").fetchone()[0])
+        run["limits"] |= {"max_cost_usd": 1e20, "max_duration": 1e99}
+        db.execute("UPDATE records SET value = ? WHERE key = 'run:own-limit'", [json.dumps(run).encode()])
+    clock.skip(THEN - clock())
+    rig = await start(store=sqlite)
+    assert (await rig.agent(at="/r/own-limit").turn()).status == 200
+    limits = (await rig.run("own-limit"))["limits"]
+    assert (limits["max_cost_usd"], limits["max_duration"]) == (None, None)
+    assert limits["max_turns"] == run["limits"]["max_turns"]
+
+
 async def test_a_damaged_record_harms_only_its_own_run(start, sqlite, clock):
     File(sqlite).load()
     with closing(sqlite3.connect(sqlite)) as db, db:

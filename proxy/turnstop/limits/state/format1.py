@@ -18,6 +18,7 @@ Fields = dict[str, Any]
 
 FENCE, NO_FENCE = "control", b"{}"
 _MIGRATED = b"This store has a newer format."  # no JSON, so a proxy of format 1 fails every turn
+_LARGEST_LIMIT = 1e19  # in dollars or seconds. Format 1 could hold more, which was meant as no limit
 
 _UNITS: dict[str, Unit] = {
     "max_turns": "turns",
@@ -71,6 +72,9 @@ def _run(old: Fields) -> Fields:
     if isinstance(phase, Paused):  # a pause used to set these to its end
         old |= {name: min(old[name], phase.since) for name in ("last_at", "worked_at")}
     counters = _counters(account) | {"clock_held": phase.since if isinstance(phase, Stopped) else held}
+    for name in ("max_cost_usd", "max_duration"):  # the run's own limits must still be valid as settings
+        if (old.get("limits", {}).get(name) or 0) > _LARGEST_LIMIT:
+            old["limits"][name] = None
     new = _renamed(old, lone="one_shot", opening="first_prompt_hash")
     new = {name: value for name, value in new.items() if name not in ("closed", "stopped_at", "block")}
     return new | {"phase": phase, "counters": counters, "would_stop": account.get("would_stop")}
