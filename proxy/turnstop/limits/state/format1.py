@@ -126,7 +126,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "run": ("run:", _run),
     "session": ("session:", _session),
     "window": ("account:", _counters),
-    "talk": ("talk:", _conversation),
+    "talk": ("conversation:", _conversation),
     "background": ("background:", _background),
     "link": ("index:reply:", lambda links: links),
     "value": ("index:value:", lambda link: [link]),

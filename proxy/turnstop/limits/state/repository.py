@@ -153,7 +153,7 @@ class Repository:
     ) -> None:
         """Lets a store fetch these in one query."""
         keys, self._expected, team = self._expected, [], self._own("")
-        lists = ("run:", runs), ("talk:", conversations), ("account:", accounts)
+        lists = ("run:", runs), ("conversation:", conversations), ("account:", accounts)
         for prefix, named in (*lists, (f"index:reply:{team}", replies), (f"index:value:{team}", values)):
             if named:
                 keys += map(prefix.__add__, filter(None, named))
@@ -195,10 +195,11 @@ class Repository:
         self._put(f"session:{session.id}", session, self._lifetime(counters.in_flight), pinned=stopped)
 
     def conversation(self, conversation_id: str) -> Conversation | None:
-        return self._get(f"talk:{conversation_id}", _CONVERSATION) if conversation_id else None
+        return self._get(f"conversation:{conversation_id}", _CONVERSATION) if conversation_id else None
 
     def save_conversation(self, conversation: Conversation) -> None:
-        self._put(f"talk:{conversation.id}", conversation, self._link_lifetime() + DAY * bool(conversation.in_flight))
+        seconds = self._link_lifetime() + DAY * bool(conversation.in_flight)
+        self._put(f"conversation:{conversation.id}", conversation, seconds)
 
     def links(self, kind: IndexKind, key: str) -> list[Link]:
         return self._get(self._index_key(kind, key), _LINKS) or []
