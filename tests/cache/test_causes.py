@@ -1,6 +1,7 @@
 """Each cause of a miss is named and priced, against a provider that keeps a cache by the documented rules."""
 
 import asyncio
+import copy
 import json
 
 import pytest
@@ -312,3 +313,16 @@ async def test_misses_on_a_socket_are_named_and_priced(behind, clock):
     await eventually(lambda: len(misses(rig)) == 4)
     assert causes(rig) == [None, None, ("system", None), ("expired", None)]
     assert [miss["cost_usd"] for miss in misses(rig)[2:]] == pytest.approx([11_000 * 2.7e-6, 12_000 * 2.7e-6])
+
+
+async def test_a_mark_that_comes_and_goes_in_the_old_part_of_a_history_is_no_change(start, clock):
+    rig = await start()
+    worker = Worker(rig, "messages")
+    await worker.turns(5)
+    plain = copy.deepcopy(worker.history[2])
+    mark("messages", worker.history[2])
+    await worker.turns(1)
+    worker.history[2] = plain
+    clock.skip(301)
+    await worker.turns(1)
+    assert causes(rig) == [None] * 6 + [("expired", None)]

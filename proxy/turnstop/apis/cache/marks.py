@@ -4,14 +4,9 @@ from turnstop.apis.base import Api
 from turnstop.apis.converse import Converse
 from turnstop.apis.document import Document
 from turnstop.apis.lenient_json import obj
-from turnstop.apis.messages import Messages
 
 _EPHEMERAL = {"type": "ephemeral"}
 _LOOKS_BACK = 20  # blocks, from each mark
-
-
-def takes_mark(api: Api) -> bool:
-    return isinstance(api, Messages | Converse)
 
 
 def add_marks(api: Api, document: Document, previous_end: int | None) -> None:

@@ -17,7 +17,6 @@ from xxhash import xxh3_64_intdigest
 
 from turnstop.apis import lenient_json
 from turnstop.apis.base import Api
-from turnstop.apis.cache.marks import takes_mark
 from turnstop.apis.cache.rules import Rules, rules_for
 from turnstop.apis.document import Document
 from turnstop.apis.lenient_json import Raw, obj, objects, parse, text
@@ -32,24 +31,29 @@ _NEWEST_ITEMS = 4  # searched for marks where the API needs none
 _MOST_MARKS = 8
 _MARK_BYTES = 96
 _MOST_DEPTH = 4  # at which a mark can stand: a message, its content, a result, and its content
+_BYTES = 4  # of one checksum
+
+# By a history's first checksum and the key of a mark: how many of its items had none, and a digest of those.
+_unmarked: LRUCache[bytes, tuple[int, int]] = LRUCache(4096)
 
 
 def parts_of(api: Api, document: Document, prompt: ModelRequest) -> PromptParts:
     rules, items = rules_for(api, document, prompt.model), tuple(document.items)
     tools, tool_set, choice = _tools(prompt.tools) if prompt.tools else (0, 0, 0)
     settings = {name: value for name in rules.settings if (value := _setting(document, name))}
-    marked, marks, lifetime = _marks(rules, document, prompt, items)
+    checksums = b"" if prompt.continues else _checksums(items)
+    marked, marks, lifetime = _marks(rules, document, prompt, items, checksums)
     return PromptParts(
         tools=None if prompt.continues and not tools else (tools, tool_set),
         system=None if prompt.inherits_setup else _system(prompt.system) if prompt.system else 0,
         settings=settings | {"toolChoice": choice} if choice else settings,
-        items=b"" if prompt.continues else _checksums(items),
+        items=checksums,
         marked=marked,
         without_marks=partial(_without_marks, items),
         marks=marks,
         lifetime=lifetime,
         promised=rules.promised,
-        takes_mark=takes_mark(api),
+        takes_mark=rules.takes_mark,
         depends_on_tool_choice="tool_choice" in rules.settings,
     )
 
@@ -60,8 +64,7 @@ def _checksum(data: bytes | Raw) -> int:
 
 def _checksums(items: Sequence[Raw]) -> bytes:
     """Half of each, with no loop in Python."""
-    whole = array("Q", map(xxh3_64_intdigest, items))
-    return array("I", whole.tobytes())[::2].tobytes()
+    return array("I", array("Q", list(map(xxh3_64_intdigest, items))).tobytes())[::2].tobytes()
 
 
 def _content(value: Any, depth: int = _MOST_DEPTH) -> Any:
@@ -78,9 +81,9 @@ def _content(value: Any, depth: int = _MOST_DEPTH) -> Any:
 
 def _without_marks(items: Sequence[Raw], at: int) -> bytes:
     try:
-        return _checksum(lenient_json.dumps(_content(parse(items[at])))).to_bytes(4)
+        return _checksum(lenient_json.dumps(_content(parse(items[at])))).to_bytes(_BYTES)
     except RecursionError:
-        return bytes(4)
+        return bytes(_BYTES)
 
 
 @cached(LRUCache(256), key=xxh3_64_intdigest)
@@ -116,24 +119,41 @@ def _value(given: object) -> int:
 
 
 def _marks(
-    rules: Rules, document: Document, prompt: ModelRequest, items: Sequence[Raw]
+    rules: Rules, document: Document, prompt: ModelRequest, items: Sequence[Raw], checksums: bytes
 ) -> tuple[list[int], Marks, int]:
     """The history items that have one, how much of the prompt they cover, and the lifetime that they ask for."""
     if not rules.mark:
         return [], "needless", rules.lifetime
-    start = 0 if rules.needs_mark else max(0, len(items) - _NEWEST_ITEMS)
-    history = b"".join(items[start:])
-    found = list(islice(_marks_in(history, rules.mark), _MOST_MARKS))
-    ends = list(accumulate(map(len, items[start:]))) if found else []
-    marked = sorted({start + bisect(ends, at) for at in found})
     if not rules.needs_mark:
-        return marked, "needless", rules.lifetime
-    last = history[found[0] : found[0] + _MARK_BYTES] if found else document.raw("cache_control")
+        return _search(items, max(0, len(items) - _NEWEST_ITEMS), rules.mark)[0], "needless", rules.lifetime
+    marked, last = _search_what_is_new(items, checksums, rules.mark)
+    last = last or document.raw("cache_control")
     lifetime = 3600 if _AN_HOUR.search(last) else rules.lifetime
     if last not in (b"", b"null"):
         return marked, "history", lifetime
     in_setup = any(_marks_in(prompt.system, rules.mark)) or any(_marks_in(prompt.tools, rules.mark))
     return marked, "setup" if in_setup else "none", lifetime
+
+
+def _search_what_is_new(items: Sequence[Raw], checksums: bytes, key: bytes) -> tuple[list[int], bytes]:
+    """A search costs more than all the checksums, so it skips the start of a history that had no mark last time."""
+    if len(checksums) <= _NEWEST_ITEMS * _BYTES:
+        return _search(items, 0, key)
+    history = checksums[:_BYTES] + key
+    count, digest = _unmarked.get(history, (0, 0))
+    marked, last = _search(items, count if xxh3_64_intdigest(checksums[: count * _BYTES]) == digest else 0, key)
+    count = marked[0] if marked else len(items)
+    _unmarked[history] = count, xxh3_64_intdigest(checksums[: count * _BYTES])
+    return marked, last
+
+
+def _search(items: Sequence[Raw], start: int, key: bytes) -> tuple[list[int], bytes]:
+    """The items from `start` on that have a mark, and the last mark."""
+    history = b"".join(items[start:])
+    if not (found := list(islice(_marks_in(history, key), _MOST_MARKS))):
+        return [], b""
+    ends = list(accumulate(map(len, items[start:])))
+    return sorted({start + bisect(ends, at) for at in found}), history[found[0] : found[0] + _MARK_BYTES]
 
 
 def _marks_in(data: bytes, key: bytes) -> Iterator[int]:

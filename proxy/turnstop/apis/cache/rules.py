@@ -20,15 +20,21 @@ class Rules(NamedTuple):
     mark: bytes = b""  # the key of a cache mark, in quotes
     needs_mark: bool = False
     promised: bool = True  # an entry can be counted on for its lifetime
+    takes_mark: bool = False  # turnstop can add one
 
 
-_CLAUDE = Rules(5 * _MINUTE, ("tool_choice", "thinking", "output_config.effort", "speed"), b'"cache_control"', True)
-_CLAUDE_BY_GATEWAY = _CLAUDE._replace(settings=("tool_choice", "thinking", "reasoning", "reasoning_effort"))
+_CLAUDE_BY_GATEWAY = Rules(
+    5 * _MINUTE, ("tool_choice", "thinking", "reasoning", "reasoning_effort"), b'"cache_control"', needs_mark=True
+)
+_CLAUDE = _CLAUDE_BY_GATEWAY._replace(
+    settings=("tool_choice", "thinking", "output_config.effort", "speed"), takes_mark=True
+)
 _CONVERSE = Rules(
     5 * _MINUTE,
     tuple(f"additionalModelRequestFields.{key}" for key in ("thinking", "reasoning_config", "output_config")),
     b'"cachePoint"',
-    True,
+    needs_mark=True,
+    takes_mark=True,
 )
 _SHARED = ("parallel_tool_calls", "service_tier", "prompt_cache_key")
 _CHAT = Rules(

@@ -1,6 +1,7 @@
 """A request's prefix as it is stored, and how the next request differs from it."""
 
 import math
+from array import array
 from collections.abc import Iterator, Sequence
 from zlib import crc32
 
@@ -70,7 +71,7 @@ def _span_length(depth: int) -> int:
 def _spans(items: bytes, length: int = 0) -> bytes:
     if (step := _BYTES * (length or _span_length(len(items) // _BYTES))) <= _BYTES:
         return items
-    return b"".join([crc32(items[at : at + step]).to_bytes(_BYTES) for at in range(0, len(items), step)])
+    return array("I", [crc32(items[at : at + step]) for at in range(0, len(items), step)]).tobytes()
 
 
 def _first_changed(before: Prefix, parts: PromptParts) -> int | None:
