@@ -10,14 +10,16 @@ from dataclasses import replace
 import pytest
 
 from tests.real.runaways import TASK
-from tests.real.serving import proxy_for
 from tests.real.trial import SIDE_ANSWER
 from tests.support.agents import AGENTS, framework, loopback_only, run
 from tests.support.caching import CachingProvider
 from tests.support.provider import Say
+from tests.support.rig import on_loopback
 from turnstop.events import TurnEvent
+from turnstop.server.app import App
+from turnstop.settings.load import load_settings
 
-COMMANDS = 6
+COMMANDS = 4
 CLAUDE = "anthropic/claude-sonnet-4-6"
 ENDINGS = {
     "smolagents": ("final_answer", {"answer": "Done."}),
@@ -45,9 +47,9 @@ NEED_NOT_ASK = "codex gemini opencode mini openai-agents pydantic-ai langchain s
 NEVER_ASK = ["tool-runner", "pydantic-ai on Claude", "strands on Claude"]
 
 
-async def work(name, folder, **settings):
-    """The provider's bill of the turns with tools, and the causes of the misses that turnstop saw."""
-    agent, numbers, events, own = CLIENTS[name], itertools.count(1), [], []
+async def work(name, folder, auto_cache_after=None):
+    """The provider's bill of the turns with tools, and the cause of each miss. Starting a client is what takes long."""
+    agent, numbers, own, events, settings = CLIENTS[name], itertools.count(1), [], [], {}
 
     def says(seen):
         if not (seen.json.get("tools") or "thread" in seen.json):
@@ -58,28 +60,39 @@ async def work(name, folder, **settings):
         ending = ENDINGS.get(name.split()[0])
         return Say(calls=[ending]) if ending else Say("Done.")
 
+    async def answer(seen):
+        reply = caching(seen)
+        if len(own) == auto_cache_after:
+            settings["auto_cache"] = True
+            await proxy.reload()
+        return reply
+
+    def read_settings():
+        return load_settings(on_loopback(provider.url, settings))
+
     with loopback_only():
-        async with CachingProvider(says=says) as provider, proxy_for(provider.url, events, **settings) as proxy:
-            result = await run(agent.launch(folder, TASK, proxy.url))
+        async with CachingProvider(says=says) as provider:
+            caching, provider.script = provider.script, answer
+            async with App(read_settings(), [events.append], read_settings=read_settings) as proxy:
+                result = await run(agent.launch(folder, TASK, proxy.url))
     assert (result.status, len(own)) == (0, COMMANDS + 1), result.output
-    causes = {event.cache_miss["cause"] for event in events if isinstance(event, TurnEvent) and event.cache_miss}
+    causes = [event.cache_miss["cause"] for event in events if isinstance(event, TurnEvent) and event.cache_miss]
     return [provider.bill[at] for at in own], causes
 
 
-def assert_keeps_its_cache(bill, causes):
-    assert [line.read >= 0.98 * before.prompt for before, line in itertools.pairwise(bill[2:])] == [True] * 4
-    assert causes == set()
+def reads_the_last_prompt(bill):
+    return [line.read >= 0.98 * before.prompt for before, line in itertools.pairwise(bill)]
 
 
 @pytest.mark.parametrize("name", ASK + NEED_NOT_ASK)
 async def test_it_keeps_its_cache(name, tmp_path):
     bill, causes = await work(name, tmp_path)
     assert {line.marked for line in bill} == {name in ASK}
-    assert_keeps_its_cache(bill, causes)
+    assert (reads_the_last_prompt(bill[2:]), causes) == ([True, True], [])
 
 
 @pytest.mark.parametrize("name", NEVER_ASK)
 async def test_it_never_asks_and_auto_cache_mends_that(name, tmp_path):
-    bill, causes = await work(name, tmp_path)
-    assert (sum(line.read for line in bill), causes) == (0, {"not_requested"})
-    assert_keeps_its_cache(*await work(name, tmp_path, auto_cache=True))
+    bill, causes = await work(name, tmp_path, auto_cache_after=3)
+    assert [line.marked for line in bill] == [False] * 3 + [True] * 2
+    assert (reads_the_last_prompt(bill[2:]), set(causes)) == ([False, True], {"not_requested"})
