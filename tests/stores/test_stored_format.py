@@ -39,6 +39,8 @@ async def fill(provider, file):
 async def assert_whole(provider, file, seen):
     async with in_process(provider.url, Clock(THEN + 60), store=str(file), **SETTINGS) as rig:
         for run, was in zip(await rig.runs(), seen["runs"], strict=True):
+            # The preset gains the waiting tools of each client that becomes known.
+            assert set(run["limits"].pop("ignore_tools")) >= set(was["limits"].pop("ignore_tools"))
             assert run["limits"].items() >= was["limits"].items()
             assert {key: run[key] for key in was.keys() - {"limits", "used"}}.items() <= was.items()
         assert await rig.metric("window_budget_used_ratio") == 9 * 110 / 2000
