@@ -326,3 +326,15 @@ async def test_a_mark_that_comes_and_goes_in_the_old_part_of_a_history_is_no_cha
     clock.skip(301)
     await worker.turns(1)
     assert causes(rig) == [None] * 6 + [("expired", None)]
+
+
+@pytest.mark.parametrize(("api", "bans"), [("chat", False), ("messages", False), ("messages", True)])
+@pytest.mark.parametrize("asks", [True, False], ids=["a summary", "no new text"])
+async def test_a_request_for_a_summary_may_take_the_tools_away(start, provider, api, bans, asks):
+    rig = await start()
+    worker = Worker(rig, api)
+    await worker.turns(4)
+    provider.says = lambda seen: Say("So far, four files were read, and the bug was found in the last of them.")
+    worker.tools, worker.extra = bans, {"tool_choice": {"type": "none"}} if bans else {}
+    await (worker.say("Summarize the conversation so far.") if asks else worker).turns(1)
+    assert causes(rig)[-1] == (None if asks else ("settings", "tool_choice") if bans else ("tools", None))

@@ -28,6 +28,13 @@ def unread(expected: Outlook, reply: Reply) -> int:
     return tokens if tokens > _TOLERATED * expected.due and not reply.estimated else 0
 
 
+def asked_for_a_summary(expected: Outlook, reply: Reply) -> bool:
+    """Of a turn that may be a compaction: the client took the tools away, so that the model could only write."""
+    cause, detail = expected.cause
+    no_tools = cause == "tools" and expected.prefix.tools == (0, 0)
+    return not reply.calls and (no_tools or detail in ("tool_choice", "toolChoice"))
+
+
 def diagnose(expected: Outlook, reply: Reply, *, host_caches: bool) -> Cause | None:
     """None for a compaction, and where nothing shows that a cache could have served the turn."""
     usage, own = reply.usage[0], expected.cause

@@ -18,6 +18,8 @@ def miss_of(runtime: Runtime, turn: Turn, reply: Reply, now: float) -> CacheMiss
         at_work[turn.host] = True
     if not (tokens := misses.unread(expected, reply)):
         return None
+    if turn.admitted.turn.may_compact and misses.asked_for_a_summary(expected, reply):
+        return None
     host_caches = turn.host in at_work or any(name in turn.upstream.provider.base for name in _LEAVE_OUT_ZEROS)
     if not (cause := misses.diagnose(expected, reply, host_caches=host_caches)) or tokens < least_cached(reply.model):
         return None
