@@ -315,3 +315,21 @@ async def test_the_record_takes_a_short_id_and_owns_up_to_a_grant_that_raised_no
     for name in ("job-41", "job", "last"):
         assert told in (await turnstop(rig, "decisions", name)).stdout
     assert (await turnstop(rig, "decisions", "other")).stdout == "No decisions.\n"
+
+
+@pytest.mark.parametrize(("scope", "wider"), [(SCOPES[0], SCOPES[1]), (SCOPES[0], ""), (SCOPES[1], SCOPES[2])])
+async def test_a_late_grant_is_told_of_a_colleagues_stop_of_a_wider_scope(start, scope, wider):
+    rig = await start(teams=TEAMS)
+    await rig.agent(at=JOB).turns(1)
+    seen = await version(rig, scope)
+    await rig.control("POST", f"{wider}/stop")
+    late = await rig.admin("POST", f"{scope}/resume", json={"turns": 5, "version": seen})
+    assert (late.status, "and is stopped: an operator stopped" in late.error) == (409, True)
+
+
+async def test_a_teams_record_has_its_kinds_of_job_and_writes_amounts_as_people_do(start):
+    rig = await start(teams={"ads": {}, "ads.nightly": {}, "search": {}})
+    await rig.control("POST", "/teams/search/stop")
+    await rig.control("PUT", "/runs/ads.nightly~job", json={"max_duration": 600, "max_cost_usd": 2})
+    (decided,) = (await rig.control("GET", "/decisions?team=ads"))["decisions"]
+    assert "max_duration 10m" in decided["message"] and "max_cost_usd $2.00" in decided["message"]

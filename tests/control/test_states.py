@@ -253,3 +253,12 @@ async def test_since_and_until_take_today_a_month_and_a_unix_time(start, clock):
         assert (await found(rig, since=earlier), await found(rig, until=earlier)) == (["job"], [])
     later = str(clock() + 60)
     assert (await found(rig, since=later), await found(rig, until=later)) == ([], ["job"])
+
+
+async def test_within_a_team_a_runs_own_name_is_an_exact_id(start):
+    rig = await start(teams={"ads": {}})
+    for name in ("build-4", "build-41"):
+        await rig.agent(at=f"/t/ads/r/{name}").turns(1)
+    assert await found(rig, q="build-4", team="ads") == ["ads~build-4", "ads~build-41"]
+    key = (await rig.control("POST", "/keys", json={"user": "ada", "team": "ads", "role": "viewer"}))["key"]
+    assert (await rig.control("GET", "/runs?q=build-4", token=key))["runs"][0]["id"] == "ads~build-4"

@@ -8,6 +8,7 @@ from turnstop.events import DecisionEvent
 from turnstop.limits import words
 from turnstop.limits.state.audit import Action, Decided
 from turnstop.limits.state.repository import DAY, Repository
+from turnstop.settings.teams import lineage
 
 ADMIN = "admin"  # the actor, where no key names a user
 DAYS_KEPT = 400
@@ -52,12 +53,14 @@ class DecisionFilter(NamedTuple):
     action: str | None = None
     scope: str | None = None
     id: str | None = None
-    team: str | None = None
+    team: str | None = None  # with its kinds of job
     teams: Collection[str] | None = None  # all that the caller may see
 
     def takes(self, decided: Decided) -> bool:
-        named = all(getattr(self, key) in (None, getattr(decided, key)) for key in self._fields if key != "teams")
-        return named and (self.teams is None or decided.team in self.teams)
+        named = all(getattr(self, key) in (None, getattr(decided, key)) for key in ("actor", "action", "scope", "id"))
+        return (
+            named and self.team in (None, *lineage(decided.team)) and (self.teams is None or decided.team in self.teams)
+        )
 
 
 def list_decisions(

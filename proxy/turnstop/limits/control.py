@@ -188,6 +188,7 @@ def _changed(repo: Repository, subject: Subject, seen: int | None) -> Changed | 
     elif isinstance(subject, _Own):
         state = "finished" if view.get("activity") == "finished" else view["state"]
         what = f"{words.subject(*subject.scope[:2])} has changed since you looked, and is {state}"
+        what += f": {view['blocked']['why']}" if view["blocked"] else ""
     else:
         what = f"{words.subject(*subject.scope[:2])} has begun a new period since you looked, or has other limits"
     return Changed(view, f"{what}. Nothing was done")

@@ -31,6 +31,12 @@ class RunFilter:
     until: float | None = None
 
     @cached_property
+    def exact_id(self) -> str:
+        """The ids of a team's runs start with its name, which those who search within it need not type."""
+        team = self.team or min(self.teams or [""], key=len)
+        return f"{team}~{self.q}" if team and self.q and "~" not in self.q else self.q
+
+    @cached_property
     def _words(self) -> list[str]:
         return self.q.lower().split()
 
@@ -68,7 +74,7 @@ def _searched(run: Run) -> Iterator[str]:
 
 def exact(repo: Repository, wanted: RunFilter) -> list[View]:
     """The run whose id is the whole search. It goes ahead of the others, which leave it out."""
-    run = repo.run(wanted.q) if wanted.q.isascii() else None
+    run = repo.run(wanted.exact_id) if wanted.q.isascii() else None
     return [run_view(Scopes.around(repo, run))] if run and wanted.takes(repo, run) else []
 
 
@@ -78,7 +84,7 @@ def _matches(
     page = repo.runs(cursor, examined, wanted.pieces)
     found: list[Run] = []
     for rank, run in page.rows:
-        if run and run.id != wanted.q and wanted.takes(repo, run):
+        if run and run.id != wanted.exact_id and wanted.takes(repo, run):
             if len(found) == most:
                 return found, cursor
             found.append(run)

@@ -31,6 +31,12 @@ def history_key(scope: Scope) -> str:
     return ":".join(scope)
 
 
+def _run_version(scopes: Scopes) -> View:
+    """A wider scope's stop ends its work too, and leaves no trace in its own history."""
+    ended = activity.has_finished(scopes) or bool(scopes.stop and not scopes.run.stop)
+    return versions.view(scopes.run.counters.history, ended=ended)
+
+
 def _window_version(repo: Repository, team: str) -> View:
     window = window_of(repo, team)
     return versions.view_in_period(repo, repo.history(history_key(window.scope)), window)
@@ -58,7 +64,7 @@ def run_view(scopes: Scopes) -> View:
     return {
         "id": run.id,
         **summary(scopes),
-        **versions.view(run.counters.history, ended=activity.has_finished(scopes)),
+        **_run_version(scopes),
         **activity.view(scopes, shown),
         "named": run.named,
         "resumed": any(run.counters.baseline),
@@ -93,7 +99,7 @@ def _way_on(scopes: Scopes, stop: Stop) -> View:
     """The version of the scope that holds a run, and a grant to it that is enough. Both are of the same instant."""
     repo, run, scope = scopes.repo, scopes.run, _scope_behind(stop, scopes.run)
     if scope.kind == "run":
-        version = versions.version(run.counters.history, ended=activity.has_finished(scopes))
+        version = _run_version(scopes)["version"]
     elif scope.kind == "session":
         version = session_view(repo, open_session(repo, scope.name))["version"]
     elif scope.kind == "budget":
@@ -158,7 +164,7 @@ def session_view(repo: Repository, session: Session) -> View:
         "team": session.team or None,
         "state": "stopped" if stop else "open",
         "stop_reason": stop and stop.reason,
-        **versions.view(counters.history, ended=bool(session.stop and session.stop.unit)),
+        **versions.view(counters.history, ended=bool(session.stop.unit if session.stop else stop)),
         "resumed": any(counters.baseline),
         "blocked": stop and _blocked(stop, session.id),
         "run": session.run or None,

@@ -1,8 +1,10 @@
 """Limits, amounts and decisions in people's words, for the page, the commands and a chat channel."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from turnstop.limits import messages
+from turnstop.limits.budgets.budget import LIMITS
 from turnstop.limits.state.audit import Decided
 from turnstop.limits.state.records import IDENTICAL, OPERATOR, REPETITION, STALE, Stop, Unit
 
@@ -26,6 +28,10 @@ def _quantities(amounts: Mapping[str, float]) -> str:
     return " and ".join(quantity(value, UNITS[key]) for key, value in amounts.items())
 
 
+def _setting(key: str, value: Any) -> str:
+    return f"{key} {'off' if value is None else number(value, LIMITS[key][1]) if key in LIMITS else value}"
+
+
 def subject(scope: str, name: str) -> str:
     return f"{scope} {name}" if name else "everything"
 
@@ -40,7 +46,7 @@ def decision(decided: Decided) -> str:
             caveat = f", but it has no {idle} limit" if idle else ""
             return f"{actor} granted {about} another {_quantities(details['amounts'])}{total}{caveat}"
         case "limits":
-            given = ", ".join(f"{key} {'off' if value is None else value}" for key, value in details["limits"].items())
+            given = ", ".join(_setting(key, value) for key, value in details["limits"].items())
             return f"{actor} set the limits of {about}{given and f' to {given}'}"
         case "reload":
             return f"{actor} reloaded the settings"
