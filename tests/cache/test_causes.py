@@ -321,11 +321,11 @@ async def test_a_mark_that_comes_and_goes_in_the_old_part_of_a_history_is_no_cha
     await worker.turns(5)
     plain = copy.deepcopy(worker.history[2])
     mark("messages", worker.history[2])
-    await worker.turns(1)
-    worker.history[2] = plain
-    clock.skip(301)
-    await worker.turns(1)
-    assert causes(rig) == [None] * 6 + [("expired", None)]
+    for _ in range(2):
+        clock.skip(301)
+        await worker.turns(1)
+        worker.history[2] = plain
+    assert causes(rig) == [None] * 5 + [("expired", None)] * 2
 
 
 @pytest.mark.parametrize(("api", "bans"), [("chat", False), ("messages", False), ("messages", True)])
@@ -338,3 +338,21 @@ async def test_a_request_for_a_summary_may_take_the_tools_away(start, provider, 
     worker.tools, worker.extra = bans, {"tool_choice": {"type": "none"}} if bans else {}
     await (worker.say("Summarize the conversation so far.") if asks else worker).turns(1)
     assert causes(rig)[-1] == (None if asks else ("settings", "tool_choice") if bans else ("tools", None))
+
+
+@pytest.mark.parametrize("fewer", ["items", "tokens"])
+async def test_a_compaction_is_known_by_fewer_items_or_by_fewer_tokens(start, provider, fewer):
+    rig = await start()
+    worker = Worker(rig, "messages", "/r/job")
+    worker.system = RULES * 8 if fewer == "items" else RULES  # beside which the history is small
+    await worker.turns(7)
+    if fewer == "items":
+        del worker.history[1:-4]
+    else:
+        for result in worker.history[2:-2:2]:
+            result["content"][0]["content"] = "Cleared."
+    provider.forget()
+    await worker.turns(1)
+    turns = rig.logged("turn")
+    assert turns[-1]["conversation"] == turns[0]["conversation"] and turns[-1]["tokens"]["cache_read"] == 0
+    assert misses(rig) == [None] * 8
