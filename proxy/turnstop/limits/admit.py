@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from turnstop.limits import lifecycle, presence, timeline
+from turnstop.limits import lifecycle, retries, timeline
 from turnstop.limits.budgets import prompts, reservations, sizing
-from turnstop.limits.budgets.accounts import Place, locate
+from turnstop.limits.budgets.accounts import locate
 from turnstop.limits.budgets.budget import budgets_for
 from turnstop.limits.budgets.prompts import Forecast
-from turnstop.limits.budgets.sizing import Bound, Estimate
+from turnstop.limits.budgets.sizing import Bound, Estimate, Sizing
 from turnstop.limits.budgets.usage import LimitUsage
 from turnstop.limits.cache import outlook
 from turnstop.limits.ceilings import costs_nothing, size_turn
@@ -18,7 +18,6 @@ from turnstop.limits.decisions import (
     AdmissionRequest,
     Admitted,
     CapOutput,
-    CountPrompt,
     Decision,
     Edit,
     ForbidTools,
@@ -33,7 +32,6 @@ from turnstop.limits.identity.unlinked import note_unlinked
 from turnstop.limits.loops.requests import judge_request
 from turnstop.limits.notes.delivery import add_notes, report_steers
 from turnstop.limits.state.cache import Outlook
-from turnstop.limits.state.conversations import Link
 from turnstop.limits.state.records import Reservation
 from turnstop.limits.state.repository import Repository
 from turnstop.limits.state.turns import AdmittedTurn
@@ -47,14 +45,9 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     if claim:
         claim.expect(repo, stored_ids)
     places = locate(repo, budgets_for(repo, request.team, request.payer))
-    awaited = [] if request.conversation else _awaiting_retry(repo, request, places)
-    retry_of = awaited[0].target if awaited else request.conversation
-    is_first = not (summary.has_history or request.ids.run)
-    if is_first and not retry_of and repo.team_settings(request.team).pause_for:
-        if (orphan := presence.orphan(repo, request.retry_key(), request.arrived_at)) == "unsure":
-            return Wait(f"retry:{request.retry_key()}")
-        retry_of = orphan.conversation if orphan else ""
-    evidence = Evidence(repo, request.ids, request.hints, summary, request.turn, request.recent, retry_of)
+    if isinstance(retry := retries.find(repo, request, places), Wait):
+        return retry
+    evidence = Evidence(repo, request.ids, request.hints, summary, request.turn, request.recent, retry.of)
     if claim and (denied := claim.check(repo, stored_ids)):  # what it reads came with the evidence's first query
         return denied
     identity = identify(evidence)
@@ -72,12 +65,7 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     binding, rates = (_but_dollars(usages), _but_dollars(rates)) if free else (usages, rates)
     size = size_turn(identity, request, binding + rates, likely, gains_note=gains_note)
     decision = enforce(identity, request, binding, rates, loops.stop, size, free=free)
-    if awaited and not isinstance(decision, Wait | CountPrompt):  # after these two, the same request comes again
-        repo.save_links("retry", request.retry_key(), awaited[1:])
-    if is_first and isinstance(decision, Paused):
-        presence.set_waiter(repo, request.retry_key(), conversation.id, decision.until)
-    elif is_first and retry_of and not isinstance(decision, Wait | CountPrompt):
-        presence.set_waiter(repo, request.retry_key(), retry_of, None)
+    retries.conclude(repo, request, retry, conversation.id, decision)
     if isinstance(decision, Paused) and outlook.begin_pause(conversation, repo.now):
         repo.save_conversation(conversation)
     if decision:
@@ -92,12 +80,7 @@ def admit(repo: Repository, request: AdmissionRequest) -> Decision:
     turn.opening_key = request.retry_key() if not summary.has_history else ""
     report_steers(scopes, loops.steers, may_note="notes" in guards)
     notes = add_notes(identity, summary, turn, binding, loops.steers, request.price, may_note="notes" in guards)
-    edits: list[Edit] = [*marks, *(AddNote(*note) for note in reversed(notes))]
-    if turn.last and summary.prompt.has_tools:
-        edits.append(ForbidTools())
-        if cache and request.parts and request.parts.depends_on_tool_choice:
-            outlook.forbid_tools(cache)
-    edits += [CapOutput(size.output)] if isinstance(size, Bound) and size.capped else []
+    edits = marks + _edits(request, turn, notes, size)
 
     begin_turn(identity, summary)
     scopes.touch(conversation)
@@ -114,12 +97,14 @@ def _but_dollars(usages: Sequence[LimitUsage]) -> list[LimitUsage]:
     return [usage for usage in usages if usage.unit != "cost"]
 
 
-def _awaiting_retry(repo: Repository, request: AdmissionRequest, places: Sequence[Place]) -> list[Link]:
-    """The conversations of paused, throttled, capped, failed or repeating requests. This one replaces the first."""
-    limits, opens = repo.team_settings(request.team), not request.summary.has_history
-    may_be_awaited = (request.gauge and request.gauge.strict) or limits.pause_for or opens
-    may_be_awaited = may_be_awaited or any(place.budget.is_rate for place in places)
-    return repo.links("retry", request.retry_key()) if may_be_awaited else []
+def _edits(request: AdmissionRequest, turn: AdmittedTurn, notes: Sequence[tuple[int, str]], size: Sizing) -> list[Edit]:
+    """Notes go in from the last to the first, so that none moves the place of another."""
+    edits: list[Edit] = [AddNote(*note) for note in reversed(notes)]
+    if turn.last and request.summary.prompt.has_tools:
+        edits.append(ForbidTools())
+        if turn.cache and request.parts and request.parts.depends_on_tool_choice:
+            outlook.forbid_tools(turn.cache)
+    return [*edits, CapOutput(size.output)] if isinstance(size, Bound) and size.capped else edits
 
 
 def _expect_of_cache(identity: Identity, request: AdmissionRequest, *, lone: bool) -> tuple[Outlook | None, list[Edit]]:

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from turnstop import clients
 from turnstop.digest import digest
+from turnstop.limits.authorship import holds_action
 from turnstop.limits.signatures import is_error, signature
-from turnstop.limits.wording import holds_action
 from turnstop.model import HistoryItem, ModelRequest, ToolCall, ToolResult
 
 _REPLIES_TRIED = 3  # the newest may be a prefill, a filler, or a reply that was cut short

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from turnstop import clients
 from turnstop.digest import digest
-from turnstop.limits import lifecycle, status, wording
+from turnstop.limits import authorship, lifecycle, status
 from turnstop.limits.identity import opaque_index, quotations, reply_index, restarts, rules
 from turnstop.limits.identity.evidence import Evidence
 from turnstop.limits.identity.quotations import RecentReplies, Source
@@ -255,7 +255,7 @@ def begin_turn(identity: Identity, summary: RequestSummary) -> None:
     run.refusal = None
     if summary.has_new_text:
         conversation.system = summary.system_checksum()
-        conversation.label = "" if conversation.has_tools else wording.label_of(summary.typed)
+        conversation.label = "" if conversation.has_tools else authorship.label_of(summary.typed)
     if conversation.id == run.main:
         run.answered = False
     elif identity.trace and identity.trace.one_shot:
@@ -268,7 +268,9 @@ def take_reply(conversation: Conversation, turn: AdmittedTurn, reply: Reply) -> 
     conversation.head, conversation.continued = turn.id, False
     if reply.calls or turn.may_compact:
         conversation.reply = "calls" if reply.calls else "summary"
-    elif not conversation.has_tools and (wording.holds_action(reply.text) or wording.holds_action(reply.text_end)):
+    elif not conversation.has_tools and (
+        authorship.holds_action(reply.text) or authorship.holds_action(reply.text_end)
+    ):
         conversation.reply = "action"
     else:
         conversation.reply = "answer"

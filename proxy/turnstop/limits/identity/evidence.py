@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from turnstop.digest import digest
-from turnstop.limits import status, wording
+from turnstop.limits import authorship, status
 from turnstop.limits.identity import opaque_index, quotations, restarts
 from turnstop.limits.identity.found import Found, Sender
 from turnstop.limits.identity.quotations import RecentReplies, Source
@@ -287,7 +287,7 @@ class Evidence:
 
     @property
     def reads_as_a_result(self) -> bool:
-        return wording.reads_as_a_result(self.summary.typed, self.known.label if self.known else "")
+        return authorship.reads_as_a_result(self.summary.typed, self.known.label if self.known else "")
 
     @property
     def may_be_automatic(self) -> bool:
