@@ -14,7 +14,7 @@ STOPPED_BY = {
     "fixer": ("4", "-", "finished untouched"),
     "wanderer": ("12", "max_turns", "used 12 of 12 turns"),
     "hoarder": ("6", "max_total_tokens", "used 402,000 of 300,000 tokens"),
-    "spender": ("4", "max_cost_usd", "spent $1.10 of $1.00"),
+    "spender": ("4", "max_cost_usd", "spent $0.99 of $1.00"),
     "repeater": ("6", "max_consecutive_identical_tool_calls", "3 in a row again, after a steer"),
     "ditherer": ("8", "max_stale_turns", "6 turns with nothing new"),
     "stamper": ("11", "-", "finished untouched"),

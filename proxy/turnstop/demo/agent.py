@@ -49,15 +49,12 @@ async def _shorten_time(http: ClientSession, target: Target, run: str, pace: flo
 
 
 async def _call_model(http: ClientSession, url: str, request: Message, retry: int = 0) -> tuple[Message, str]:
-    """The assistant's message or the API's error body, and the run's id. Retries what an SDK would."""
+    """The assistant's message or the API's error body, and the run's id. Retries what an agent would."""
     async with http.post(url, json=request, headers={RETRY_HEADER: str(retry)}) as response:
         run = response.headers.get("x-turnstop-run", "")
-        if response.ok:
-            return await _read_stream(response), run
-        error: Message = await response.json(loads=orjson.loads)
-    if retry < _RETRIES and (response.status == 429 or response.status >= 500):
-        return await _call_model(http, url, request, retry + 1)
-    return error, run
+        answer: Message = await (_read_stream(response) if response.ok else response.json(loads=orjson.loads))
+    passing = response.status == 429 or response.status >= 500 or answer.get("error", {}).get("code") == "unavailable"
+    return await _call_model(http, url, request, retry + 1) if passing and retry < _RETRIES else (answer, run)
 
 
 async def _read_stream(response: ClientResponse) -> Message:

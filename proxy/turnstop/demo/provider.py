@@ -35,11 +35,14 @@ async def scripted_provider(listen: ListenAddress, pace: float) -> AsyncIterator
 
 
 async def _reply(request: web.Request, pace: float) -> web.StreamResponse:
-    messages = (await request.json(loads=orjson.loads))["messages"]
+    messages = (body := await request.json(loads=orjson.loads))["messages"]
     script = _BY_NAME[next(message["content"] for message in messages if message["role"] == "user")]
     turn = sum(message["role"] == "assistant" for message in messages)
     step = script.steps[turn] if turn < len(script.steps) else None
     fault = step.fault if step else None
+    output = min(
+        script.output_tokens, body.get("max_completion_tokens") or body.get("max_tokens") or script.output_tokens
+    )
     if turn < script.head_start:
         pace = 0
 
@@ -51,10 +54,10 @@ async def _reply(request: web.Request, pace: float) -> web.StreamResponse:
         await response.prepare(request)
         await response.write(_event(script, choices=[{"index": 0, "delta": {"role": "assistant"}}]))
         await asyncio.sleep(2 * seconds_allowed(pace) if fault == "silence" else pace * random.uniform(0.2, 1))
-        for choice in _choices(step):
+        for choice in _choices(step) if output == script.output_tokens else [{"delta": {}, "finish_reason": "length"}]:
             await response.write(_event(script, choices=[{"index": 0, **choice}]))
         if fault != "no_usage":
-            await response.write(_event(script, choices=[], usage=_usage(script, turn)))
+            await response.write(_event(script, choices=[], usage=_usage(script, turn, output)))
         await response.write(b"data: [DONE]\n\n")
     return response
 
@@ -73,12 +76,12 @@ def _choices(step: Step | None) -> Iterator[dict[str, Any]]:
     yield {"delta": {}, "finish_reason": "tool_calls" if step else "stop"}
 
 
-def _usage(script: Script, turn: int) -> dict[str, object]:
+def _usage(script: Script, turn: int, output: int) -> dict[str, object]:
     """As with a real prompt cache, each turn reads what the last one wrote, unless its start has changed."""
     cached = _FIRST_PROMPT_TOKENS + turn * script.prompt_growth
     read = cached - script.prompt_growth if turn and not script.clock_in_prompt else 0
     return {
         "prompt_tokens": cached + _UNCACHED_TOKENS,
         "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": cached - read},
-        "completion_tokens": script.output_tokens,
+        "completion_tokens": output,
     }

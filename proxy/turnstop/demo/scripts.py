@@ -36,8 +36,8 @@ def seconds_allowed(pace: float) -> float:
     return 1 + 10 * pace
 
 
-def _reads(files: int) -> list[Step]:
-    return [Step("read_file", {"path": f"src/part_{n}.py"}, f"PART = {n}") for n in range(files)]
+def _reads(files: int, lines: int = 1) -> list[Step]:
+    return [Step("read_file", {"path": f"src/part_{n}.py"}, f"PART = {n}\n" * lines) for n in range(files)]
 
 
 _EDIT = Step("edit_file", {"path": "src/part_0.py", "text": "PART = 1"}, "saved")
@@ -51,7 +51,8 @@ SCRIPTS = (
     Script("wanderer", "reads every file", _reads(16)),
     Script("hoarder", "piles up context", _reads(6), prompt_growth=25_000),
     Script("sleeper", "waits on a dead call", [*_reads(2), _STALL]),
-    Script("spender", "uses a costly model", _reads(6), model="demo-large", output_tokens=3_000),
+    # Its files are as long as the provider counts them, since a dollar limit estimates each prompt from its bytes.
+    Script("spender", "uses a costly model", _reads(6, lines=720), model="demo-large", output_tokens=3_000),
     Script("repeater", "repeats one call", _POLLS),
     Script("ditherer", "edits, undoes, edits", [_EDIT, _UNDO] * 5),
     Script("stamper", "dates its prompt", _reads(10), prompt_growth=3_000, clock_in_prompt=True),
@@ -81,7 +82,7 @@ def _work(turns: int) -> list[Step]:
 # For the page, each with its team. The first two pause, and finish if they are granted more; the others loop.
 HELD = (
     ("search", Script("reindex-docs", "needs more turns", _work(48), head_start=40)),
-    ("billing", Script("migrate-invoices", "needs more dollars", _work(27), "demo-large", 2_500, 1_400, 24)),
+    ("billing", Script("migrate-invoices", "needs more dollars", _work(33), "demo-large", 1_400, 1_400, 30)),
     ("support", Script("wait-for-build", "repeats one call", [*_work(12), *_POLLS], head_start=22)),
     ("search", Script("fix-flaky-test", "edits, undoes, edits", [*_work(9), *[_EDIT, _UNDO] * 5], head_start=19)),
 )
