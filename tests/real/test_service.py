@@ -84,7 +84,8 @@ def test_the_unit_passes_systemds_own_check(laptop):
     words = [shutil.which("systemd-analyze"), "verify", "--user", "--man=no", unit]
     alone = {"HOME": laptop.home, "XDG_RUNTIME_DIR": laptop.work}
     done = subprocess.run(words, env=alone, capture_output=True, text=True)
-    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    ours = [line for line in done.stderr.splitlines() if "turnstop.service" in line]  # it reads other units too
+    assert (done.returncode, done.stdout, ours) == (0, "", [])
 
 
 async def test_it_comes_back_after_a_crash_and_after_an_upgrade_that_cuts_no_turn(laptop):
