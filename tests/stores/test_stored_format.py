@@ -16,7 +16,7 @@ from tests.support.provider import Say
 from tests.support.releases import FIXTURES, copy_to_server, rows_of
 from tests.support.rig import Clock, busy, in_process, stuck
 
-RELEASED = [1]
+RELEASED = [1, 2]
 THEN = 1_798_000_000
 SETTINGS = {"preset": "coding", "window_max_tokens": 2000, "max_turns": 20, "max_stale_turns": 9}
 
@@ -66,7 +66,7 @@ async def test_a_store_from_an_earlier_release_opens_whole(provider, tmp_path, v
 async def test_the_records_of_an_earlier_release_open_whole_on_a_server(provider, redis, version):
     kept = FIXTURES / f"store-format-{version}.db"
     await assert_whole(
-        provider, copy_to_server(rows_of(kept), redis), json.loads(kept.with_suffix(".json").read_text())
+        provider, copy_to_server(rows_of(kept), redis, version), json.loads(kept.with_suffix(".json").read_text())
     )
 
 

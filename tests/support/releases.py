@@ -25,11 +25,12 @@ def rows_of(file):
         return db.execute("SELECT key, expires, rank, value FROM records").fetchall()
 
 
-def copy_to_server(rows, redis):
-    """As format 1 laid them out. That is written out here, so that a change to the store's own code shows."""
-    pipeline = redis.client.pipeline(transaction=False).set("turnstop:format", 1)
+def copy_to_server(rows, redis, version=1):
+    """As that format laid them out. This is written out here, so that a change to the store's own code shows."""
+    pipeline = redis.client.pipeline(transaction=False).set("turnstop:format", version)
+    stamp = {1: "0123456789abcdef", 2: "2.0123456789abcd"}[version]
     for key, expires, rank, value in rows:
-        pipeline.set(f"turnstop:{key}", f"0123456789abcdef {expires} {rank or ''}\n".encode() + value)
+        pipeline.set(f"turnstop:{key}", f"{stamp} {expires} {rank or ''}\n".encode() + value)
         if rank:
             pipeline.zadd("turnstop:ranks", {f"{rank} turnstop:{key}": 0})
     pipeline.execute()
