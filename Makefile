@@ -21,7 +21,7 @@ ROOTFS := .tools/rootfs.tar
 
 # Every day
 
-.PHONY: run demo test lint docs lock
+.PHONY: run demo test test-exec lint docs lock
 
 run: $(VENV)/.runtime ## Start the proxy; pass flags as ARGS="--max-turns 20"
 	$(BIN)/turnstop serve $(ARGS)
@@ -30,7 +30,10 @@ demo: $(VENV)/.runtime
 	$(BIN)/turnstop demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 3 $(AGENT_TESTS:%=--ignore=%) --ignore=tests/deploy --ignore=tests/benchmarks $(ARGS)
+	$(BIN)/pytest -n 3 $(AGENT_TESTS:%=--ignore=%) --ignore=tests/deploy --ignore=tests/benchmarks --ignore=tests/exec $(ARGS)
+
+test-exec: $(VENV)/.dev ## These start a process or several for each test, so they stand apart
+	$(BIN)/pytest -n 3 tests/exec $(ARGS)
 
 lint: $(VENV)/.dev $(DEPLOY)/.installed
 	$(BIN)/ruff check
