@@ -73,7 +73,7 @@ async def test_a_search_reaches_every_run_and_back_returns_to_the_same_place(bro
         await field.press("Enter")
         await expect(page.get_by_role("heading", name="build-4", exact=True)).to_be_visible()
         await visit(page, "#/runs?since=whenever")
-        await expect(main).to_contain_text("expected a duration")
+        await expect(main).to_contain_text("a duration such as")
 
 
 async def test_each_run_is_shown_as_what_it_is_doing_and_unnamed_ones_can_be_told_apart(browser):
