@@ -20,6 +20,7 @@ from turnstop.stores.base import Transaction
 from turnstop.stores.opening import open_store
 
 NAMES = [f"team-{number}" for number in range(1000)]
+ADMIN_TOKEN = "admin-dummy"  # not the agents' key, since the agents' port refuses the admin token
 
 
 def settings(home: Path) -> dict[str, object]:
@@ -43,12 +44,13 @@ async def report_seconds(client: Client, programs: Programs) -> float:
     """Every team has used one model on each of the days that are kept."""
     with TemporaryDirectory() as folder:
         _fill(store := f"{folder}/store.db")
-        program = programs.turnstop("--store", store, "--admin-token", "sk-dummy", settings=settings)
+        program = programs.turnstop("--store", store, "--admin-token", ADMIN_TOKEN, settings=settings)
+        url = f"{program.admin_url}/report?by=team&since={totals.DAYS_KEPT}d"
         await client.send(program, Conversation(SMALL).next())  # by then the admin listener is up too
         seconds = []
         for _ in range(client.rounds):
             began = time.perf_counter()
-            async with client.session.get(f"{program.admin_url}/report?by=team&since={totals.DAYS_KEPT}d") as reply:
+            async with client.session.get(url, headers={"authorization": f"Bearer {ADMIN_TOKEN}"}) as reply:
                 body = await reply.read()
             seconds.append(time.perf_counter() - began)
             turns = [row["turns"] for row in json.loads(body).get("rows", ()) if row["team"]]
