@@ -6,6 +6,7 @@ What has a user or labels also goes into a record of that payer's own, since the
 
 import operator
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
 
@@ -98,7 +99,12 @@ def entries_in(shards: Iterable[Shard], *, itemized: bool = True) -> Iterator[En
         for team, lines in shard.items():
             for name, amounts in lines.items():
                 if itemized or not name.endswith(_ITEMIZED):
-                    yield day, _line(team, name.removesuffix(_ITEMIZED), NOBODY), amounts
+                    yield day, _shard_line(team, name), amounts
+
+
+@lru_cache(4096)  # the same lines come back every day
+def _shard_line(team: str, name: str) -> Line:
+    return _line(team, name.removesuffix(_ITEMIZED), NOBODY)
 
 
 def payers_entries(repo: Repository, days: range, after: str | None) -> tuple[list[Entry], str | None]:
