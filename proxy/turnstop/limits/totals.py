@@ -109,12 +109,12 @@ def _shard_line(team: str, name: str) -> Line:
 
 def payers_entries(repo: Repository, days: range, after: str | None) -> tuple[list[Entry], str | None]:
     """Some of those in payers' records, and the key to go on after, if any."""
-    rows = repo.listed_payer_totals(after or f"#{days.stop:06}", f"#{days.start:06}", _PAYERS_AT_ONCE)
-    found = [(int(key[1:7]), own, Payer(own.user, own.labels)) for key, own in rows if own]
+    listed, following = repo.listed_payer_totals(after or f"#{days.stop:06}", f"#{days.start:06}", _PAYERS_AT_ONCE)
+    found = [(int(key[1:7]), own, Payer(own.user, own.labels)) for key, own in listed.items()]
     entries = [
         (day, _line(own.team, name, payer), sums) for day, own, payer in found for name, sums in own.lines.items()
     ]
-    return entries, rows[-1][0] if len(rows) == _PAYERS_AT_ONCE or len(rows) > len(found) else None
+    return entries, following
 
 
 def _line(team: str, name: str, payer: Payer) -> Line:

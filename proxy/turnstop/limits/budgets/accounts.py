@@ -83,11 +83,11 @@ def reopen_places(repo: Repository, places: Sequence[Place]) -> list[Account]:
 def allowances(repo: Repository, name: str, after: str | None, most: int) -> tuple[list[Account], str | None]:
     """Some of the allowances that a named budget has in the running period, and the key to go on after, if any."""
     _, prefix, ends = _place(repo, named_budget(repo, name, ""), repo.now)
-    rows = repo.listed_counters(prefix, after or prefix + "~", most)
-    found = [Account(named_budget(repo, name, each.value), key, each, ends) for key, each in rows if each]
+    listed, following = repo.listed_counters(prefix, after or prefix + "~", most)
+    found = [Account(named_budget(repo, name, each.value), key, each, ends) for key, each in listed.items()]
     for account in found:
         expire(repo, account.counters)
-    return found, rows[-1][0] if len(rows) == most or len(rows) > len(found) else None
+    return found, following
 
 
 def _open(repo: Repository, budget: Budget, key: str, ends: float | None) -> Account:

@@ -1,6 +1,6 @@
 """Typed access to the records within one transaction, at one instant. It owns the keys and how long each is kept."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -231,11 +231,18 @@ class Repository:
         rank = _LISTED + key if listed else None
         self._put(f"account:{key}", counters, seconds + DAY * counters.in_flight, rank=rank, pinned=True)
 
-    def listed_counters(self, prefix: str, before: str, most: int) -> list[tuple[str, Counters | None]]:
-        """Those whose keys start so, by falling key. A list that ends early ends with no counters."""
-        rows = self._transaction.scan(_LISTED + before, most)
-        rows = [(rank[1:], stored) for rank, stored in rows if rank.startswith(_LISTED + prefix)]
-        return [(key, _decode(_COUNTERS, stored) if stored else None) for key, stored in rows]
+    def listed_counters(self, prefix: str, before: str, most: int) -> tuple[dict[str, Counters], str | None]:
+        """A page of those whose keys start so."""
+        return self._listed(_COUNTERS, before, most, lambda key: key.startswith(prefix))
+
+    def _listed(
+        self, decoder: "msgspec.json.Decoder[T]", before: str, most: int, wanted: Callable[[str], bool]
+    ) -> tuple[dict[str, T], str | None]:
+        """Records by falling key, and the key to go on after, if any. A scan that ends early ends with no record."""
+        rows = [(rank[1:], stored) for rank, stored in self._transaction.scan(_LISTED + before, most)]
+        rows = [(key, stored) for key, stored in rows if wanted(key)]
+        found = {key: _decode(decoder, stored) for key, stored in rows if stored}
+        return found, rows[-1][0] if len(rows) == most or not all(stored for _, stored in rows) else None
 
     def tally(self, key: str) -> int:
         return self._get(f"tally:{key}", _NUMBER) or 0
@@ -403,10 +410,9 @@ class Repository:
     def save_payer_totals(self, key: str, totals: PayerTotals, seconds: float) -> None:
         self._put(f"totals:{key}", totals, seconds, rank=_LISTED + key, pinned=True)
 
-    def listed_payer_totals(self, before: str, first: str, most: int) -> list[tuple[str, PayerTotals | None]]:
-        """By falling key, down to `first`. A list that ends early ends with no totals."""
-        rows = [(rank[1:], stored) for rank, stored in self._transaction.scan(_LISTED + before, most)]
-        return [(key, _decode(_PAYER_TOTALS, stored) if stored else None) for key, stored in rows if key >= first]
+    def listed_payer_totals(self, before: str, first: str, most: int) -> tuple[dict[str, PayerTotals], str | None]:
+        """A page of those whose keys go down to `first`."""
+        return self._listed(_PAYER_TOTALS, before, most, lambda key: key >= first)
 
     def background(self, key: str) -> Background | None:
         return self._get(f"background:{key}", _BACKGROUND)
